@@ -1,0 +1,24 @@
+"""From a formula and a data frame to checked arrays.
+
+`read_sample` is the way in. It gives a `Sample`: an `Outcome` (who was at risk when), the
+encoded `Rows`, and the `Design` that encodes new rows in the same way. Nothing here knows about
+models.
+"""
+
+from .design import Design, Rows
+from .kaplan_meier import KaplanMeier, at_risk, kaplan_meier
+from .outcome import Outcome
+from .sample import Sample, read_sample
+from .times import merge_near_ties
+
+__all__ = [
+    "Design",
+    "KaplanMeier",
+    "Outcome",
+    "Rows",
+    "Sample",
+    "at_risk",
+    "kaplan_meier",
+    "merge_near_ties",
+    "read_sample",
+]

@@ -1,0 +1,167 @@
+"""Reading the many types of a data frame's columns as a few plain ones."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pandas.api import types
+
+from .messages import listing, refuse_rows, suggestion
+from .times import is_single_precision
+
+DAY = pd.Timedelta(days=1)
+
+# Wider than Python's own syntax, to catch "1,5", "1 200", "<0.1", "$12" and "40%" too.
+_WRITTEN_NUMBER = r"[-+−–(<>=≤≥$€£\s]*[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?[-)%$€£\s]*"
+_NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal")
+
+
+def select(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """Take the named columns, each of which must be there exactly once."""
+    require_frame(frame)
+    names = list(names)
+    for name in names:
+        count = list(frame.columns).count(name)
+        if count == 0:
+            raise ValueError(
+                f"The data have no column {name!r}.{suggestion(name, map(str, frame.columns))} "
+                f"The columns are {listing(frame.columns, 40)}. "
+                "In a formula, a name with spaces or punctuation goes in `backticks`."
+            )
+        if count > 1:
+            raise ValueError(f"The data have {count} columns called {name!r}. Rename all but one.")
+    return frame[names]
+
+
+def require_frame(frame: object) -> None:
+    """Refuse anything but a pandas data frame."""
+    if not isinstance(frame, pd.DataFrame):
+        raise ValueError(
+            f"The data must be a pandas DataFrame, not a {type(frame).__name__}. "
+            "Convert them with pd.DataFrame(...), or take one row as frame.iloc[[0]]."
+        )
+
+
+def is_text(column: pd.Series) -> bool:
+    """Tell whether a column holds strings or other objects, or categories of them."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return not types.is_numeric_dtype(column.cat.categories)
+    return types.is_string_dtype(column.dtype)
+
+
+def is_blank(column: pd.Series) -> NDArray[np.bool_]:
+    """Mark the cells that are missing or hold nothing but spaces."""
+    blank = column.isna().to_numpy()
+    if is_text(column):
+        return blank | column.astype(str).str.strip().eq("").to_numpy()
+    return blank
+
+
+def is_unusable(column: pd.Series) -> NDArray[np.bool_]:
+    """Mark the cells that are blank or infinite."""
+    if types.is_float_dtype(column):
+        return ~np.isfinite(column.to_numpy(dtype=float, na_value=np.nan))
+    return is_blank(column) | column.isin([np.inf, -np.inf]).to_numpy(dtype=bool)
+
+
+def empty_rows(frame: pd.DataFrame) -> NDArray[np.bool_]:
+    """Mark the rows in which every cell is blank."""
+    empty = np.ones(len(frame), dtype=bool)
+    for _, column in frame.items():
+        empty[empty] = is_blank(column[empty])
+    return empty
+
+
+def keep_rows(frame: pd.DataFrame, keep: NDArray[np.bool_]) -> pd.DataFrame:
+    """Copy some rows, giving back the types that gaps in the other rows took away."""
+    kept = frame[keep].infer_objects().copy()
+    for position, (_, column) in enumerate(kept.items()):
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            kept.isetitem(position, column.cat.remove_unused_categories())
+        elif column.dtype == np.float64 and frame.iloc[~keep, position].isna().any():
+            if ((column == column.round()) & (column.abs() < 2**53)).all():
+                kept.isetitem(position, column.astype(np.int64))
+    return kept
+
+
+def read_columns(frame: pd.DataFrame, mend: str) -> pd.DataFrame:
+    """Read every column as bool, float64, text, categories, dates or durations.
+
+    A missing or infinite cell is an error, which ends with the advice in `mend`.
+    """
+    for name, column in frame.items():
+        refuse_rows(is_unusable(column), frame.index, f"{name!r} is missing or infinite", mend)
+    plain = {name: _plain(column).array for name, column in frame.items()}
+    return pd.DataFrame(plain, index=frame.index)
+
+
+def as_numbers(column: pd.Series) -> pd.Series:
+    """Read a plain column as float64, with durations in days."""
+    if column.dtype.kind == "m":
+        return column / DAY
+    if column.dtype.kind == "M":
+        raise ValueError(
+            f"{column.name!r} holds dates. Subtract the origin to get durations, "
+            f"as in `{column.name}` - start."
+        )
+    if is_text(column):
+        _refuse_text(column, "Convert it with pd.to_numeric, or pd.to_datetime if it holds dates.")
+    return column.astype(np.float64)
+
+
+def refuse_numbers_as_text(column: pd.Series) -> None:
+    """Refuse a column of strings that are mostly numbers, by row or by distinct value."""
+    counts = column.value_counts()
+    numeric = np.asarray(counts.index.str.fullmatch(_WRITTEN_NUMBER), dtype=bool)
+    if numeric.mean() > 0.5 or counts[numeric].sum() > len(column) / 2:
+        _refuse_text(
+            column, f"Convert it with pd.to_numeric, or ask for categories with C({column.name})."
+        )
+
+
+def _refuse_text(column: pd.Series, mend: str) -> None:
+    # The values that pandas cannot parse are the reason that the column was read as text.
+    stray = pd.to_numeric(column.astype(str), errors="coerce").isna().to_numpy()
+    shown = stray if stray.any() else ~stray
+    fault = f"{column.name!r} holds text where numbers are expected: "
+    refuse_rows(shown, column.index, fault + listing(column[shown].unique(), 3), mend)
+
+
+def _plain(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.cat.remove_unused_categories()
+        _refuse_lookalikes(column)
+        return column
+    kind = types.infer_dtype(column)
+    if kind == "boolean":
+        return column.astype(bool)
+    if is_single_precision(column.dtype):
+        # By way of its shortest decimal, a 32-bit 0.1 becomes 0.1 and not 0.10000000149.
+        digits = column.to_numpy(dtype=np.float32).astype(str)
+        return pd.Series(digits.astype(np.float64), index=column.index)
+    if kind in _NUMBER_KINDS:
+        return column.astype(np.float64)
+    if kind in ("timedelta", "timedelta64"):
+        return column.astype("timedelta64[ns]") if column.dtype == object else column
+    if kind in ("date", "datetime", "datetime64"):
+        return pd.to_datetime(column)
+    column = column.astype(str)
+    _refuse_lookalikes(column)
+    return column
+
+
+def _refuse_lookalikes(column: pd.Series) -> None:
+    levels = pd.Series(column.unique()).astype(str)
+    folded = levels.str.normalize("NFKC").str.strip().str.casefold()
+    alike = levels[folded.duplicated(keep=False)]
+    if len(alike):
+        rarest = column.astype(str).value_counts()[alike].idxmin()
+        refuse_rows(
+            column.astype(str) == rarest,
+            column.index,
+            f"{column.name!r} has levels that differ only in case or outer spaces "
+            f"({listing(sorted(alike, key=lambda level: level.strip().casefold()), 10)}), "
+            f"with {rarest!r}",
+            "Spell each level one way, for instance with .str.strip().str.lower().",
+        )

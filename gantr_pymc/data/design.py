@@ -1,0 +1,179 @@
+"""The right side of a formula: turning rows of a data frame into numbers."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic import ModelSpec, SimpleFormula
+from formulaic.errors import FormulaicError
+from formulaic.parser.types import Factor, Term
+from numpy.typing import ArrayLike, NDArray
+
+from .columns import read_columns, select
+from .evaluator import Evaluator
+from .formula import SurvivalFormula
+from .identifiability import refuse_collinear, refuse_constant
+from .messages import refuse_rows
+from .outcome import take_positions
+from .strata import Strata, learn_strata
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Encoded rows.
+
+    Attributes
+    ----------
+    matrix : ndarray of float64, shape (n, p)
+        The covariates in their own units, not centred.
+    strata : ndarray of int64, shape (n,)
+        Positions in `Design.strata`, or zeros without strata.
+    index : Index
+        The labels that the rows had in their data frame.
+    """
+
+    matrix: NDArray[np.float64]
+    strata: NDArray[np.int64]
+    index: pd.Index
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, positions: ArrayLike | slice) -> "Rows":
+        rows = positions if isinstance(positions, slice) else take_positions(len(self), positions)
+        return Rows(self.matrix[rows], self.strata[rows], self.index[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The encoding of covariates and strata, with levels, knots and scaling fixed at fit.
+
+    Attributes
+    ----------
+    names : tuple of str
+        The p columns of the matrix, such as ``arm[T.test]``. There is no intercept.
+    center, scale : ndarray of float64, shape (p,)
+        The weighted mean and standard deviation (``ddof=0``) of each training column.
+    terms : dict of str to slice
+        The columns of each term of the formula.
+    strata : tuple of str
+        The label of each stratum. Empty without strata.
+    variables : tuple of str
+        The data columns that `encode` needs.
+    """
+
+    names: tuple[str, ...]
+    center: NDArray[np.float64]
+    scale: NDArray[np.float64]
+    terms: dict[str, slice]
+    strata: tuple[str, ...]
+    variables: tuple[str, ...]
+    _formula: SurvivalFormula = field(repr=False)
+    _states: dict[str, dict] = field(repr=False)
+    _strata: Strata = field(repr=False)
+
+    def encode(self, frame: pd.DataFrame) -> Rows:
+        """Encode new rows as the training rows were, keeping all of them in their order.
+
+        Parameters
+        ----------
+        frame : DataFrame
+            Needs the columns in `variables`, and no others.
+
+        Returns
+        -------
+        Rows
+        """
+        given = select(frame, self.variables)
+        if len(given) == 0:
+            raise ValueError("The data have no rows. Give at least one row to predict for.")
+        plain = read_columns(given, "Prediction never drops a row: fill it in or remove it.")
+        factors = _compute_factors(self._formula, plain, self._states)
+        matrix, _, _ = _expand(self._formula, factors, plain.index)
+        return Rows(matrix, self._strata.encode(plain), frame.index)
+
+
+def learn_design(
+    formula: SurvivalFormula, frame: pd.DataFrame, weights: NDArray[np.int64]
+) -> tuple[Design, Rows, dict[str, pd.Categorical]]:
+    """Learn the encoding from the training rows, each counted `weights` times.
+
+    Returns
+    -------
+    design : Design
+    rows : Rows
+        The training rows, encoded.
+    groups : dict of str to Categorical
+        The level of each row in each categorical factor, and in the strata.
+    """
+    mend = 'Fill it in, or pass missing="drop" to leave such rows out.'
+    plain = read_columns(select(frame, formula.variables), mend)
+    strata = learn_strata(formula.strata, plain, weights)
+    states: dict[str, dict] = {label: {} for label in formula.factors}
+    factors = _compute_factors(formula, plain, states, weights)
+    groups = {
+        label: value.array
+        for label, value in factors.items()
+        if isinstance(getattr(value, "dtype", None), pd.CategoricalDtype)
+    }
+    refuse_constant([label for label, group in groups.items() if len(group.categories) == 1])
+
+    matrix, names, terms = _expand(formula, factors, plain.index)
+    counted = matrix[weights > 0]
+    flat = np.ptp(counted, axis=0) <= 1e-12 * np.abs(counted).max(axis=0)
+    refuse_constant([name for name, is_flat in zip(names, flat, strict=True) if is_flat])
+    share = weights / weights.sum()
+    center = share @ matrix
+    scale = np.sqrt(share @ (matrix - center) ** 2)
+    refuse_collinear(counted, names)
+
+    design = Design(
+        names, center, scale, terms, strata.labels, formula.variables, formula, states, strata
+    )
+    rows = Rows(matrix, strata.encode(plain), frame.index)
+    if strata.labels:
+        groups[f"strata({strata.name})"] = pd.Categorical.from_codes(rows.strata, strata.labels)
+    return design, rows, groups
+
+
+def _compute_factors(
+    formula: SurvivalFormula,
+    plain: pd.DataFrame,
+    states: dict[str, dict],
+    weights: NDArray[np.int64] | None = None,
+) -> dict[str, Any]:
+    return {
+        label: Evaluator(factor, plain, states[label], weights).factor()
+        for label, factor in formula.factors.items()
+    }
+
+
+def _expand(
+    formula: SurvivalFormula, factors: dict[str, Any], index: pd.Index
+) -> tuple[NDArray[np.float64], tuple[str, ...], dict[str, slice]]:
+    """Have formulaic code the categories and multiply out the terms of ready-made factors."""
+    terms = {
+        ":".join(factor.label for factor in term): Term(
+            Factor(factor.label, eval_method="lookup") for factor in term
+        )
+        for term in formula.terms
+    }
+    # The baseline acts as the intercept. Building with one leaves each factor a reference level.
+    intercept = Term([Factor("1", eval_method="literal")])
+    spec = ModelSpec(
+        formula=SimpleFormula([intercept, *terms.values()]), output="numpy", na_action="ignore"
+    )
+    try:
+        built = spec.get_model_matrix(pd.DataFrame(index=range(len(index))), context=factors)
+    except (FormulaicError, TypeError, ValueError) as error:
+        raise ValueError(f"Cannot encode {' + '.join(terms)}: {error}") from error
+    matrix = np.ascontiguousarray(np.asarray(built)[:, 1:], dtype=np.float64)
+    names = tuple(built.model_spec.column_names[1:])
+    for name, finite in zip(names, np.isfinite(matrix).T, strict=True):
+        refuse_rows(~finite, index, f"{name!r} is undefined or infinite", "Change that term.")
+    spans = {label: built.model_spec.term_slices[term] for label, term in terms.items()}
+    slices = {
+        label: slice(span.start - 1, span.stop - 1) for label, span in spans.items() if span.stop
+    }
+    return matrix, names, slices

@@ -1,0 +1,80 @@
+"""Risk sets and the Kaplan-Meier estimate."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .outcome import Outcome
+
+
+@dataclass(frozen=True, eq=False)
+class KaplanMeier:
+    """A right-continuous step function.
+
+    Attributes
+    ----------
+    times : ndarray
+        The distinct event times, in order.
+    survival : ndarray
+        The estimate at each of them, after its drop.
+    """
+
+    times: NDArray[np.float64]
+    survival: NDArray[np.float64]
+
+    def __call__(self, times: ArrayLike) -> NDArray[np.float64]:
+        """Give the estimate at these times: one before the first event, level after the last."""
+        return np.append(1.0, self.survival)[np.searchsorted(self.times, times, side="right")]
+
+
+def kaplan_meier(outcome: Outcome) -> KaplanMeier:
+    """Estimate survival, honouring weights and delayed entry.
+
+    Parameters
+    ----------
+    outcome : Outcome
+
+    Returns
+    -------
+    KaplanMeier
+        With delayed entry, survival given survival to ``outcome.origin``.
+    """
+    times, positions = np.unique(outcome.time[outcome.event], return_inverse=True)
+    events = np.bincount(positions, weights=outcome.weights[outcome.event])
+    return KaplanMeier(times, np.cumprod(1 - events / _risk_set_sizes(outcome, times)))
+
+
+def at_risk(outcome: Outcome, times: ArrayLike) -> NDArray[np.int64]:
+    """Count the subjects at risk, as the table under a survival plot does.
+
+    A subject counts at its own exit time but not at its own entry time. The exception is
+    ``outcome.origin``, where the table would otherwise open with a zero.
+
+    Parameters
+    ----------
+    outcome : Outcome
+    times : scalar or array_like
+        Read by `Outcome.query`. They may lie outside follow-up.
+
+    Returns
+    -------
+    ndarray of int64, one-dimensional
+    """
+    times = outcome.query(times, extrapolate=True)
+    counts = _risk_set_sizes(outcome, times)
+    if outcome.origin > 0:
+        first = outcome.informative & (outcome.entry == outcome.origin)
+        counts[times == outcome.origin] = outcome.weights[first].sum()
+    return counts
+
+
+def _risk_set_sizes(outcome: Outcome, times: NDArray) -> NDArray[np.int64]:
+    def weight_before(moments: NDArray) -> NDArray[np.int64]:
+        order = np.argsort(moments)
+        totals = np.append(0, np.cumsum(outcome.weights[order]))
+        return totals[np.searchsorted(moments[order], times)]
+
+    # An entry of zero is at risk for events at zero.
+    entry = np.where(outcome.entry > 0, outcome.entry, -np.inf)
+    return weight_before(entry) - weight_before(outcome.time)

@@ -1,0 +1,30 @@
+"""The shared wording of errors: what is wrong, in which rows, and the mend."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+
+def listing(values: Iterable[object], limit: int = 5) -> str:
+    """List the first few values, quoting text so that stray spaces show."""
+    items = [value.item() if isinstance(value, np.number) else value for value in values]
+    shown = ", ".join(repr(item) if isinstance(item, str) else str(item) for item in items[:limit])
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"
+
+
+def suggestion(name: str, valid: Iterable[str]) -> str:
+    """Offer the valid name nearest to a misspelt one, if any is near."""
+    folded = {candidate.casefold(): candidate for candidate in valid}
+    nearest = get_close_matches(name.casefold(), folded, n=1)
+    return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+
+
+def refuse_rows(faulty: ArrayLike, index: pd.Index, fault: str, mend: str) -> None:
+    """Raise a ValueError that names the faulty rows, if there are any."""
+    labels = index[np.asarray(faulty, dtype=bool)]
+    if len(labels):
+        rows = "row" if len(labels) == 1 else "rows"
+        raise ValueError(f"{fault} in {rows} {listing(labels)}. {mend}")

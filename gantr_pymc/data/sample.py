@@ -1,0 +1,185 @@
+"""Reading a formula and a data frame into everything that a model needs."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from .columns import (
+    as_numbers,
+    empty_rows,
+    is_unusable,
+    keep_rows,
+    read_columns,
+    require_frame,
+    select,
+)
+from .design import Design, Rows, learn_design
+from .formula import parse_formula
+from .identifiability import prior_notes
+from .messages import listing, refuse_rows
+from .outcome import Outcome, read_outcome, take_positions
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Checked training data.
+
+    Attributes
+    ----------
+    formula : str
+    frame : DataFrame
+        A copy of the kept rows, with their index and all of the user's columns.
+    columns : tuple of str
+        The columns that the formula uses.
+    outcome : Outcome
+    design : Design
+    rows : Rows
+        The kept rows, encoded.
+    dropped : int
+        How many rows were left out for missing covariates.
+    notes : tuple of str
+        Sentences about effects that the data leave to the prior.
+    """
+
+    formula: str
+    frame: pd.DataFrame
+    columns: tuple[str, ...]
+    outcome: Outcome
+    design: Design
+    rows: Rows
+    dropped: int
+    notes: tuple[str, ...]
+
+    def subset(self, positions: ArrayLike | slice) -> "Sample":
+        """Take some rows under the same design, as cross-validation does.
+
+        Nothing is learnt or checked again, so a fold may lack a level or hold a constant column.
+        `dropped` and `notes` still describe the whole sample.
+        """
+        rows = take_positions(len(self.rows), positions)
+        return replace(
+            self,
+            frame=self.frame.iloc[rows],
+            outcome=self.outcome.subset(rows),
+            rows=self.rows[rows],
+        )
+
+
+def read_sample(
+    formula: str,
+    frame: pd.DataFrame,
+    *,
+    weights: str | ArrayLike | None = None,
+    missing: Literal["raise", "drop"] = "raise",
+) -> Sample:
+    """Read and check survival data.
+
+    Parameters
+    ----------
+    formula : str
+        ``Surv(time, event) ~ terms`` or ``Surv(entry, time, event) ~ terms``.
+    frame : DataFrame
+        Never changed. Wholly empty rows are ignored.
+    weights : str or array_like, optional
+        Whole numbers, or the name of a column of them. A row counts as that many repeated rows.
+        A Series is matched to the rows by its index, anything else by position.
+    missing : {"raise", "drop"}
+        What to do with a row whose covariate or stratum is missing or infinite.
+
+    Returns
+    -------
+    Sample
+
+    Raises
+    ------
+    ValueError
+        If the formula or the data cannot be used. The message names the column, the first few
+        rows and the mend.
+    """
+    if missing not in ("raise", "drop"):
+        raise ValueError(f'missing must be "raise" or "drop", not {missing!r}.')
+    parsed = parse_formula(formula)
+    require_frame(frame)
+    columns = tuple(dict.fromkeys(parsed.outcome_columns + parsed.variables))
+    select(frame, columns)
+
+    counts = _read_weights(weights, frame)
+    incomplete = np.zeros(len(frame), dtype=bool)
+    if missing == "drop":
+        incomplete = _find_incomplete(frame[list(parsed.variables)], counts > 0)
+    keep = (counts > 0) & ~incomplete
+    if not keep.any():
+        raise ValueError("No rows are left to fit. Give complete rows with weights above zero.")
+    kept = keep_rows(frame, keep)
+
+    outcome = read_outcome(parsed, kept, counts[keep])
+    # A row censored at its entry must not move the knots or the scaling either.
+    design, rows, groups = learn_design(parsed, kept, outcome.weights * outcome.informative)
+    notes = prior_notes(outcome, groups, _numeric_columns(design, rows, groups))
+    return Sample(formula, kept, columns, outcome, design, rows, int(incomplete.sum()), notes)
+
+
+def _read_weights(weights: str | ArrayLike | None, frame: pd.DataFrame) -> NDArray[np.int64]:
+    """Give the number of times that each row counts, which is zero for an empty row."""
+    counts = (~empty_rows(frame)).astype(np.int64)
+    if weights is None:
+        return counts
+    given = _weights_column(weights, frame)[counts > 0]
+    column = as_numbers(read_columns(given.to_frame(), "Give every row a weight.").iloc[:, 0])
+    refuse_rows(
+        (column < 0) | (column > 2**53 / max(len(frame), 1)) | (column != column.round()),
+        column.index,
+        f"{column.name!r} is not a whole number of subjects",
+        "A weight counts repeats of its row: 0, 1, 2 and so on. Sampling weights are not supported.",
+    )
+    counts[counts > 0] = column.to_numpy()
+    return counts
+
+
+def _weights_column(weights: str | ArrayLike, frame: pd.DataFrame) -> pd.Series:
+    if isinstance(weights, str):
+        return select(frame, [weights])[weights]
+    if isinstance(weights, pd.Series):
+        if weights.index.equals(frame.index):
+            return weights.rename("weights")
+        if not weights.index.is_unique or not frame.index.isin(weights.index).all():
+            raise ValueError(
+                "The index of 'weights' does not match the data's. "
+                "Pass weights.to_numpy() to match them by position."
+            )
+        return weights.reindex(frame.index).rename("weights")
+    if np.shape(weights) != (len(frame),):
+        raise ValueError(
+            f"'weights' has shape {np.shape(weights)}, but the data have {len(frame)} rows. "
+            "Give one weight a row, or the name of a column."
+        )
+    return pd.Series(weights, index=frame.index, name="weights")
+
+
+def _find_incomplete(covariates: pd.DataFrame, counted: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    gaps = {name: is_unusable(column) & counted for name, column in covariates.items()}
+    incomplete = np.any([np.zeros_like(counted), *gaps.values()], axis=0)
+    if incomplete.any():
+        names = listing(name for name, gap in gaps.items() if gap.any())
+        warnings.warn(
+            f"Dropped {incomplete.sum()} of {counted.sum()} rows for missing or infinite values "
+            f"in {names}: {listing(covariates.index[incomplete])}.",
+            stacklevel=3,
+        )
+    return incomplete
+
+
+def _numeric_columns(
+    design: Design, rows: Rows, groups: dict[str, pd.Categorical]
+) -> dict[str, NDArray[np.float64]]:
+    """Pick out the columns of all terms but lone categorical factors, which go by level."""
+    return {
+        design.names[position]: rows.matrix[:, position]
+        for term, span in design.terms.items()
+        if term not in groups
+        for position in range(span.start, span.stop)
+    }

@@ -1,0 +1,88 @@
+"""Groups that each get a baseline of their own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from .evaluator import Evaluator
+from .expression import Expression
+from .levels import MAX_STRATA, as_categories, find_levels
+from .messages import listing, refuse_rows
+
+
+@dataclass(frozen=True)
+class Strata:
+    """The crossed levels of the arguments of ``strata()`` that occur in the training rows.
+
+    Attributes
+    ----------
+    arguments : tuple of Expression
+    states, levels : tuple
+        What each argument learnt from the training rows, and its levels.
+    cells : tuple of tuple of int
+        For each stratum, the position of its level in each argument.
+    """
+
+    arguments: tuple[Expression, ...]
+    states: tuple[dict, ...]
+    levels: tuple[list[Any], ...]
+    cells: tuple[tuple[int, ...], ...]
+
+    @property
+    def name(self) -> str:
+        """The arguments, as written in the formula."""
+        return ", ".join(argument.label for argument in self.arguments)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """A label for each stratum."""
+        return tuple(map(self._label, self.cells))
+
+    def encode(self, plain: pd.DataFrame) -> NDArray[np.int64]:
+        """Give the stratum of each row, or zeros if there are no strata."""
+        if not self.arguments:
+            return np.zeros(len(plain), dtype=np.int64)
+        pairs = zip(self.arguments, self.states, strict=True)
+        columns = [Evaluator(argument, plain, state).column() for argument, state in pairs]
+        cells = _cells(columns, self.levels)
+        codes = pd.MultiIndex.from_tuples(self.cells).get_indexer(cells)
+        unseen = map(self._label, cells[codes < 0].unique())
+        refuse_rows(
+            codes < 0,
+            plain.index,
+            f"strata({self.name}) has the unknown combination {listing(unseen, 3)}",
+            f"Use one of the known strata: {listing(self.labels, MAX_STRATA)}.",
+        )
+        return codes.astype(np.int64)
+
+    def _label(self, cell: tuple[int, ...]) -> str:
+        return ", ".join(str(levels[code]) for levels, code in zip(self.levels, cell, strict=True))
+
+
+def learn_strata(
+    arguments: tuple[Expression, ...], plain: pd.DataFrame, weights: NDArray[np.int64]
+) -> Strata:
+    """Find the strata of the training rows."""
+    evaluators = [Evaluator(argument, plain, {}, weights) for argument in arguments]
+    columns = [evaluator.column() for evaluator in evaluators]
+    for column in columns:
+        fault = f"{column.name!r} is undefined"
+        refuse_rows(column.isna(), plain.index, fault, "Give every row a stratum.")
+    levels = tuple(map(find_levels, columns))
+    cells = tuple(_cells(columns, levels).unique().sort_values()) if columns else ()
+    strata = Strata(arguments, tuple(evaluator.state for evaluator in evaluators), levels, cells)
+    if len(cells) > MAX_STRATA:
+        raise ValueError(
+            f"strata({strata.name}) has {len(cells)} levels, and the limit is {MAX_STRATA}. "
+            "Leave out an identifier, merge levels, or use the column as a covariate."
+        )
+    return strata
+
+
+def _cells(columns: Sequence[pd.Series], levels: Sequence[list]) -> pd.MultiIndex:
+    pairs = zip(columns, levels, strict=True)
+    return pd.MultiIndex.from_arrays([as_categories(*pair).array.codes for pair in pairs])

@@ -1,0 +1,31 @@
+"""Small public survival data sets. README.md in this folder gives their columns and sources."""
+
+from importlib.resources import files
+
+import pandas as pd
+
+__all__ = ["load", "names"]
+
+
+def names() -> tuple[str, ...]:
+    """List the bundled data sets."""
+    bundled = (path.name for path in files(__name__).iterdir())
+    return tuple(sorted(name.removesuffix(".csv") for name in bundled if name.endswith(".csv")))
+
+
+def load(name: str) -> pd.DataFrame:
+    """Read a bundled data set.
+
+    Parameters
+    ----------
+    name : {"gbsg", "kidney", "melanoma", "veteran"}
+
+    Returns
+    -------
+    DataFrame
+        A fresh copy, with ``time`` in days, ``event`` (1, or 0 if censored) and the covariates.
+    """
+    if name not in names():
+        raise ValueError(f"There is no data set {name!r}. Choose from {', '.join(names())}.")
+    with (files(__name__) / f"{name}.csv").open(encoding="utf-8") as file:
+        return pd.read_csv(file)
