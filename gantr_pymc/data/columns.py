@@ -13,7 +13,11 @@ from .times import is_single_precision
 DAY = pd.Timedelta(days=1)
 
 # Wider than Python's own syntax, to catch "1,5", "1 200", "<0.1", "$12" and "40%" too.
-_WRITTEN_NUMBER = r"[-+−–(<>=≤≥$€£\s]*[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?[-)%$€£\s]*"
+_WRITTEN_NUMBER = (
+    "[-+\N{MINUS SIGN}(<>=≤≥$€£ ]*"
+    "[.,]?[0-9][0-9.,' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]*(?:[eE][-+]?[0-9]+)?"
+    "[-)%$€£ ]*"
+)
 _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal")
 
 
@@ -79,9 +83,8 @@ def keep_rows(frame: pd.DataFrame, keep: NDArray[np.bool_]) -> pd.DataFrame:
     for position, (_, column) in enumerate(kept.items()):
         if isinstance(column.dtype, pd.CategoricalDtype):
             kept.isetitem(position, column.cat.remove_unused_categories())
-        elif column.dtype == np.float64 and frame.iloc[~keep, position].isna().any():
-            if ((column == column.round()) & (column.abs() < 2**53)).all():
-                kept.isetitem(position, column.astype(np.int64))
+        elif _holds_whole_floats(column) and frame.iloc[~keep, position].isna().any():
+            kept.isetitem(position, column.astype(np.int64))
     return kept
 
 
@@ -120,6 +123,10 @@ def refuse_numbers_as_text(column: pd.Series) -> None:
         )
 
 
+def _holds_whole_floats(column: pd.Series) -> bool:
+    return column.dtype == np.float64 and ((column % 1 == 0) & (column.abs() < 2**53)).all()
+
+
 def _refuse_text(column: pd.Series, mend: str) -> None:
     # The values that pandas cannot parse are the reason that the column was read as text.
     stray = pd.to_numeric(column.astype(str), errors="coerce").isna().to_numpy()
@@ -153,14 +160,15 @@ def _plain(column: pd.Series) -> pd.Series:
 
 def _refuse_lookalikes(column: pd.Series) -> None:
     levels = pd.Series(column.unique()).astype(str)
-    folded = levels.str.normalize("NFKC").str.strip().str.casefold()
+    folded = levels.str.normalize("NFKC").str.strip().str.rstrip(".\0").str.casefold()
     alike = levels[folded.duplicated(keep=False)]
     if len(alike):
         rarest = column.astype(str).value_counts()[alike].idxmin()
         refuse_rows(
             column.astype(str) == rarest,
             column.index,
-            f"{column.name!r} has levels that differ only in case or outer spaces "
+            f"{column.name!r} has levels that differ only in case or outer spaces, "
+            "a final full stop or their Unicode form "
             f"({listing(sorted(alike, key=lambda level: level.strip().casefold()), 10)}), "
             f"with {rarest!r}",
             "Spell each level one way, for instance with .str.strip().str.lower().",

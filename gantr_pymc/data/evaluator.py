@@ -59,7 +59,8 @@ class Evaluator:
         tree = self.expression.tree
         if function_name(tree) in ("C", *STATEFUL):
             value = self._value(tree)
-            if not isinstance(value, pd.Series):
+            # Not isinstance: formulaic's wrapper, which carries the coding, poses as a Series.
+            if type(value) is not pd.Series:
                 return value
         else:
             value = self._column(tree)
@@ -184,6 +185,12 @@ class Evaluator:
                 raise ValueError(
                     f"{column.name!r} has {len(found)} levels ({listing(found, 3)}), and the "
                     f"limit is {MAX_LEVELS}. Leave out an identifier, or merge rare levels."
+                )
+            # formulaic takes such a level for its own metadata, and silently loses the column.
+            if hidden := [level for level in found if str(level).startswith("__")]:
+                raise ValueError(
+                    f"{column.name!r} has levels that start with two underscores: "
+                    f"{listing(hidden)}. Rename them."
                 )
             if levels is not None:
                 as_categories(column, levels)

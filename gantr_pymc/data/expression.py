@@ -46,8 +46,9 @@ MATCHES = (ast.Eq, ast.NotEq, ast.In, ast.NotIn)
 ELEMENTWISE: dict[str, np.ufunc] = {
     name: getattr(np, name)
     for name in (
-        "abs ceil cos exp expm1 floor log log10 log1p log2 maximum minimum sin sqrt square tanh"
-    ).split()
+        *("abs", "ceil", "floor", "maximum", "minimum", "sqrt", "square"),
+        *("cos", "sin", "tanh", "exp", "expm1", "log", "log10", "log1p", "log2"),
+    )
 }
 # These learn from the training rows. Left to formulaic's defaults, bs fails outside the training
 # range, and the columns of cr and cc add up to a constant.
@@ -90,7 +91,9 @@ class Expression:
     @property
     def label(self) -> str:
         """The expression as results show it."""
-        return self.describe(self.tree)
+        label = self.describe(self.tree)
+        # formulaic keeps these two names for its constant column.
+        return f"`{label}`" if label in ("1", "Intercept") else label
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -27,7 +27,7 @@ def refuse_collinear(matrix: NDArray[np.float64], names: Sequence[str]) -> None:
     triangle = np.linalg.qr(centred / np.linalg.norm(centred, axis=0), mode="r")
     redundant = np.flatnonzero(np.abs(np.diag(triangle)) < 1e-7)
     if redundant.size:
-        last = redundant[0]
+        last = int(redundant[0])
         mixture = np.linalg.solve(triangle[:last, :last], triangle[:last, last])
         others = [names[position] for position in np.flatnonzero(np.abs(mixture) > 1e-6)]
         raise ValueError(

@@ -134,7 +134,7 @@ def _read_weights(weights: str | ArrayLike | None, frame: pd.DataFrame) -> NDArr
         (column < 0) | (column > 2**53 / max(len(frame), 1)) | (column != column.round()),
         column.index,
         f"{column.name!r} is not a whole number of subjects",
-        "A weight counts repeats of its row: 0, 1, 2 and so on. Sampling weights are not supported.",
+        "A weight counts repeats of its row: 0, 1, 2 or more. Sampling weights are not supported.",
     )
     counts[counts > 0] = column.to_numpy()
     return counts
