@@ -29,7 +29,7 @@ def refuse_collinear(matrix: NDArray[np.float64], names: Sequence[str]) -> None:
     if redundant.size:
         last = int(redundant[0])
         mixture = np.linalg.solve(triangle[:last, :last], triangle[:last, last])
-        others = [names[position] for position in np.flatnonzero(np.abs(mixture) > 1e-6)]
+        others = [name for name, part in zip(names, mixture, strict=False) if abs(part) > 1e-6]
         raise ValueError(
             f"{names[last]!r} is collinear with {listing(others, 10)} in these {len(matrix)} "
             "rows, so their effects cannot be told apart. Remove one of them from the formula."
