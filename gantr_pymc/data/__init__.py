@@ -8,7 +8,8 @@ models.
 from .design import Design, Rows
 from .kaplan_meier import KaplanMeier, at_risk, kaplan_meier
 from .outcome import Outcome
-from .sample import Sample, read_sample
+from .quantiles import event_quantiles
+from .sample import Sample, read_arrays, read_sample
 from .times import merge_near_ties
 
 __all__ = [
@@ -18,7 +19,9 @@ __all__ = [
     "Rows",
     "Sample",
     "at_risk",
+    "event_quantiles",
     "kaplan_meier",
     "merge_near_ties",
+    "read_arrays",
     "read_sample",
 ]

@@ -210,14 +210,19 @@ def _read_events(formula: SurvivalFormula, plain: pd.DataFrame) -> NDArray[np.bo
             f"In {column.name!r}, 1 is read as an event. If it means censored, write {example(0)}.",
             stacklevel=4,
         )
-    event = as_numbers(column).to_numpy() == 1
-    if not event.any():
+    return as_numbers(column).to_numpy() == 1
+
+
+def require_events(formula: SurvivalFormula, frame: pd.DataFrame, outcome: Outcome) -> None:
+    """Refuse an outcome that no model can be fitted to."""
+    if not outcome.event.any():
         held = "".join(
-            f" {name!r} holds {listing(find_levels(plain[name]), 10)}."
+            f" {name!r} holds {listing(find_levels(frame[name]), 10)}."
             for name in formula.event.columns
         )
         raise ValueError(
-            f"There are no events: {column.name!r} is 0 or false in every row.{held} "
+            f"There are no events: {formula.event.label!r} is 0 or false in every row.{held} "
             "Check how events are coded."
         )
-    return event
+    if outcome.exposure == 0:
+        raise ValueError(f"Nobody is followed for any time: {outcome.label!r} is always zero.")

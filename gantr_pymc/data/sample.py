@@ -21,7 +21,7 @@ from .design import Design, Rows, learn_design
 from .formula import parse_formula
 from .identifiability import prior_notes
 from .messages import listing, refuse_rows
-from .outcome import Outcome, read_outcome, take_positions
+from .outcome import Outcome, read_outcome, require_events, take_positions
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,10 +117,27 @@ def read_sample(
     kept = keep_rows(frame, keep)
 
     outcome = read_outcome(parsed, kept, counts[keep])
+    require_events(parsed, kept, outcome)
     # A row censored at its entry must not move the knots or the scaling either.
     design, rows, groups = learn_design(parsed, kept, outcome.weights * outcome.informative)
     notes = prior_notes(outcome, groups, _numeric_columns(design, rows, groups))
     return Sample(formula, kept, columns, outcome, design, rows, int(incomplete.sum()), notes)
+
+
+def read_arrays(
+    time: ArrayLike, event: ArrayLike, entry: ArrayLike | None, weights: ArrayLike | None
+) -> Outcome:
+    """Check an outcome given as arrays, by the same rules as a data frame's. Every row stays."""
+    given = {"time": time, "event": event, "entry": entry, "weights": weights}
+    columns = {name: values for name, values in given.items() if values is not None}
+    for name, values in columns.items():
+        if np.ndim(values) != 1 or np.shape(values) != np.shape(time):
+            raise ValueError(f"{name!r} must be a flat array with one value for each subject.")
+    frame = pd.DataFrame({name: pd.Series(values).array for name, values in columns.items()})
+    formula = parse_formula(f"Surv({'' if entry is None else 'entry, '}time, event) ~ 1")
+    return read_outcome(
+        formula, frame, _read_weights(None if weights is None else "weights", frame)
+    )
 
 
 def _read_weights(weights: str | ArrayLike | None, frame: pd.DataFrame) -> NDArray[np.int64]:

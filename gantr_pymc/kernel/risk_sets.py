@@ -92,7 +92,9 @@ def sum_outlived(values: np.ndarray, sets: RiskSets) -> np.ndarray:
     for node in range(len(tree) - 1, 0, -1):
         for i in range(d):
             leaf = node >= k
-            tree[node, i] = values[node - k, i] if leaf else tree[2 * node, i] + tree[2 * node + 1, i]
+            tree[node, i] = (
+                values[node - k, i] if leaf else tree[2 * node, i] + tree[2 * node + 1, i]
+            )
 
     sums = np.zeros((len(sets.stop), d))
     for row in range(len(sums)):

@@ -169,9 +169,7 @@ def _series(
 
 
 @inlined
-def _peak(
-    b: Lanes, z: Lanes, m: float, a: np.ndarray, copies: np.ndarray
-) -> tuple[Lanes, Lanes]:
+def _peak(b: Lanes, z: Lanes, m: float, a: np.ndarray, copies: np.ndarray) -> tuple[Lanes, Lanes]:
     """The integrand's peak in log z, and its curvature there, from a z to the left of it.
 
     The peak is where sum_l a_l / expm1(a_l z) = b. The logarithm of the left side is convex and

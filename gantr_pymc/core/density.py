@@ -1,0 +1,131 @@
+"""A PyMC model's log density and gradient as a function of one flat vector."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+import xarray as xr
+from pymc.backends.arviz import coords_and_dims_for_inferencedata, dict_to_dataset, find_constants
+from pymc.initial_point import make_initial_point_expression
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.compile.mode import Mode, get_mode
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import equal_computations
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import graph_inputs
+from pytensor.link.numba.dispatch.basic import numba_njit
+from pytensor.link.numba.linker import NumbaLinker
+
+from gantr_pymc.core.graphs import NUMPY_MODE, Tensor, batched
+
+# Compiling takes longer than most fits. Folds, scenarios and simulations repeat a graph with
+# other data, so the last few compiled graphs are kept.
+_COMPILED: deque[tuple[Tensor, list[Tensor], Callable[..., Any]]] = deque(maxlen=16)
+
+
+class LogDensity:
+    """The log posterior density over a model's unconstrained values. Threads may share it.
+
+    Parameters
+    ----------
+    model : pm.Model
+    jacobian : bool
+        Without the Jacobian, the density is that of the values on their natural scale.
+
+    Attributes
+    ----------
+    start : ndarray
+        The model's initial point.
+    """
+
+    def __init__(self, model: pm.Model, jacobian: bool = True) -> None:
+        self.model = model
+        starts = make_initial_point_expression(
+            free_rvs=model.free_RVs,
+            rvs_to_transforms=model.rvs_to_transforms,
+            initval_strategies=model.rvs_to_initial_values,
+            return_transformed=True,
+        )
+        point = pm.compile([], starts, mode=NUMPY_MODE)()
+        self._shapes = {v.name: np.shape(x) for v, x in zip(model.value_vars, point, strict=True)}
+        self.start = np.concatenate([np.ravel(x) for x in point])
+
+        flat = pt.vector(shape=self.start.shape)
+        logp = model.logp(jacobian=jacobian)
+        data = [each for each in graph_inputs([logp]) if isinstance(each, SharedVariable)]
+        slots = [each.type() for each in data]
+        values = dict(zip(model.value_vars, self.unravel(flat).values(), strict=True))
+        logp = clone_replace(logp, values | dict(zip(data, slots, strict=True)))
+        self._function = _compile(logp, [flat, *slots])
+        self._data = [np.asarray(each.get_value(borrow=True)) for each in data]
+
+    def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        """The value and the gradient."""
+        value, gradient = self._function(np.array(point), *self._data)
+        return float(value), gradient
+
+    def precision(self, point: np.ndarray) -> np.ndarray:
+        """Minus the Hessian, by central differences: the likelihood has one derivative only."""
+        steps = 1e-4 * np.eye(len(point))
+        rows = np.array([self(point - step)[1] - self(point + step)[1] for step in steps])
+        return (rows + rows.T) / 4e-4
+
+    def unravel(self, points: Any) -> dict[str, Any]:
+        """Split the last axis into the model's value variables."""
+        named, start = {}, 0
+        for name, shape in self._shapes.items():
+            stop = start + math.prod(shape)
+            named[name] = points[..., start:stop].reshape((*points.shape[:-1], *shape))
+            start = stop
+        return named
+
+    def ravel(self, named: Any) -> np.ndarray:
+        """Join one value of each of the model's value variables."""
+        return np.concatenate([np.ravel(named[name]) for name in self._shapes])
+
+    def constrain(self, points: np.ndarray) -> xr.Dataset:
+        """The model's variables at points laid out as (chain, draw, value)."""
+        variables = self.model.unobserved_RVs
+        evaluate = batched(self.model.value_vars, self.model.replace_rvs_by_values(variables))
+        values = evaluate(*self.unravel(points.reshape(-1, points.shape[-1])).values())
+        named = {
+            variable.name: np.array(value).reshape(*points.shape[:2], *value.shape[1:])
+            for variable, value in zip(variables, values, strict=True)
+        }
+        return self._labelled(named, ["chain", "draw"])
+
+    def fixed_values(self) -> xr.Dataset:
+        """The model's data, which are its fixed parameters."""
+        return self._labelled(find_constants(self.model), [])
+
+    def _labelled(self, named: dict[str, np.ndarray], sample_dims: list[str]) -> xr.Dataset:
+        coords, dims = coords_and_dims_for_inferencedata(self.model)
+        return dict_to_dataset(named, coords=coords, dims=dims, sample_dims=sample_dims)
+
+
+class _ThreadLinker(NumbaLinker):
+    """Compiles functions that release the interpreter lock, so that chains run in parallel."""
+
+    def jit_compile(self, converted: tuple[Any, str | None]) -> Any:
+        function, key = converted[0].py_func, converted[1]
+        function.__qualname__ += "_nogil"  # or Numba would load a cached version that holds it
+        return numba_njit(function, final_function=True, cache=key is not None, nogil=True)
+
+
+def _compile(logp: Tensor, inputs: list[Tensor]) -> Callable[..., Any]:
+    types = [each.type for each in inputs]
+    for known, known_inputs, function in _COMPILED:
+        if types == [each.type for each in known_inputs] and equal_computations(
+            [logp], [known], inputs, known_inputs
+        ):
+            return function
+    value = rewrite_pregrad(clone_replace(logp))
+    mode = Mode(_ThreadLinker(), get_mode("NUMBA").provided_optimizer)
+    function = pm.compile(inputs, [value, pytensor.grad(value, inputs[0])], mode=mode).vm.jit_fn
+    _COMPILED.appendleft((logp, inputs, function))
+    return function

@@ -1,0 +1,86 @@
+"""Evaluating PyTensor expressions on posterior draws, so that each formula is written once."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.graph.replace import vectorize_graph
+
+#: A PyTensor variable, or an array or number that PyTensor will take as one.
+type Tensor = Any
+type Parameters = Mapping[str, Tensor]
+
+#: Runs on NumPy with nothing to compile, which is quickest for a few calls on large arrays.
+NUMPY_MODE = "FAST_COMPILE"
+_CHUNK_ELEMENTS = 4_000_000
+
+
+def as_data(values: Any, name: str | None = None) -> Tensor:
+    """Put an array in a graph by reference, so that compiled code serves other data too."""
+    values = np.asarray(values, order="C")
+    return pytensor.shared(values, name=name)
+
+
+def chunks(count: int, elements_each: int) -> Iterator[slice]:
+    """Split ``range(count)`` into slices that keep working arrays to a few million elements."""
+    size = max(1, _CHUNK_ELEMENTS // max(elements_each, 1))
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def batched(
+    inputs: Sequence[Tensor], outputs: Sequence[Tensor], others: Sequence[Tensor] = ()
+) -> Callable[..., list[np.ndarray]]:
+    """A function of ``inputs`` then ``others``, with a leading axis on inputs and outputs."""
+    stacks = [pt.tensor(dtype=each.dtype, shape=(None, *each.type.shape)) for each in inputs]
+    outputs = [pt.as_tensor(each) for each in outputs]
+    results = vectorize_graph(outputs, dict(zip(inputs, stacks, strict=True)))
+    function = pytensor.function(
+        [*stacks, *others], results, mode=NUMPY_MODE, on_unused_input="ignore"
+    )
+
+    def evaluate(*values: np.ndarray) -> list[np.ndarray]:
+        # Both branches of a switch are computed, and the unused one may be undefined.
+        with np.errstate(all="ignore"):
+            found = function(*values)
+        count = len(values[0])
+        return [
+            np.broadcast_to(value, (count, *value.shape[value.ndim - output.ndim :]))
+            for value, output in zip(found, outputs, strict=True)
+        ]
+
+    return evaluate
+
+
+class OverDraws:
+    """Runs ``expression(parameters, *arrays) -> [tensors]`` for many draws at once.
+
+    The expression is written for one value of the parameters. Calling this object with a dataset
+    of draws and the arrays gives each output with a leading sample axis.
+    """
+
+    def __init__(self, expression: Callable[..., Sequence[Tensor]]) -> None:
+        self._expression = expression
+        self._names: list[str] = []
+        self._function: Callable[..., list[np.ndarray]] | None = None
+
+    def __call__(self, draws: xr.Dataset, *arrays: np.ndarray) -> list[np.ndarray]:
+        if self._function is None:
+            self._function = self._build(draws, arrays)
+        values = [draws[name].to_numpy() for name in self._names]
+        return self._function(np.empty(draws.sizes["sample"]), *values, *arrays)
+
+    def _build(
+        self, draws: xr.Dataset, arrays: Sequence[np.ndarray]
+    ) -> Callable[..., list[np.ndarray]]:
+        parameters = {
+            str(name): pt.tensor(shape=value.shape[1:]) for name, value in draws.data_vars.items()
+        }
+        others = [pt.tensor(dtype=each.dtype.name, shape=(None,) * each.ndim) for each in arrays]
+        outputs = [pt.as_tensor(each) for each in self._expression(parameters, *others)]
+        used = set(pytensor.graph.ancestors(outputs))
+        self._names = [name for name, value in parameters.items() if value in used]
+        # The first input only carries the number of draws.
+        return batched([pt.dscalar(), *(parameters[n] for n in self._names)], outputs, others)

@@ -1,0 +1,110 @@
+"""Sampling a model's posterior with NUTS."""
+
+import inspect
+import time
+from typing import Any
+
+import joblib
+import numpy as np
+import nutpie
+import pymc as pm
+import xarray as xr
+from nutpie.compiled_pyfunc import from_pyfunc
+from pymc.model.transform.conditioning import remove_value_transforms
+
+from gantr_pymc.core.density import LogDensity
+from gantr_pymc.core.graphs import batched, chunks
+from gantr_pymc.core.model import SurvivalModel
+
+_DEFAULTS: dict[str, Any] = {"chains": 4, "tune": 500, "target_accept": 0.9, "nuts": {}}
+_FIXED = {"model", "draws", "random_seed", "progressbar", "return_inferencedata", "var_names"}
+_OPTIONS = sorted({*inspect.signature(pm.sample).parameters, *_DEFAULTS} - _FIXED - {"kwargs"})
+# nutpie's names for the statistics that ArviZ looks for.
+_ARVIZ_NAMES = {"logp": "lp", "depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth"}
+
+
+def sample(
+    model: SurvivalModel, draws: int, seed: int, progressbar: bool, options: dict[str, Any]
+) -> xr.DataTree:
+    """Run the chains, and add the log densities that prior sensitivity needs."""
+    if unknown := [name for name in options if name not in _OPTIONS]:
+        raise ValueError(f"Unknown options {unknown} for NUTS. Choose from {_OPTIONS}.")
+    settings = _DEFAULTS | model.sampler_options() | options
+    settings["nuts"] = {"target_accept": settings.pop("target_accept"), **settings["nuts"]}
+    settings.setdefault("cores", min(settings["chains"], joblib.cpu_count()))
+    if settings.get("nuts_sampler") == "nutpie":
+        del settings["nuts_sampler"]
+
+    run = _run_nutpie if set(settings) == {"chains", "tune", "cores", "nuts"} else _run_pymc
+    idata = run(model.pymc_model, draws, seed, progressbar, **settings)
+    stats = idata["sample_stats"].to_dataset()
+    idata["sample_stats"] = stats.rename({k: v for k, v in _ARVIZ_NAMES.items() if k in stats})
+    posterior = idata["posterior"].to_dataset()
+    idata["log_prior"], idata["log_likelihood"] = _log_densities(model, posterior)
+    return idata
+
+
+def _run_pymc(
+    model: pm.Model, draws: int, seed: int, progressbar: bool, **settings: Any
+) -> xr.DataTree:
+    settings = {"quiet": not progressbar, "compute_convergence_checks": False, **settings}
+    return pm.sample(draws, model=model, random_seed=seed, progressbar=progressbar, **settings)
+
+
+def _run_nutpie(
+    model: pm.Model, draws: int, seed: int, progressbar: bool, nuts: dict[str, Any], **settings: int
+) -> xr.DataTree:
+    """nutpie on a `LogDensity`. ``pm.sample`` would compile for many seconds at every call."""
+    if not 0 < nuts["target_accept"] < 1 or min(settings.values()) < 1:
+        raise ValueError("target_accept must be in (0, 1), and chains, tune and cores 1 or more.")
+    density = LogDensity(model)
+    size = len(density.start)
+    density(density.start)  # compile here, where an error can be read and Ctrl-C works
+
+    def start(chain_seed: int) -> np.ndarray:
+        return density.start + np.random.default_rng(chain_seed).uniform(-1, 1, size)
+
+    target = from_pyfunc(
+        size,
+        make_logp_fn=lambda: density,
+        make_expand_fn=lambda *seeds: lambda point: {"point": np.array(point)},
+        expanded_dtypes=[np.dtype(float)],
+        expanded_shapes=[(size,)],
+        expanded_names=["point"],
+        make_initial_point_fn=start,
+    )
+    nuts = {"maxdepth" if key == "max_treedepth" else key: value for key, value in nuts.items()}
+    began = time.perf_counter()
+    trace = nutpie.sample(
+        target,
+        draws=draws,
+        seed=seed,
+        save_warmup=False,
+        progress_bar=progressbar,
+        **settings,
+        **nuts,
+    )
+    seconds = time.perf_counter() - began
+    if trace["posterior"].sizes.get("draw") != draws:  # nutpie swallows the interruption
+        raise KeyboardInterrupt
+    posterior = density.constrain(trace["posterior"]["point"].to_numpy())
+    posterior.attrs |= {"inference_library": "nutpie", "sampling_time": seconds}
+    groups = {"sample_stats": trace["sample_stats"], "constant_data": density.fixed_values()}
+    return xr.DataTree.from_dict({"posterior": posterior, **groups})
+
+
+def _log_densities(model: SurvivalModel, posterior: xr.Dataset) -> tuple[xr.Dataset, xr.Dataset]:
+    """Each free variable's log prior, and the joint log-likelihood, at every draw."""
+    plain = remove_value_transforms(model.pymc_model)
+    names = [variable.name for variable in plain.free_RVs]
+    terms = [term.sum() for term in plain.logp(plain.free_RVs, sum=False)]
+    evaluate = batched(plain.value_vars, [*terms, plain.potentiallogp])
+
+    shape = (posterior.sizes["chain"], posterior.sizes["draw"])
+    values = [posterior[name].to_numpy().reshape(-1, *posterior[name].shape[2:]) for name in names]
+    parts = chunks(len(values[0]), 32 * len(model.sample.rows))
+    found = np.hstack([evaluate(*(value[part] for value in values)) for part in parts])
+    *priors, joint = ((("chain", "draw"), row.reshape(shape)) for row in found)
+    coords = {dim: posterior[dim].values for dim in ("chain", "draw")}
+    log_prior = xr.Dataset(dict(zip(names, priors, strict=True)), coords)
+    return log_prior, xr.Dataset({"joint": joint}, coords)

@@ -1,0 +1,161 @@
+"""Prior distributions as plain data, so that they can be printed, compared and saved."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.distribution import support_point
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RandomVariable
+
+from gantr_pymc.core.graphs import NUMPY_MODE, Tensor, as_data
+
+# Each family's arguments, in the order in which its PyTensor variable holds them. PyTensor keeps
+# the reciprocal of those marked "/", and has one more, "_", that PyMC does not expose.
+_FAMILIES = {
+    "Beta": ("alpha", "beta"),
+    "Cauchy": ("alpha", "beta"),
+    "Exponential": ("/lam",),
+    "Gamma": ("alpha", "/beta"),
+    "HalfCauchy": ("beta",),
+    "HalfNormal": ("_", "sigma"),
+    "HalfStudentT": ("nu", "sigma"),
+    "InverseGamma": ("alpha", "beta"),
+    "Laplace": ("mu", "b"),
+    "Logistic": ("mu", "s"),
+    "LogitNormal": ("mu", "sigma"),
+    "LogNormal": ("mu", "sigma"),
+    "Normal": ("mu", "sigma"),
+    "StudentT": ("nu", "mu", "sigma"),
+    "TruncatedNormal": ("mu", "sigma", "lower", "upper"),
+    "Uniform": ("lower", "upper"),
+    "Weibull": ("alpha", "beta"),
+}
+_UNBOUNDED = {"Cauchy", "Laplace", "Logistic", "Normal", "StudentT"}
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Prior:
+    """A PyMC distribution by name, with numbers for its arguments.
+
+    Parameters
+    ----------
+    dist : str
+        Such as ``"Normal"``, ``"StudentT"``, ``"LogNormal"``, ``"Gamma"`` or ``"Beta"``.
+    **kwargs : float or array_like
+        The arguments, as PyMC names them.
+
+    Examples
+    --------
+    >>> Prior("LogNormal", mu=3, sigma=1)
+    LogNormal(mu=3, sigma=1)
+    """
+
+    dist: str
+    kwargs: dict[str, Any]
+
+    def __init__(self, dist: str, **kwargs: Any) -> None:
+        if dist not in _FAMILIES:
+            raise ValueError(f"Unknown distribution {dist!r}. Choose from {', '.join(_FAMILIES)}.")
+        try:
+            numbers = {key: np.asarray(value, float).tolist() for key, value in kwargs.items()}
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"The arguments of {dist} must be numbers, not {kwargs}.") from error
+        object.__setattr__(self, "dist", dist)
+        object.__setattr__(self, "kwargs", numbers)
+
+    def __repr__(self) -> str:
+        arguments = (f"{key}={format_numbers(value)}" for key, value in self.kwargs.items())
+        return f"{self.dist}({', '.join(arguments)})"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The prior in the layout of pymc-extras, ready for JSON."""
+        return {"dist": self.dist, "kwargs": self.kwargs}
+
+    @property
+    def is_unbounded(self) -> bool:
+        """Whether every real number is possible."""
+        return self.dist in _UNBOUNDED
+
+    def times(self, factor: np.ndarray) -> "Prior":
+        """The prior of an unbounded variable after it is multiplied by ``factor``."""
+        spelt_out = self.kwargs
+        if set(spelt_out) != set(_FAMILIES[self.dist]):
+            spelt_out = _from_pymc(getattr(pm, self.dist).dist(**self.kwargs)).kwargs
+        scaled = {
+            key: np.multiply(value, factor) for key, value in spelt_out.items() if key != "nu"
+        }
+        return Prior(self.dist, **(spelt_out | scaled))
+
+    def declare(self, name: str, **options: Any) -> Tensor:
+        """Add a variable with this prior to the current PyMC model."""
+        # PyMC picks the transform of an interval by looking at its constant bounds.
+        arguments = {
+            key: value if key in ("lower", "upper") else as_data(value, f"{name}.{key}")
+            for key, value in self.kwargs.items()
+        }
+        if self.dist == "LogitNormal":  # PyMC gives it no transform, and NUTS then diverges
+            options["default_transform"] = pm.distributions.transforms.logodds
+        return getattr(pm, self.dist)(name, **arguments, **options)
+
+    def stays_within(self, lower: float, upper: float) -> bool:
+        """Whether the prior gives no weight outside these bounds. Invalid arguments raise."""
+        try:
+            variable = getattr(pm, self.dist).dist(**self.kwargs)
+            points = (support_point(variable), lower - 1e-9, upper + 1e-9)
+            with np.errstate(all="ignore"):
+                centre = points[0].eval(mode=NUMPY_MODE)
+                inside, *outside = (pm.logp(variable, at).eval(mode=NUMPY_MODE) for at in points)
+        except (TypeError, ValueError) as error:
+            names = ", ".join(name.strip("/") for name in _FAMILIES[self.dist] if name != "_")
+            raise ValueError(f"{self} is not valid; {self.dist} takes {names}. {error}") from error
+        if not np.isfinite(inside).all():
+            raise ValueError(f"{self} is not a valid distribution. Check its arguments.")
+        return bool(
+            np.all((lower <= centre) & (centre <= upper)) and not np.isfinite(outside).any()
+        )
+
+
+def format_numbers(values: Any) -> str:
+    """A number or an array of them, to four significant digits."""
+    if np.ndim(values) == 0:
+        return f"{values:.4g}"
+    return f"[{', '.join(map(format_numbers, values))}]"
+
+
+def read_prior(given: Any) -> Prior | np.ndarray:
+    """Read a `Prior`, a ``pm.X.dist(...)``, a PreliZ or pymc-extras prior, or fixed numbers."""
+    if hasattr(given, "to_pymc"):
+        given = given.to_pymc()
+    if hasattr(given, "owner"):
+        return _from_pymc(given)
+    if hasattr(given, "to_dict") and "dist" in given.to_dict():
+        given = given.to_dict()
+    if isinstance(given, dict) and "dist" in given:
+        return Prior(given["dist"], **given.get("kwargs", {}))
+    if np.asarray(given).dtype.kind not in "iuf":
+        raise ValueError(
+            f"Cannot read {given!r} as a prior. Give a number, "
+            'Prior("Normal", mu=0, sigma=1) or pm.Normal.dist(0, 1).'
+        )
+    return np.asarray(given, dtype=float)
+
+
+def _from_pymc(variable: Tensor) -> Prior:
+    op = getattr(variable.owner, "op", None)
+    family = next((name for name in _FAMILIES if isinstance(op, getattr(pm, name))), None)
+    if op is None or family is None:
+        raise ValueError(f"Cannot use {variable} as a prior. Choose from {', '.join(_FAMILIES)}.")
+    values = op.dist_params(variable.owner)
+    if any(each.owner and isinstance(each.owner.op, RandomVariable) for each in ancestors(values)):
+        raise ValueError(
+            "A prior's arguments must be numbers. For a hierarchy, write your own pm.Model "
+            "around marginal_log_likelihood."
+        )
+    kwargs = {}
+    for name, tensor in zip(_FAMILIES[family], values, strict=True):
+        value = np.squeeze(tensor.eval(mode=NUMPY_MODE))
+        if name != "_" and not np.isinf(value).all():
+            kwargs[name.strip("/")] = 1 / value if name.startswith("/") else value
+    return Prior(family, **kwargs)

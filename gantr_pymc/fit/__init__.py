@@ -1,0 +1,1 @@
+"""The `Fit` that users hold: a thin front for everything below it."""

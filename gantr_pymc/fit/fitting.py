@@ -1,0 +1,78 @@
+"""From a model to a checked fit."""
+
+import secrets
+import warnings
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from gantr_pymc.core import mode, nuts
+from gantr_pymc.core.model import SurvivalModel
+from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.fit.fit import Fit
+from gantr_pymc.results.diagnostics import (
+    Check,
+    Diagnosis,
+    FitWarning,
+    check_chains,
+    check_optimum,
+    check_sampler,
+)
+
+_METHODS = {"nuts": nuts.sample, "map": mode.approximate}
+
+
+def fit_model(
+    model: SurvivalModel,
+    method: str,
+    draws: int,
+    seed: int | None,
+    progressbar: bool,
+    options: dict[str, Any],
+) -> Fit:
+    """Do the work of `SurvivalModel.fit`."""
+    if method not in _METHODS:
+        raise ValueError(f"Unknown method {method!r}. Choose from {list(_METHODS)}.")
+    if not isinstance(draws, int | np.integer) or draws < 4:
+        raise ValueError(f"draws must be a whole number, 4 or more, not {draws!r}.")
+    if seed is None:
+        seed = secrets.randbits(31)
+    elif isinstance(seed, np.random.Generator):
+        seed = int(seed.integers(2**31))
+
+    idata = _METHODS[method](model, draws, seed, progressbar, options)
+    _add_latent_draws(model, idata, seed)
+    posterior = Posterior(model, idata)
+    checks = _convergence_checks(posterior) + model.checks(posterior)
+    if finer := model.refined(checks):
+        return fit_model(finer, method, draws, seed, progressbar, options)
+
+    fit = Fit(posterior, Diagnosis(tuple(checks)), method, int(seed), {"draws": draws, **options})
+    for note in model.sample.notes:
+        warnings.warn(note, stacklevel=3)
+    if not fit.diagnose().passed:
+        warnings.warn(fit.diagnose().verdict, FitWarning, stacklevel=3)
+    return fit
+
+
+def _add_latent_draws(model: SurvivalModel, idata: xr.DataTree, seed: int) -> None:
+    """Keep these draws with the fit: a seed alone would not survive a change in NumPy."""
+    bare = Posterior(model, idata)
+    latent = model.latent_draws(bare.draws, np.random.default_rng([seed, 1]))
+    if latent.data_vars:
+        idata["latent"] = bare.by_chain(latent)
+
+
+def _convergence_checks(posterior: Posterior) -> list[Check]:
+    idata = posterior.idata
+    if posterior.mode is not None:
+        return check_optimum(idata["optimizer_result"].to_dataset())
+    parameters = (
+        idata["posterior"].to_dataset().drop_vars(posterior.model.unidentified, errors="ignore")
+    )
+    return [
+        *check_chains("parameters", parameters),
+        *check_chains("curves", posterior.probe.to_dataset(name="survival")),
+        *check_sampler(idata["sample_stats"].to_dataset()),
+    ]

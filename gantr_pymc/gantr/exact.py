@@ -1,0 +1,130 @@
+"""Exact curves at one value of the parameters, for models built on `marginal_log_likelihood`."""
+
+import numpy as np
+import pytensor
+from numpy.typing import ArrayLike
+
+from gantr_pymc.core.graphs import NUMPY_MODE
+from gantr_pymc.data import Outcome, read_arrays
+from gantr_pymc.gantr.arrays import (
+    BaseMeasure,
+    as_mixture,
+    break_points,
+    evaluate_base,
+)
+from gantr_pymc.gantr.cells import Cells
+from gantr_pymc.kernel.expectations import log_survival_steps
+from gantr_pymc.kernel.likelihood import log_likelihood
+from gantr_pymc.kernel.paths import add_exact_drift, add_jumps
+from gantr_pymc.kernel.timeline import Timeline, lay_out
+
+
+def mean_survival(
+    time: ArrayLike,
+    event: ArrayLike,
+    rates: ArrayLike,
+    scores: ArrayLike,
+    alpha: float = 1.0,
+    gamma: float = 1.0,
+    entry: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    base: BaseMeasure | None = None,
+    *,
+    new_rates: ArrayLike,
+    times: ArrayLike,
+    origin: float | None = None,
+) -> np.ndarray:
+    """The posterior mean survival of new subjects, given the parameters (Corollary 1).
+
+    Parameters
+    ----------
+    time, event, rates, scores, alpha, gamma, entry, weights, base
+        As in `marginal_log_likelihood`, with numbers in place of random variables.
+    new_rates : array_like, (subjects, d)
+        The new subjects' f*. Twice their rates gives the second moment of S(t).
+    times : array_like
+    origin : float, optional
+        The curves are conditional on survival to this time. By default it is the first entry.
+
+    Returns
+    -------
+    ndarray, (subjects, times)
+    """
+    outcome = read_arrays(time, event, entry, weights)
+    line, cells = _prepare(outcome, rates, scores, alpha, gamma, base, times, origin)
+    steps = log_survival_steps(line, _read_rates(new_rates, line), cells.index, cells.count, 0.0)
+    return np.exp(cells.accumulate(steps))
+
+
+def survival_paths(
+    time: ArrayLike,
+    event: ArrayLike,
+    rates: ArrayLike,
+    scores: ArrayLike,
+    alpha: float = 1.0,
+    gamma: float = 1.0,
+    entry: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    base: BaseMeasure | None = None,
+    *,
+    new_rates: ArrayLike,
+    times: ArrayLike,
+    origin: float | None = None,
+    draws: int = 1,
+    random_seed: int | np.random.Generator | None = None,
+) -> np.ndarray:
+    """Exact posterior draws of new subjects' survival curves, given the parameters (Theorem 1).
+
+    In each draw one path of the measure serves every subject, so contrasts are joint.
+
+    Parameters
+    ----------
+    time, event, rates, scores, alpha, gamma, entry, weights, base, new_rates, times, origin
+        As in `mean_survival`.
+    draws : int
+    random_seed : int or Generator, optional
+
+    Returns
+    -------
+    ndarray, (draws, subjects, times)
+    """
+    outcome = read_arrays(time, event, entry, weights)
+    line, cells = _prepare(outcome, rates, scores, alpha, gamma, base, times, origin)
+    new_rates, rng = _read_rates(new_rates, line), np.random.default_rng(random_seed)
+    paths = np.zeros((draws, cells.count, new_rates.shape[1]))
+    add_exact_drift(line, cells.index, paths, rng)
+    add_jumps(line, cells.index, paths, True, rng)
+    return np.exp(-cells.accumulate(new_rates @ paths.mT))
+
+
+def _prepare(
+    outcome: Outcome,
+    rates: ArrayLike,
+    scores: ArrayLike,
+    alpha: float,
+    gamma: float,
+    base: BaseMeasure | None,
+    times: ArrayLike,
+    origin: float | None,
+) -> tuple[Timeline, Cells]:
+    times = outcome.query(times, extrapolate=True)
+    start = outcome.origin if origin is None else outcome.query(origin, extrapolate=True).item()
+    points, sets = break_points(outcome, np.append(times, start))
+    mixture = as_mixture(np.asarray(rates, float), np.asarray(scores, float), len(outcome))
+    tensors = [*mixture, *evaluate_base(base, points, mixture[1].shape[0])]
+    found = pytensor.function([], tensors, mode=NUMPY_MODE)()
+    arguments: tuple = (
+        *(np.array(each, float, order="C") for each in found),
+        float(alpha),
+        float(gamma),
+    )
+    if log_likelihood(*arguments, sets)[0] == -np.inf:
+        raise ValueError("The data are impossible at these parameter values, so have no curves.")
+    return lay_out(*arguments, sets), Cells.ending_at(times, points, start)
+
+
+def _read_rates(new_rates: ArrayLike, line: Timeline) -> np.ndarray:
+    rates, risks = np.array(new_rates, float, order="C", ndmin=2), line.nodes.shape[1]
+    if rates.shape[1:] != (risks,) or not np.all(np.isfinite(rates) & (rates >= 0)):
+        raise ValueError(f"new_rates must be (subjects, {risks}), finite and not negative.")
+    return rates

@@ -1,0 +1,63 @@
+"""Proposition 1 as a PyTensor expression."""
+
+from numpy.typing import ArrayLike
+
+from gantr_pymc.core.graphs import Tensor, as_data
+from gantr_pymc.data import read_arrays
+from gantr_pymc.gantr.arrays import (
+    BaseMeasure,
+    as_mixture,
+    break_points,
+    evaluate_base,
+)
+from gantr_pymc.gantr.op import MarginalLogLikelihood
+
+
+def marginal_log_likelihood(
+    time: ArrayLike,
+    event: ArrayLike,
+    rates: Tensor,
+    scores: Tensor,
+    alpha: Tensor = 1.0,
+    gamma: Tensor = 1.0,
+    entry: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    base: BaseMeasure | None = None,
+) -> Tensor:
+    """The GANTR log-likelihood with the random measure integrated out (Proposition 1).
+
+    Put it in ``pm.Potential``. It has an analytic gradient with respect to ``rates``,
+    ``scores``, ``alpha``, ``gamma`` and whatever ``base`` returns, and no second derivative.
+
+    Parameters
+    ----------
+    time : array_like, (n,)
+        Times of event or censoring. Ties of any size are handled exactly, and times that differ
+        only by rounding error count as tied.
+    event : array_like of bool, (n,)
+    rates : tensor, (n, d)
+        The non-negative values f_i(beta, X_l) of equation (7).
+    scores : tensor, (M, d) or (components, M, d)
+        Equally weighted nodes V of the score distribution, as from `delta_lognormal_nodes`.
+    alpha, gamma : scalar tensor
+        The gamma process of equation (4), whose intensity is gamma exp(-alpha z) / z.
+    entry : array_like, (n,), optional
+        A subject is at risk after its entry. An entry of zero is the same as none.
+    weights : array_like of whole numbers, (n,), optional
+        A row counts as that many repeated rows, and so as a tie.
+    base : callable, optional
+        ``base(start, end)`` takes two arrays of k times, and returns kappa(end) - kappa(start)
+        and kappa'(end). Each is (k, components), or (k,) to be shared equally among them.
+        The default is the paper's kappa(t) = t.
+
+    Returns
+    -------
+    scalar tensor
+        Minus infinity for impossible values, such as a negative rate.
+    """
+    outcome = read_arrays(time, event, entry, weights)
+    rates, scores = as_mixture(rates, scores, len(outcome))
+    points, sets = break_points(outcome)
+    increments, densities = evaluate_base(base, points, scores.shape[0])
+    indices = [as_data(values, f"risk_sets.{name}") for name, values in sets._asdict().items()]
+    return MarginalLogLikelihood()(rates, scores, increments, densities, alpha, gamma, *indices)[0]

@@ -1,0 +1,101 @@
+"""The posterior of the random measure, given each draw of a GANTR model's parameters."""
+
+from collections.abc import Callable, Iterator
+from copy import copy
+from typing import Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from gantr_pymc.core.graphs import OverDraws, Parameters, Tensor, chunks
+from gantr_pymc.data import Outcome
+from gantr_pymc.gantr.arrays import BaseMeasure, as_mixture, break_points, evaluate_base
+from gantr_pymc.gantr.cells import Cells
+from gantr_pymc.kernel.expectations import leave_one_out, log_survival_steps
+from gantr_pymc.kernel.likelihood import log_likelihood
+from gantr_pymc.kernel.paths import add_jumps, add_matched_drift
+from gantr_pymc.kernel.timeline import Timeline, lay_out
+
+#: Rates, scores and the base measure, as expressions of the parameters.
+type Ingredients = Callable[[Parameters], tuple[Tensor, Tensor, BaseMeasure]]
+
+# Keeps mean curves within 0.001 of Corollary 1. See `kernel.expectations`.
+_COARSENESS = 0.04
+
+
+class Measure:
+    """Runs the kernel at each draw, for the training data with ``extra`` break points."""
+
+    def __init__(self, outcome: Outcome, ingredients: Ingredients, extra: ArrayLike = ()) -> None:
+        self.origin, self.ingredients = outcome.origin, ingredients
+        self.points, self.sets = break_points(outcome, np.append(extra, self.origin))
+        self._evaluate = OverDraws(self._arguments)
+
+    def _arguments(self, parameters: Parameters) -> list[Tensor]:
+        rates, scores, base = self.ingredients(parameters)
+        rates, scores = as_mixture(rates, scores, len(self.sets.stop))
+        measure = evaluate_base(base, self.points, scores.shape[0])
+        return [rates, scores, *measure, parameters["alpha"], parameters["gamma"]]
+
+    def without_data(self) -> Self:
+        """The same measure with nobody at risk, which is its prior."""
+        prior, sets = copy(self), self.sets
+        prior.sets = sets._replace(
+            weights=0 * sets.weights, event_rows=sets.event_rows[:0], offsets=0 * sets.offsets
+        )
+        return prior
+
+    def arguments(self, draws: xr.Dataset) -> Iterator[tuple]:
+        """The kernel's arguments, one draw at a time."""
+        size = 16 * (len(self.points) + len(self.sets.stop)) + 4096
+        for part in chunks(draws.sizes["sample"], size):
+            for *arrays, alpha, gamma in zip(*self._evaluate(draws.isel(sample=part)), strict=True):
+                yield (
+                    *(np.array(each, float, order="C") for each in arrays),
+                    alpha,
+                    gamma,
+                    self.sets,
+                )
+
+    def lines(self, draws: xr.Dataset) -> Iterator[Timeline]:
+        """The timeline of each draw."""
+        return (lay_out(*arguments) for arguments in self.arguments(draws))
+
+    def log_likelihood(self, draws: xr.Dataset) -> np.ndarray:
+        """Proposition 1 at each draw."""
+        return np.array([log_likelihood(*arguments)[0] for arguments in self.arguments(draws)])
+
+    def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
+        """log L(all) - log L(all but one subject of the row): (sample, row)."""
+        return np.array(
+            [
+                leave_one_out(lay_out(*arguments), arguments[0], self.sets, _COARSENESS)
+                for arguments in self.arguments(draws)
+            ]
+        )
+
+    def mean_survival(self, line: Timeline, rates: np.ndarray, cells: Cells) -> np.ndarray:
+        """Corollary 1 for one draw: (subject, time)."""
+        rates = np.array(rates, float, order="C")
+        steps = log_survival_steps(line, rates, cells.index, cells.count, _COARSENESS)
+        return np.exp(cells.accumulate(steps))
+
+    def cells(self, times: np.ndarray) -> Cells:
+        """Cells that end at ``times``, which must be among the extra break points."""
+        return Cells.ending_at(times, self.points, self.origin)
+
+    def paths(self, draws: xr.Dataset, grid: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A path of mu from the origin for each draw: (sample, grid, risk)."""
+        counted = self.cells(grid).index >= 0
+        # At a doubled grid time, what accrues up to it goes to the first, and its jump the second.
+        drift_cell = np.searchsorted(grid, self.points)
+        jump_cell = np.maximum(drift_cell, np.searchsorted(grid, self.points, side="right") - 1)
+        drift_cell, jump_cell = (np.where(counted, each, -1) for each in (drift_cell, jump_cell))
+        found = []
+        for line in self.lines(draws):
+            steps = np.zeros((1, len(grid), line.nodes.shape[1]))
+            add_matched_drift(line, drift_cell, steps, rng)
+            add_jumps(line, jump_cell, steps, False, rng)
+            found.append(steps.cumsum(axis=1).astype(np.float32))
+        return np.concatenate(found)

@@ -1,0 +1,76 @@
+"""The PyTensor Op over the likelihood kernel."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import DisconnectedType, disconnected_type, grad_not_implemented
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
+
+from gantr_pymc.core.graphs import Tensor
+from gantr_pymc.kernel.compiling import DIGEST
+from gantr_pymc.kernel.likelihood import log_likelihood
+from gantr_pymc.kernel.risk_sets import RiskSets
+
+# Rates, scores, increments, densities, alpha and gamma. The fields of `RiskSets` follow them.
+_CONTINUOUS = 6
+
+
+class MarginalLogLikelihood(Op):
+    """Proposition 1. The outputs are the value, then its derivative for each continuous input."""
+
+    __props__ = ()
+
+    def make_node(self, *inputs: Tensor) -> Apply:
+        continuous = [pt.as_tensor(each).astype("float64") for each in inputs[:_CONTINUOUS]]
+        sets = [pt.as_tensor(each) for each in inputs[_CONTINUOUS:]]
+        outputs = [pt.dscalar(), *(each.type() for each in continuous)]
+        return Apply(self, [*continuous, *sets], outputs)
+
+    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+        arrays = [np.require(each, requirements=["C", "W"]) for each in inputs]
+        rates, scores, increments, densities, alpha, gamma, *sets = arrays
+        results = log_likelihood(
+            rates, scores, increments, densities, alpha.item(), gamma.item(), RiskSets(*sets)
+        )
+        for output, result in zip(outputs, results, strict=True):
+            output[0] = np.asarray(result)
+
+    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+        return [(), *shapes[:_CONTINUOUS]]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[at < _CONTINUOUS] * len(node.outputs) for at in range(len(node.inputs))]
+
+    def pullback(
+        self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Tensor]
+    ) -> list[Tensor]:
+        if all(isinstance(each.type, DisconnectedType) for each in cotangents[1:]):
+            slopes = [cotangents[0] * slope for slope in outputs[1:]]
+        else:  # a second derivative, which must fail rather than leave out the likelihood
+            slopes = [grad_not_implemented(self, at, inputs[at]) for at in range(_CONTINUOUS)]
+        return slopes + [disconnected_type() for _ in inputs[_CONTINUOUS:]]
+
+
+@register_funcify_default_op_cache_key(MarginalLogLikelihood)
+def _for_numba(op: Op, node: Apply, **kwargs: Any) -> tuple[Any, int]:
+    @numba_njit
+    def run(
+        rates: Any, scores: Any, increments: Any, densities: Any, alpha: Any, gamma: Any, *sets: Any
+    ) -> tuple[np.ndarray, ...]:
+        value, d_rates, d_scores, d_increments, d_densities, d_alpha, d_gamma = log_likelihood(
+            np.ascontiguousarray(rates),
+            np.ascontiguousarray(scores),
+            np.ascontiguousarray(increments),
+            np.ascontiguousarray(densities),
+            alpha.item(),
+            gamma.item(),
+            RiskSets(*sets),
+        )
+        d_arrays = d_rates, d_scores, d_increments, d_densities
+        return (np.asarray(value), *d_arrays, np.asarray(d_alpha), np.asarray(d_gamma))
+
+    # PyTensor's cache key never looks at the kernel's code, so the digest has to stand for it.
+    return run, int(DIGEST, 16)

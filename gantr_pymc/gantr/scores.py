@@ -1,0 +1,92 @@
+"""Score distributions: how one jump of the measure is shared among the d risks."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+import pytensor.tensor as pt
+from scipy.special import ndtri
+from scipy.stats import qmc
+
+from gantr_pymc.core.graphs import Parameters, Tensor, as_data
+from gantr_pymc.core.parameters import NON_NEGATIVE, UNIT_INTERVAL, Parameter
+from gantr_pymc.core.priors import Prior
+
+
+class Score(ABC):
+    """The score distribution h of Definition 3, as a mixture with equally weighted nodes."""
+
+    @abstractmethod
+    def parameters(self, risks: tuple[str, ...]) -> dict[str, Parameter]:
+        """The distribution's parameters and their default priors."""
+
+    @abstractmethod
+    def nodes(self, parameters: Parameters, risks: int, count: int) -> Tensor:
+        """(risks, count, risks): ``count`` nodes for each of one component per risk."""
+
+
+@dataclass(frozen=True)
+class DeltaLogNormal(Score):
+    """Definition 4. Its priors are ``delta``, and ``variance``, which by default is fixed."""
+
+    def parameters(self, risks: tuple[str, ...]) -> dict[str, Parameter]:
+        variance = {"variance": Parameter(0.1, NON_NEGATIVE)}
+        if len(risks) == 1:
+            return variance
+        delta = Parameter(Prior("LogitNormal", mu=-1.8, sigma=1.4), UNIT_INTERVAL)
+        return {"delta": delta, **variance}
+
+    def nodes(self, parameters: Parameters, risks: int, count: int) -> Tensor:
+        delta = parameters.get("delta", 1.0)
+        return delta_lognormal_nodes(delta, risks, count, parameters["variance"])
+
+
+def delta_lognormal_nodes(
+    delta: Tensor, risks: int, count: int = 32, variance: Tensor = 0.1
+) -> Tensor:
+    """Fixed quasi-Monte Carlo nodes of the delta-LogNormal score distribution (Definition 4).
+
+    Component c has independent log-normal coordinates. On the natural scale, each has the given
+    variance, and the mean is 1 for coordinate c and ``delta + 0.01 (1 - delta)`` for the others.
+
+    Parameters
+    ----------
+    delta : scalar tensor or float
+        How much the risks share, from 0 (nearly independent) to 1. Other values give NaN nodes,
+        for which `marginal_log_likelihood` is minus infinity.
+    risks : int
+        The dimension d.
+    count : int
+        The number M of nodes in each component, a power of two.
+    variance : scalar tensor or float
+        The paper's sigma.
+
+    Returns
+    -------
+    tensor, (risks, count, risks)
+        Smooth in ``delta`` and ``variance``. If both are numbers, ``.eval()`` gives the array.
+    """
+    delta, variance = (pt.as_tensor(each, dtype="float64") for each in (delta, variance))
+    shared = pt.where((delta >= 0) & (delta <= 1), delta + 0.01 * (1 - delta), np.nan)
+    mean = pt.where(np.eye(risks, dtype=bool), 1.0, shared)[:, None, :]
+    log_variance = pt.log1p(variance / mean**2)
+    points = normal_points(count, risks)
+    normals = np.stack([np.roll(points, own, axis=1) for own in range(risks)])
+    normals = pt.specify_shape(as_data(normals, "normal_points"), (risks, None, risks))
+    return mean * pt.exp(pt.sqrt(log_variance) * normals - log_variance / 2)
+
+
+def normal_points(count: int, dimension: int) -> np.ndarray:
+    """A Sobol' set at cell midpoints, mapped to normals of exactly unit variance.
+
+    No random generator is involved, so the points are the same in every version of NumPy. Sets
+    of different sizes have no point in common.
+    """
+    if not isinstance(count, int | np.integer) or count < 2 or count & (count - 1):
+        raise ValueError(f"The number of nodes must be a power of two, such as 32, not {count!r}.")
+    cells = (qmc.Sobol(dimension, scramble=False).random(count) * count).astype(int)
+    # Shifting each coordinate's digits moves the first point off the cube's corner.
+    golden = (np.sqrt(5) - 1) / 2
+    shifts = (golden * np.arange(1, dimension + 1) % 1 * count).astype(int)
+    points = ndtri(((cells ^ shifts) + 0.5) / count)
+    return points / points.std(axis=0)

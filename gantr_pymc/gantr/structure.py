@@ -1,0 +1,89 @@
+"""From a formula and options to the regression and base measure that they stand for."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gantr_pymc.data import Outcome, Rows, Sample, event_quantiles
+from gantr_pymc.gantr.base import Base, Homogeneous, PooledSplines, WindowedSpline, default_knots
+from gantr_pymc.gantr.regression import LatentRisks, Regression, Stratified
+
+_MOST_RISKS = 20
+_NAMES = {1: ("all",), 2: ("early", "late"), 3: ("early", "middle", "late")}
+
+
+class Structure(NamedTuple):
+    """The two parts of a model that depend on its formula and data."""
+
+    regression: Regression
+    base: Base
+
+
+def choose_structure(
+    sample: Sample,
+    risks: int | None,
+    base: str,
+    regression: Regression | None,
+    knots: Sequence[float] | None,
+    windows: Sequence[float] | None,
+) -> Structure:
+    """Resolve the arguments of `GANTR` that have the same names, and refuse clashes."""
+    if base not in ("learned", "homogeneous"):
+        raise ValueError(f'base must be "learned" or "homogeneous", not {base!r}.')
+    if base == "homogeneous" and (knots is not None or windows is not None):
+        raise ValueError(
+            'knots and windows shape the learned base measure, not base="homogeneous".'
+        )
+    if regression is None and sample.design.strata:
+        regression = Stratified()
+    if regression is not None and (risks is not None or windows is not None):
+        raise ValueError("strata() and regression= set the risks. Leave out risks= and windows=.")
+    if risks is not None and (
+        not isinstance(risks, int | np.integer) or not 1 <= risks <= _MOST_RISKS
+    ):
+        raise ValueError(f"risks must be a whole number from 1 to {_MOST_RISKS}, not {risks!r}.")
+
+    outcome = sample.outcome
+    count = risks or (3 if sample.design.names else 1)
+    if base == "homogeneous":
+        return Structure(regression or LatentRisks(_numbered(count)), Homogeneous())
+
+    placed = default_knots(outcome) if knots is None else _read_times("knots", knots, 2, outcome)
+    if regression is not None:
+        count = len(regression.risks(sample))
+        single = WindowedSpline(placed, placed[:1])
+        return Structure(regression, single if count == 1 else PooledSplines(placed, count))
+
+    if windows is None:
+        peaks = event_quantiles(outcome, np.linspace(0.1, 0.9, count))
+    else:
+        peaks = _read_times("windows", windows, 1, outcome)
+        if risks not in (None, len(peaks)) or len(peaks) > _MOST_RISKS:
+            raise ValueError(f"windows needs one time for each risk, {_MOST_RISKS} at the most.")
+    names = _NAMES.get(len(peaks), _numbered(len(peaks)))
+    return Structure(LatentRisks(names), WindowedSpline(placed, peaks))
+
+
+def _numbered(count: int) -> tuple[str, ...]:
+    return tuple(f"risk {number}" for number in range(1, count + 1))
+
+
+def _read_times(name: str, given: Sequence[float], fewest: int, outcome: Outcome) -> np.ndarray:
+    times = outcome.query(given, extrapolate=True)
+    if len(times) < fewest or (np.diff(times) <= 0).any():
+        raise ValueError(f"{name} must be {fewest} or more times in rising order, not {given}.")
+    return times
+
+
+def pool_rows(sample: Sample) -> tuple[Outcome, Rows, np.ndarray]:
+    """Identical rows merged into weights, in order of time, and where each given row went.
+
+    That is less work, and the same arithmetic whatever order the rows came in.
+    """
+    outcome, rows = sample.outcome, sample.rows
+    table = np.column_stack([outcome.time, outcome.event, outcome.entry, rows.strata, rows.matrix])
+    _, first, inverse = np.unique(table, axis=0, return_index=True, return_inverse=True)
+    weights = np.bincount(inverse, outcome.weights).astype(np.int64)
+    return replace(outcome.subset(first), weights=weights), rows[first], inverse

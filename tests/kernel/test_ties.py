@@ -1,0 +1,56 @@
+import literal
+import mpmath as mp
+import numba
+import numpy as np
+import pytest
+
+from gantr_pymc.kernel import elementary
+from gantr_pymc.kernel.lanes import WIDTH, load, splat, store
+from gantr_pymc.kernel.ties import tie_integral, tie_workspace
+
+
+@numba.njit
+def integrate(b, a, copies):
+    slopes, results = np.empty(a.shape), np.empty((3, WIDTH))
+    log_j, mean, second = tie_integral(splat(b), a, copies, slopes, tie_workspace())
+    store(results, (0,), log_j)
+    store(results, (1,), mean)
+    store(results, (2,), second)
+    return results[:, 0], slopes[:, 0]
+
+
+@pytest.mark.parametrize("copies", [[2], [1, 1], [1, 1, 1], [1, 4], [20], [3, 30], [400]], ids=str)
+def test_ties_match_lemma_1_from_a_sliver_of_the_risk_set_to_all_of_it(copies):
+    rng = np.random.default_rng(0)
+    copies = np.array(copies, float)
+    for share in np.r_[10.0 ** np.arange(-7, 10, 2), np.geomspace(0.02, 20, 16)]:
+        a = share / copies.sum() * rng.lognormal(0, 1, len(copies))
+        (log_j, mean, second), slopes = integrate(1.0, np.repeat(a[:, None], WIDTH, 1), copies)
+        if copies.sum() * -np.log10(a.min()) > 330:
+            continue  # more cancellation than the reference has digits for
+        with mp.workdps(400):
+            h = mp.mpf(10) ** -15
+            low, mid, high = (literal.tie_integral(1 + k * h, a, copies) for k in (-1, 0, 1))
+            nudged = literal.tie_integral(1, [a[0] * (1 + h), *a[1:]], copies)
+            assert log_j == pytest.approx(float(mp.log(mid)), rel=1e-10, abs=1e-10)
+            assert mean == pytest.approx(float((low - high) / (2 * h * mid)), rel=1e-8)
+            assert second == pytest.approx(float((low - 2 * mid + high) / (h * h * mid)), rel=1e-7)
+            assert slopes[0] * a[0] == pytest.approx(float((nudged / mid - 1) / h), rel=1e-8)
+
+
+@numba.njit
+def apply_all(x):
+    out = np.empty((4, len(x), WIDTH))
+    for row in range(len(x)):
+        value = load(x, (row,))
+        store(out, (0, row), elementary.log(value))
+        store(out, (1, row), elementary.log1p(value))
+        store(out, (2, row), elementary.exp(0.0 - value))
+        store(out, (3, row), elementary.expm1(value))
+    return out
+
+
+def test_elementary_functions_match_numpy():
+    x = np.geomspace(1e-30, 590, 100 * WIDTH).reshape(-1, WIDTH)
+    expected = [np.log(x), np.log1p(x), np.exp(-x), np.expm1(x)]
+    np.testing.assert_allclose(apply_all(x), expected, rtol=2e-15)
