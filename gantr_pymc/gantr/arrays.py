@@ -17,7 +17,8 @@ type BaseMeasure = Callable[[np.ndarray, np.ndarray], tuple[Tensor, Tensor]]
 
 def break_points(outcome: Outcome, extra: ArrayLike = ()) -> tuple[np.ndarray, RiskSets]:
     """Every time at which the risk set changes, with any ``extra`` times, and the rows' indices."""
-    points = np.unique(np.concatenate([outcome.time, outcome.entry[outcome.entry > 0], extra]))
+    others = np.append(outcome.entry, extra)  # at zero there is nothing to break
+    points = np.union1d(outcome.time, others[others > 0])
     sets = index_risk_sets(points, outcome.entry, outcome.time, outcome.event, outcome.weights)
     return points, sets
 

@@ -114,13 +114,14 @@ def _prepare(
     tensors = [*mixture, *evaluate_base(base, points, mixture[1].shape[0])]
     found = pytensor.function([], tensors, mode=NUMPY_MODE)()
     arguments: tuple = (
-        *(np.array(each, float, order="C") for each in found),
+        *(np.array(x, float, order="C") for x in found),
         float(alpha),
         float(gamma),
+        sets,
     )
-    if log_likelihood(*arguments, sets)[0] == -np.inf:
+    if log_likelihood(*arguments)[0] == -np.inf:
         raise ValueError("The data are impossible at these parameter values, so have no curves.")
-    return lay_out(*arguments, sets), Cells.ending_at(times, points, start)
+    return lay_out(*arguments), Cells.ending_at(times, points, start)
 
 
 def _read_rates(new_rates: ArrayLike, line: Timeline) -> np.ndarray:

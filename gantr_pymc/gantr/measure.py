@@ -29,7 +29,7 @@ class Measure:
 
     def __init__(self, outcome: Outcome, ingredients: Ingredients, extra: ArrayLike = ()) -> None:
         self.origin, self.ingredients = outcome.origin, ingredients
-        self.points, self.sets = break_points(outcome, np.append(extra, self.origin))
+        self.points, self.sets = break_points(outcome, extra)
         self._evaluate = OverDraws(self._arguments)
 
     def _arguments(self, parameters: Parameters) -> list[Tensor]:

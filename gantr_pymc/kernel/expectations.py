@@ -134,7 +134,7 @@ def _take_out(sums: np.ndarray, j: int, rates: np.ndarray, row: int, rest: np.nd
         rest[0, i] = max(sums[j, i] - rates[row, i], 0.0)
 
 
-@inlined
+@compiled
 def _without_event(line: Timeline, j: int, event: int, jump: Jump) -> float:
     """The events' term at break point j, with one copy of the given event left out."""
     first, last = line.offsets[j], line.offsets[j + 1]

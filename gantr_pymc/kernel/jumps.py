@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gantr_pymc.kernel.compiling import compiled, inlined
+from gantr_pymc.kernel.compiling import borrowing, compiled, inlined
 from gantr_pymc.kernel.elementary import exp, log, log1p
-from gantr_pymc.kernel.lanes import WIDTH, largest, load, splat, store, total
-from gantr_pymc.kernel.ties import tie_integral, tie_workspace
+from gantr_pymc.kernel.lanes import WIDTH, largest, load, minimum, splat, store, total
+from gantr_pymc.kernel.ties import WORK_ROWS, tie_integral
 from gantr_pymc.kernel.timeline import Timeline, project
+
+# Keeps log(a) finite, and the one-sided derivative right, where a rate or a score is zero.
+_FLOOR = 1e-120
 
 
 class Jump(NamedTuple):
@@ -33,7 +36,7 @@ class Jump(NamedTuple):
     work: np.ndarray
 
 
-@inlined
+@compiled
 def empty_jump(line: Timeline) -> Jump:
     """Memory that is large enough for any event time on the line."""
     blocks, most = len(line.nodes), 0
@@ -45,11 +48,11 @@ def empty_jump(line: Timeline) -> Jump:
         np.zeros((blocks, WIDTH)),
         np.empty((blocks, most, WIDTH)),
         np.empty((most, WIDTH)),
-        tie_workspace(),
+        np.empty((WORK_ROWS, WIDTH)),
     )
 
 
-@compiled
+@borrowing
 def weigh_jump(
     line: Timeline, j: int, survivors: np.ndarray, rates: np.ndarray, copies: np.ndarray, jump: Jump
 ) -> float:
@@ -66,16 +69,16 @@ def weigh_jump(
         if density == 0.0:
             continue
         b = 1.0 + project(survivors, 0, nodes, block)
-        hits_all = True
+        least = splat(math.inf)
         for e in range(len(copies)):
             a = project(rates, e, nodes, block)
-            store(jump.a, (e,), a)
-            hits_all = hits_all and largest(a) > 0.0
-        possible = possible or hits_all
+            store(jump.a, (e,), a + _FLOOR * b)
+            least = minimum(least, a)
+        possible = possible or largest(least) > 0.0
 
         if single:
             a = load(jump.a, (0,))
-            ratio = a / b + 1e-300
+            ratio = a / b
             integral = log1p(ratio)
             log_j, mean = log(integral), ratio / ((a + b) * integral)
             second = mean * (2.0 + ratio) / (a + b)

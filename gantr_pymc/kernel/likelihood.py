@@ -10,26 +10,25 @@ derivative with respect to that zero is reported as zero.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from gantr_pymc.kernel.compiling import compiled, inlined
 from gantr_pymc.kernel.elementary import total_log1p
-from gantr_pymc.kernel.jumps import empty_jump, weigh_observed_jump
+from gantr_pymc.kernel.jumps import Jump, empty_jump, weigh_observed_jump
 from gantr_pymc.kernel.lanes import WIDTH, load, store, total
 from gantr_pymc.kernel.risk_sets import RiskSets, sum_outlived
-from gantr_pymc.kernel.timeline import Timeline, is_tied, lay_out, project, pull_back, scaled
-
-
-class _Slopes(NamedTuple):
-    """Derivatives with respect to the arrays of a `Timeline` that have the same names."""
-
-    nodes: np.ndarray
-    mass: np.ndarray
-    density: np.ndarray
-    survivors: np.ndarray
-    event_rates: np.ndarray
+from gantr_pymc.kernel.runs import expand_runs
+from gantr_pymc.kernel.timeline import (
+    TIED,
+    Slopes,
+    Timeline,
+    count_events,
+    lay_out,
+    project,
+    pull_back,
+    rescale,
+)
 
 
 @compiled
@@ -47,11 +46,12 @@ def log_likelihood(
     Shapes are as in `lay_out`. Impossible values give -inf and zero derivatives.
     """
     line = lay_out(rates, scores, increments, densities, alpha, gamma, sets)
-    d = _Slopes(
+    d = Slopes(
         np.zeros(line.nodes.shape),
         np.zeros(line.mass.shape),
         np.zeros(line.density.shape),
         np.zeros(line.survivors.shape),
+        np.zeros(line.at_risk.shape),
         np.zeros(line.event_rates.shape),
     )
     value, d_log_gamma = -math.inf, 0.0
@@ -60,10 +60,14 @@ def log_likelihood(
     if possible and _is_valid(line.density):
         value, d_log_gamma = _sweep(line, d)
 
+    # R_j is Q_j plus the events, so they share its derivative.
+    d_survivors, d_at_risk = d.survivors.reshape(-1), d.at_risk.reshape(-1)
+    for at in range(len(d_survivors)):
+        d_survivors[at] += d_at_risk[at]
     d_rates = sum_outlived(d.survivors, sets)
     for e, row in enumerate(sets.event_rows):
         for i in range(d_rates.shape[1]):
-            d_rates[row, i] += d.event_rates[e, i]
+            d_rates[row, i] += d.event_rates[e, i] + line.copies[e] * d.at_risk[sets.stop[row], i]
 
     components, count, risks = scores.shape
     blocks = len(line.nodes) // components
@@ -74,8 +78,9 @@ def log_likelihood(
                 d_scores[c, m, i] = d.nodes[c * blocks + m // WIDTH, i, m % WIDTH] / alpha
                 d_alpha -= d_scores[c, m, i] * scores[c, m, i] / alpha
 
-    share, d_gamma = gamma / count, d_log_gamma / gamma
-    d_increments, d_densities = scaled(d.mass, share), scaled(d.density, share)
+    d_increments, d_densities, d_gamma = d.mass, d.density, d_log_gamma / gamma
+    rescale(d_increments, gamma / count)
+    rescale(d_densities, gamma / count)
     if not math.isfinite(value + d_alpha + d_gamma):
         value, d_alpha, d_gamma = -math.inf, 0.0, 0.0
         d_rates[:] = d_scores[:] = d_increments[:] = d_densities[:] = 0.0
@@ -85,28 +90,32 @@ def log_likelihood(
 @inlined
 def _is_valid(values: np.ndarray) -> bool:
     valid = True
-    for value in values.ravel():
+    for value in values.flat:
         valid &= (value >= 0.0) & (value < math.inf)
     return valid
 
 
 @compiled
-def _sweep(line: Timeline, d: _Slopes) -> tuple[float, float]:
+def _sweep(line: Timeline, d: Slopes) -> tuple[float, float]:
     """The log-likelihood and its derivative with respect to log gamma. Fills ``d``."""
-    exponent = _laplace_exponent(line, d)
+    done, exponent, value = expand_runs(line, d)
+    exponent += _laplace_exponent(line, d, done)
     event_times = 0
     for j in range(len(line.mass)):
         event_times += line.offsets[j + 1] > line.offsets[j]
-    value = _single_events(line, d) + _tied_events(line, d) - exponent
-    return value, event_times - exponent
+    value += _single_events(line, d, done, np.empty((2, len(line.nodes), WIDTH)))
+    value += _tied_events(line, d, empty_jump(line))
+    return value - exponent, event_times - exponent
 
 
 @inlined
-def _laplace_exponent(line: Timeline, d: _Slopes) -> float:
-    """The gamma Laplace exponent at R_j, summed over the intervals."""
+def _laplace_exponent(line: Timeline, d: Slopes, done: np.ndarray) -> float:
+    """The gamma Laplace exponent at R_j, summed over the intervals that are not yet done."""
     nodes, at_risk = line.nodes, line.at_risk
     exponent = 0.0
     for j in range(len(line.mass)):
+        if done[j]:
+            continue
         for block, c in enumerate(line.component):
             mass = line.mass[j, c]
             if mass == 0.0:
@@ -115,23 +124,19 @@ def _laplace_exponent(line: Timeline, d: _Slopes) -> float:
             logs = total_log1p(exposed)
             exponent += mass * logs
             d.mass[j, c] -= logs
-            pull_back(-mass / (1.0 + exposed), at_risk, d.survivors, j, nodes, d.nodes, block)
-        # R_j is Q_j plus the events, so they share its derivative.
-        for e in range(line.offsets[j], line.offsets[j + 1]):
-            for i in range(nodes.shape[1]):
-                d.event_rates[e, i] = line.copies[e] * d.survivors[j, i]
+            pull_back(-mass / (1.0 + exposed), at_risk, d.at_risk, j, nodes, d.nodes, block)
     return exponent
 
 
 @inlined
-def _single_events(line: Timeline, d: _Slopes) -> float:
+def _single_events(line: Timeline, d: Slopes, done: np.ndarray, work: np.ndarray) -> float:
     """The terms of the times with one event, where J = log1p(a / b)."""
     nodes, rates, survivors = line.nodes, line.event_rates, line.survivors
-    ratios, inverses = np.empty((len(nodes), WIDTH)), np.empty((len(nodes), WIDTH))
+    ratios, inverses = work[0], work[1]
     value = 0.0
     for j in range(len(line.density)):
         e = line.offsets[j]
-        if line.offsets[j + 1] == e or is_tied(line, j):
+        if done[j] or count_events(line.offsets, line.copies, j) != 1:
             continue
         intensity = 0.0
         for block, c in enumerate(line.component):
@@ -158,12 +163,11 @@ def _single_events(line: Timeline, d: _Slopes) -> float:
 
 
 @inlined
-def _tied_events(line: Timeline, d: _Slopes) -> float:
+def _tied_events(line: Timeline, d: Slopes, jump: Jump) -> float:
     """The terms of the times with several events."""
-    nodes, jump = line.nodes, empty_jump(line)
-    value = 0.0
+    nodes, value = line.nodes, 0.0
     for j in range(len(line.density)):
-        if not is_tied(line, j):
+        if count_events(line.offsets, line.copies, j) != TIED:
             continue
         value += weigh_observed_jump(line, j, jump)
         for block, c in enumerate(line.component):

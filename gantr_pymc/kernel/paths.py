@@ -13,7 +13,7 @@ from numpy.random import Generator
 from gantr_pymc.kernel.compiling import compiled, inlined
 from gantr_pymc.kernel.jumps import empty_jump, weigh_observed_jump
 from gantr_pymc.kernel.lanes import WIDTH, load, total
-from gantr_pymc.kernel.timeline import Timeline, is_tied, project
+from gantr_pymc.kernel.timeline import TIED, Timeline, count_events, project
 
 
 @compiled
@@ -78,7 +78,7 @@ def add_jumps(
         if first == last or not 0 <= c < paths.shape[1]:
             continue
         weigh_observed_jump(line, j, jump)
-        running, tied = 0.0, is_tied(line, j)
+        running, tied = 0.0, count_events(line.offsets, line.copies, j) == TIED
         for node in range(len(chances)):
             running += jump.chance[node // WIDTH, node % WIDTH]
             chances[node] = running

@@ -12,10 +12,9 @@ import math
 import numpy as np
 from scipy.special import zeta
 
-from gantr_pymc.kernel.compiling import compiled, inlined
+from gantr_pymc.kernel.compiling import borrowing, inlined
 from gantr_pymc.kernel.elementary import LOG_2, exp, expm1, log
 from gantr_pymc.kernel.lanes import (
-    WIDTH,
     Lanes,
     exponent,
     largest,
@@ -32,36 +31,28 @@ _TOLERANCE = 1e-13
 _MOST_POWERS = 24
 _MOST_TERMS = 300
 _MOST_STEPS = 10_000
-# Keeps log(a) finite, and the one-sided derivative right, where a rate or a score is zero.
-_FLOOR = 1e-120
 
 # log(sinh(x / 2) / (x / 2)) is the sum over j >= 1 of _LOG_SINHC[j] * x^(2 j).
 _orders = np.arange(1, _MOST_POWERS + 2)
 _LOG_SINHC = np.r_[0.0, -zeta(2 * _orders) / _orders / (-4 * np.pi**2) ** _orders]
 
-# Rows of the workspace.
+# Rows of the scratch memory that `tie_integral` needs.
 _POWERS, _PULLS, _TERMS = 0, _MOST_POWERS + 1, 2 * (_MOST_POWERS + 1)
+WORK_ROWS = _TERMS + _MOST_TERMS + 1
 
 
-@inlined
-def tie_workspace() -> np.ndarray:
-    """Scratch memory for `tie_integral`."""
-    return np.empty((_TERMS + _MOST_TERMS + 1, WIDTH))
-
-
-@compiled
+@borrowing
 def tie_integral(
     b: Lanes, a: np.ndarray, copies: np.ndarray, slopes: np.ndarray, work: np.ndarray
 ) -> tuple[Lanes, Lanes, Lanes]:
     """log J, and the mean and second moment of z under J's integrand.
 
-    Row l of ``a`` stands for ``copies[l]`` events, and row l of ``slopes`` receives the
+    Row l of ``a``, which is positive, stands for ``copies[l]`` events, and row l of ``slopes`` receives the
     derivative of log J with respect to it. The derivative with respect to b is minus the mean.
     """
     m, a_sum, a_max = 0.0, splat(0.0), splat(0.0)
     for e in range(len(copies)):
-        value = load(a, (e,)) + _FLOOR * b
-        store(a, (e,), value)
+        value = load(a, (e,))
         m += copies[e]
         a_sum += copies[e] * value
         a_max = maximum(a_max, value)

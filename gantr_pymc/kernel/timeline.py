@@ -13,6 +13,9 @@ from gantr_pymc.kernel.lanes import WIDTH, Lanes, load, store, total
 from gantr_pymc.kernel.risk_sets import RiskSets, sum_survivors
 
 
+TIED = 2
+
+
 class Timeline(NamedTuple):
     """What every kernel reads.
 
@@ -45,6 +48,17 @@ class Timeline(NamedTuple):
     event_rates: np.ndarray
     copies: np.ndarray
     offsets: np.ndarray
+
+
+class Slopes(NamedTuple):
+    """Derivatives with respect to the arrays of a `Timeline` that have the same names."""
+
+    nodes: np.ndarray
+    mass: np.ndarray
+    density: np.ndarray
+    survivors: np.ndarray
+    at_risk: np.ndarray
+    event_rates: np.ndarray
 
 
 @compiled
@@ -83,28 +97,27 @@ def lay_out(
             event_rates[e, i] = rates[row, i]
             at_risk[sets.stop[row], i] += copies[e] * rates[row, i]
 
-    mass, density = scaled(increments, gamma / count), scaled(densities, gamma / count)
-    offsets = sets.offsets.copy()
+    # Every array is new, so one compiled kernel serves inputs of any layout.
+    mass, density, offsets = increments.copy(), densities.copy(), sets.offsets.copy()
+    rescale(mass, gamma / count)
+    rescale(density, gamma / count)
     return Timeline(
         nodes, component, mass, density, survivors, at_risk, event_rates, copies, offsets
     )
 
 
 @inlined
-def scaled(matrix: np.ndarray, factor: float) -> np.ndarray:
-    """A new C-ordered matrix, so that one compiled kernel serves inputs of every layout."""
-    result = matrix.copy()
-    flat = result.reshape(-1)
-    for at in range(len(flat)):
-        flat[at] *= factor
-    return result
+def rescale(matrix: np.ndarray, factor: float) -> None:
+    """Multiply in place. The operator would take much longer to compile."""
+    for at in range(matrix.size):
+        matrix.flat[at] *= factor
 
 
 @inlined
-def is_tied(line: Timeline, j: int) -> bool:
-    """Whether more than one subject has an event at break point j."""
-    rows = line.offsets[j + 1] - line.offsets[j]
-    return rows > 1 or (rows == 1 and line.copies[line.offsets[j]] > 1)
+def count_events(offsets: np.ndarray, copies: np.ndarray, j: int) -> int:
+    """How many subjects have an event at break point j: 0, 1, or `TIED` for more."""
+    rows = offsets[j + 1] - offsets[j]
+    return TIED if rows > 1 or (rows == 1 and copies[offsets[j]] > 1.0) else rows
 
 
 @inlined

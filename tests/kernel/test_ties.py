@@ -6,13 +6,13 @@ import pytest
 
 from gantr_pymc.kernel import elementary
 from gantr_pymc.kernel.lanes import WIDTH, load, splat, store
-from gantr_pymc.kernel.ties import tie_integral, tie_workspace
+from gantr_pymc.kernel.ties import WORK_ROWS, tie_integral
 
 
 @numba.njit
 def integrate(b, a, copies):
     slopes, results = np.empty(a.shape), np.empty((3, WIDTH))
-    log_j, mean, second = tie_integral(splat(b), a, copies, slopes, tie_workspace())
+    log_j, mean, second = tie_integral(splat(b), a, copies, slopes, np.empty((WORK_ROWS, WIDTH)))
     store(results, (0,), log_j)
     store(results, (1,), mean)
     store(results, (2,), second)
