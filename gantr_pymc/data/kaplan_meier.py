@@ -42,7 +42,7 @@ def kaplan_meier(outcome: Outcome) -> KaplanMeier:
     """
     times, positions = np.unique(outcome.time[outcome.event], return_inverse=True)
     events = np.bincount(positions, weights=outcome.weights[outcome.event])
-    return KaplanMeier(times, np.cumprod(1 - events / _risk_set_sizes(outcome, times)))
+    return KaplanMeier(times, np.cumprod(1 - events / risk_set_sizes(outcome, times)))
 
 
 def at_risk(outcome: Outcome, times: ArrayLike) -> NDArray[np.int64]:
@@ -62,14 +62,16 @@ def at_risk(outcome: Outcome, times: ArrayLike) -> NDArray[np.int64]:
     ndarray of int64, one-dimensional
     """
     times = outcome.query(times, extrapolate=True)
-    counts = _risk_set_sizes(outcome, times)
+    counts = risk_set_sizes(outcome, times)
     if outcome.origin > 0:
         first = outcome.informative & (outcome.entry == outcome.origin)
         counts[times == outcome.origin] = outcome.weights[first].sum()
     return counts
 
 
-def _risk_set_sizes(outcome: Outcome, times: NDArray) -> NDArray[np.int64]:
+def risk_set_sizes(outcome: Outcome, times: NDArray) -> NDArray[np.int64]:
+    """Count the subjects who could have an event at each time."""
+
     def weight_before(moments: NDArray) -> NDArray[np.int64]:
         order = np.argsort(moments)
         totals = np.append(0, np.cumsum(outcome.weights[order]))

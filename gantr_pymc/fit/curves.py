@@ -6,8 +6,9 @@ from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import Outcome, Sample, kaplan_meier
 from gantr_pymc.data.columns import read_columns, select
 from gantr_pymc.data.levels import find_levels
+from gantr_pymc.results.canvas import COLOURS
 from gantr_pymc.results.intervals import interval
-from gantr_pymc.results.plots import COLOURS, GroupCurve
+from gantr_pymc.results.plots import GroupCurve
 
 
 def groups(sample: Sample, by: str | None) -> dict[str, np.ndarray]:

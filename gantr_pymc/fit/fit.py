@@ -1,6 +1,7 @@
 """The result of fitting any model."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.fit.curves import group_curves
 from gantr_pymc.fit.parameters import summarise_parameters
+from gantr_pymc.fit.saving import save
+from gantr_pymc.fit.versions import current_versions
 from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.plots import plot_curves
 
@@ -31,6 +34,8 @@ class Fit:
         The seed that gives this fit again.
     options : dict
         The other arguments that ``fit`` was called with.
+    versions : dict
+        The versions of Python and of the packages that made this fit.
     """
 
     posterior: Posterior
@@ -38,6 +43,7 @@ class Fit:
     method: str
     random_seed: int
     options: dict[str, Any]
+    versions: dict[str, str] = field(default_factory=current_versions)
 
     @property
     def model(self) -> SurvivalModel:
@@ -131,6 +137,20 @@ class Fit:
         """
         curves = group_curves(self.posterior, by, until, prob)
         return plot_curves(curves, by, self.model.sample.outcome, prob, ax)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit to one netCDF file, which `gantr_pymc.load` and ArviZ can read.
+
+        The file holds the training data, with all its columns. If writing fails, a file that
+        was at ``path`` stays as it was.
+        """
+        save(self, path)
+
+    def refit_options(self, **changes: Any) -> dict[str, Any]:
+        """The arguments of `SurvivalModel.fit` that gave this fit, with some changed."""
+        # One method's options mean nothing to the other.
+        kept = self.options if changes.get("method", self.method) == self.method else {}
+        return {"method": self.method, "random_seed": self.random_seed, **kept, **changes}
 
     def _named(self, curves: xr.DataArray) -> xr.DataArray:
         outcome = self.model.sample.outcome

@@ -58,6 +58,11 @@ class Diagnosis:
         ]
         return "\n".join(["Do not trust this fit yet.", *failures])
 
+    @property
+    def failures(self) -> str:
+        """The failed checks in one line, which is empty if there are none."""
+        return "; ".join(f"{c.name} is {c.value:.4g}" for c in self.checks if not c.passed)
+
     def table(self) -> pd.DataFrame:
         """One row for each check."""
         return pd.DataFrame(self.checks).set_index("name").drop(columns="advice")

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -11,9 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from gantr_pymc.data import Outcome, at_risk, kaplan_meier
-
-# Okabe and Ito's colours, which stay apart for colour-blind readers.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+from gantr_pymc.results.canvas import COLOURS, add_legend, as_typed, figure_of, new_axes
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,17 +25,11 @@ class GroupCurve:
     outcome: Outcome
 
 
-def as_typed(text: object) -> str:
-    """Escape what Matplotlib would read as mathematics."""
-    return str(text).replace("$", r"\$")
-
-
 def plot_curves(
     curves: Sequence[GroupCurve], title: str | None, whole: Outcome, prob: float, ax: Axes | None
 ) -> Figure:
     """Draw the groups' curves. ``whole`` is the outcome of all the rows together."""
-    if ax is None:
-        _, ax = plt.subplots(figsize=(7, 4.4 + 0.2 * len(curves)), layout="constrained")
+    ax = new_axes(ax, 7, 4.4 + 0.2 * len(curves))
     handles: list[Line2D | Patch] = []
     for curve, colour in zip(curves, COLOURS, strict=False):
         ax.fill_between(curve.times, curve.lower, curve.upper, color=colour, alpha=0.16, lw=0)
@@ -47,22 +38,15 @@ def plot_curves(
         ax.step(steps, np.r_[1, estimate(steps[1:])], where="post", color=colour, lw=0.8, alpha=0.8)
         handles += ax.plot(curve.times, curve.mean, color=colour, lw=2)
     handles += [Patch(color="0.4", alpha=0.2, lw=0), Line2D([], [], color="0.4", lw=0.8)]
-    labels = [as_typed(curve.label) for curve in curves] + [f"{100 * prob:g}% band", "Kaplan-Meier"]
-    legend = ax.legend(handles, [""] * len(labels), title=title and as_typed(title), frameon=False)
-    # Set afterwards, since a legend may drop labels that begin with an underscore.
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set_text(label)
-    legend.set_alignment("left")
+    labels = [curve.label for curve in curves] + [f"{100 * prob:g}% band", "Kaplan-Meier"]
+    add_legend(ax, handles, labels, title)
 
     given = f", given survival to {whole.origin:g}" if whole.origin else ""
     start, end = min(c.times[0] for c in curves), max(c.times[-1] for c in curves)
     ax.set(xlim=(start, end), ylim=(0, 1.02), xlabel=as_typed(whole.label))
     ax.set_ylabel(f"Survival probability{given}")
-    ax.spines[["top", "right"]].set_visible(False)
     _add_at_risk_table(ax, curves)
-    figure = ax.get_figure(root=True)
-    assert figure is not None
-    return figure
+    return figure_of(ax)
 
 
 def _add_at_risk_table(ax: Axes, curves: Sequence[GroupCurve]) -> None:

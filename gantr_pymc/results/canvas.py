@@ -1,0 +1,59 @@
+"""What all plots share: colours, axes, and showing a user's text as it was typed."""
+
+from collections.abc import Iterable, Sequence
+
+import matplotlib.pyplot as plt
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+
+
+def as_typed(text: object) -> str:
+    """Escape what Matplotlib would read as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def new_axes(ax: Axes | None, width: float, height: float) -> Axes:
+    """The user's axes, or those of a new figure of this size in inches."""
+    if ax is None:
+        _, ax = plt.subplots(figsize=(width, height), layout="constrained")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def figure_of(ax: Axes) -> Figure:
+    """The whole figure that the axes belong to."""
+    figure = ax.get_figure(root=True)
+    assert figure is not None
+    return figure
+
+
+def add_legend(
+    ax: Axes, handles: Sequence[Artist], labels: Iterable[object], title: str | None = None
+) -> None:
+    """A legend in which every label is shown as typed."""
+    legend = ax.legend(handles, [""] * len(handles), title=title and as_typed(title), frameon=False)
+    # Set afterwards, since a legend may drop labels that begin with an underscore.
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(as_typed(label))
+    legend.set_alignment("left")
+
+
+def draw_forest(
+    ax: Axes,
+    labels: Sequence[object],
+    centre: Sequence[float],
+    lower: Sequence[float],
+    upper: Sequence[float],
+    trusted: Sequence[bool],
+) -> None:
+    """One point and interval for each label, from the top down. Doubtful points are hollow."""
+    places = range(len(labels))
+    ax.hlines(places, lower, upper, color=COLOURS[0], lw=2)
+    fills = [COLOURS[0] if each else "white" for each in trusted]
+    ax.scatter(centre, places, c=fills, edgecolors=COLOURS[0], zorder=3)
+    ax.set_yticks(places, [as_typed(label) for label in labels])
+    ax.set_ylim(len(labels) - 0.5, -0.5)

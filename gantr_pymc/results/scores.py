@@ -1,0 +1,115 @@
+"""How well predicted survival curves match held-out outcomes.
+
+Throughout, ``survival`` is (row, time), and a censoring tied with an event comes after it.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from gantr_pymc.data import Outcome
+
+#: In the log score no outcome is less likely than this, so that one row cannot decide it.
+LEAST_PROBABILITY = 1e-6
+_PAIRS_AT_ONCE = 2_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A score, and how much one subject of each row moves it.
+
+    Subtracting two estimates from the same rows pairs them, which is what makes the standard
+    error of a difference smaller than that of either score.
+    """
+
+    value: float
+    influence: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def mean(cls, terms: np.ndarray, weights: np.ndarray) -> Self:
+        """The average of one term for each subject."""
+        value = np.average(terms, weights=weights)
+        return cls(float(value), (terms - value) / weights.sum(), weights)
+
+    @property
+    def standard_error(self) -> float:
+        """The sampling error that comes from the held-out subjects."""
+        return float(np.sqrt(self.weights @ self.influence**2))
+
+    def __sub__(self, other: Self) -> Self:
+        return type(self)(self.value - other.value, self.influence - other.influence, self.weights)
+
+
+def brier_terms(outcome: Outcome, survival: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Squared errors, weighted by the inverse probability of not being censored: (row, time)."""
+    if outcome.entry.any():
+        raise ValueError("The Brier score is not defined with delayed entry. Use the log score.")
+    dead, alive = _status_weights(outcome, times)
+    return dead * survival**2 + alive * (1 - survival) ** 2
+
+
+def log_terms(outcome: Outcome, survival: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """The log probability of each row's fate in the intervals that it begins at risk: (row,).
+
+    The intervals end at ``times``. Those censored within one hand their weight to the others who
+    began it, so the true curve has the best expected score whatever its shape inside.
+    """
+    starts = np.append(-np.inf, times[:-1])
+    before = np.column_stack([np.ones(len(outcome)), survival[:, :-1]])
+    lives = np.divide(survival, before, out=np.zeros_like(survival), where=before > 0)
+    lives = np.clip(lives, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
+    entry = np.where(outcome.entry > 0, outcome.entry, -np.inf)
+    terms = np.zeros(len(outcome))
+    # With delayed entry, folds differ in where their curves start. Only ratios are comparable.
+    for at in range(int(outcome.entry.any()), len(times)):
+        began = (entry <= starts[at]) & (starts[at] < outcome.time)
+        dead, alive = _status_weights(outcome.subset(began), times[[at]])
+        chance = lives[began, at]
+        terms[began] += dead[:, 0] * np.log1p(-chance) + alive[:, 0] * np.log(chance)
+    return terms
+
+
+def concordance(
+    outcome: Outcome, survival: np.ndarray, times: np.ndarray, folds: np.ndarray
+) -> Estimate:
+    """How often a subject with an event has lower predicted survival than one who outlives it.
+
+    Curves may cross, so each pair is judged at the first of ``times`` that is not before its
+    event. Both are from one fold, since different fits need not share a baseline.
+    """
+    weights = outcome.weights
+    columns = np.minimum(np.searchsorted(times, outcome.time), len(times) - 1)
+    entry = np.where(outcome.entry > 0, outcome.entry, -np.inf)
+    right, pairs = np.zeros((2, len(outcome)))
+    for fold in np.unique(folds):
+        rows = np.flatnonzero(folds == fold)
+        events, curves = rows[outcome.event[rows]], survival[rows].T.copy()
+        for some in np.array_split(events, 1 + len(events) * len(rows) // _PAIRS_AT_ONCE):
+            when = outcome.time[some, None]
+            tied = (outcome.time[rows] == when) & ~outcome.event[rows]
+            comparable = ((outcome.time[rows] > when) | tied) & (entry[rows] < when)
+            gap = curves[columns[some]] - survival[some, columns[some]][:, None]
+            for total, table in (pairs, comparable), (right, comparable * (1 + np.sign(gap)) / 2):
+                total[some] += table @ weights[rows]
+                total[rows] += weights[some] @ table
+    count = weights @ pairs / 2
+    if count == 0:
+        return Estimate(np.nan, np.full(len(outcome), np.nan), weights)
+    value = weights @ right / 2 / count
+    return Estimate(float(value), (right - value * pairs) / count, weights)
+
+
+def _status_weights(outcome: Outcome, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weight of each row as known to be dead, and as known to be alive: both (row, time)."""
+    distinct, position = np.unique(outcome.time, return_inverse=True)
+    leaving = np.bincount(position, outcome.weights)
+    censored = np.bincount(position, outcome.weights * ~outcome.event)
+    exposed = leaving.sum() - np.cumsum(leaving) + censored
+    # The chance of not being censored before each distinct time, and after the last.
+    followed = np.append(1.0, np.cumprod(1 - censored / np.maximum(exposed, 1)))
+    inverse = np.divide(1, followed, out=np.zeros_like(followed), where=followed > 0)
+    dead = outcome.event[:, None] & (outcome.time[:, None] <= times)
+    alive = ~dead & (outcome.time[:, None] >= times)
+    return dead * inverse[position, None], alive * inverse[np.searchsorted(distinct, times)]

@@ -1,0 +1,147 @@
+"""Any set of models, side by side on the same folds and times."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from gantr_pymc.results.canvas import draw_forest, new_axes
+from gantr_pymc.results.scores import Estimate
+from gantr_pymc.workflow.validation import NO_BRIER, Candidate, CrossValidation, validate_all
+
+_TITLES = {
+    "brier": "Brier score (lower is better)",
+    "log_score": "Log score (higher is better)",
+    "concordance": "Concordance (higher is better)",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Several models' cross-validated scores. `compare` makes one.
+
+    If a fit failed, every model is scored without that fold, so that the scores stay comparable.
+
+    Attributes
+    ----------
+    validations : dict of str to CrossValidation
+        Each model's held-out curves, calibration and refits.
+    """
+
+    validations: dict[str, CrossValidation]
+
+    @property
+    def refits(self) -> pd.DataFrame:
+        """For each model and fold, whether the fit passed, what went wrong, and its seconds."""
+        tables = {name: each.refits for name, each in self.validations.items()}
+        return pd.concat(tables, names=["model"])
+
+    def summary(self, reference: str | None = None) -> pd.DataFrame:
+        """One row for each model, the best first: by Brier score, or else by log score.
+
+        Parameters
+        ----------
+        reference : str, optional
+            The model that is subtracted from each. By default it is the best.
+
+        Returns
+        -------
+        DataFrame
+            For each score ``x``, the columns ``x``, ``x_diff`` and ``x_diff_se``. Then
+            ``passed``, which says that every fold's fit passed its checks, and ``seconds``, the
+            median time to fit and predict one fold.
+        """
+        baseline = self._scores[self._reference(reference)]
+        rows = {}
+        for name in [*self._scores, *(n for n in self.validations if n not in self._scores)]:
+            row: dict[str, Any] = {}
+            for score, estimate in self._scores.get(name, {}).items():
+                gap = estimate - baseline[score]
+                row[score] = estimate.value
+                row |= {f"{score}_diff": gap.value, f"{score}_diff_se": gap.standard_error}
+            refits = self.validations[name].refits
+            rows[name] = row | {"passed": refits.passed.all(), "seconds": refits.seconds.median()}
+        return pd.DataFrame(list(rows.values()), index=pd.Index(list(rows), name="model"))
+
+    def plot(self, reference: str | None = None) -> Figure:
+        """Plot each score's difference from ``reference``, with two standard errors each way.
+
+        A hollow point is a model with a fold that failed its checks.
+        """
+        table, reference = self.summary(reference), self._reference(reference)
+        scores = list(self._scores[reference])
+        size = (1.5 + 3 * len(scores), 1.5 + 0.35 * len(table))
+        figure, axes = plt.subplots(1, len(scores), figsize=size, sharey=True, layout="constrained")
+        for ax, score in zip(axes, scores, strict=True):
+            gap, reach = table[f"{score}_diff"], 2 * table[f"{score}_diff_se"]
+            new_axes(ax, *size).axvline(0, color="0.6", lw=0.8, ls="--")
+            draw_forest(ax, table.index, gap, gap - reach, gap + reach, table["passed"])
+            ax.set_title(_TITLES[score], fontsize="medium")
+            ax.locator_params(axis="x", nbins=4)
+        label = f"Difference from {reference}, with two standard errors"
+        figure.supxlabel(label, fontsize="medium", parse_math=False)
+        return figure
+
+    @cached_property
+    def _scores(self) -> dict[str, dict[str, Estimate]]:
+        usable = {name: each for name, each in self.validations.items() if each.predicted.any()}
+        rows = np.all([each.predicted for each in usable.values()], axis=0)
+        if not rows.any():
+            raise ValueError("No fold was fitted by every model. See this result's refits.")
+        scores = {name: each.scores(rows) for name, each in usable.items()}
+
+        def loss(name: str) -> float:
+            own = scores[name]
+            return own["brier"].value if "brier" in own else -own["log_score"].value
+
+        return {name: scores[name] for name in sorted(scores, key=loss)}
+
+    def _reference(self, name: str | None) -> str:
+        if name is not None and name not in self._scores:
+            raise ValueError(f"Unknown reference {name!r}. Choose from {list(self._scores)}.")
+        return next(iter(self._scores)) if name is None else name
+
+    def __repr__(self) -> str:
+        first = next(iter(self.validations.values()))
+        table = self.summary().rename_axis(None).to_string(float_format="{:.4f}".format)
+        lines = [first.describe(), f"Differences are each model minus {self._reference(None)}."]
+        lines += [table, *[NO_BRIER] * bool(first.outcome.entry.any())]
+        problems = self.refits["problem"].items()
+        lines += [f"{name}, fold {fold}: {text}" for (name, fold), text in problems if text]
+        return "\n".join(lines)
+
+
+def compare(
+    models: Mapping[str, Candidate],
+    folds: int | str | ArrayLike = 5,
+    *,
+    times: ArrayLike | None = None,
+    random_seed: int | None = None,
+    n_jobs: int | None = None,
+    progressbar: bool = True,
+    **options: Any,
+) -> Comparison:
+    """Cross-validate models on the same folds and times, and compare their scores.
+
+    Parameters
+    ----------
+    models : dict of str to SurvivalModel, Fit or callable
+        All on the same rows and outcome. A fit is refitted with its own method and options. A
+        function ``predict(training, test, times)`` stands for a model from another library: it
+        takes two data frames and returns the test rows' survival, (row, time).
+    folds, times, random_seed, n_jobs, progressbar, **options
+        As in `cross_validate`.
+
+    Returns
+    -------
+    Comparison
+    """
+    if not isinstance(models, Mapping):
+        raise ValueError('Give the models names, as in compare({"first": ..., "second": ...}).')
+    return Comparison(validate_all(models, folds, times, random_seed, n_jobs, progressbar, options))

@@ -1,0 +1,112 @@
+"""Splitting a sample for cross-validation, and the times that every split covers."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from gantr_pymc.data import Outcome, Sample
+from gantr_pymc.data.columns import read_columns, select
+from gantr_pymc.data.messages import listing
+
+_TIMES = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """Who is held out when. A weighted row appears once for each fold that it has subjects in.
+
+    Attributes
+    ----------
+    positions : ndarray
+        The row of the sample that each entry comes from.
+    weights, codes : ndarray
+        The number of subjects in each entry, and the position of its fold in ``labels``.
+    labels : list
+    """
+
+    positions: np.ndarray
+    weights: np.ndarray
+    codes: np.ndarray
+    labels: list[Any]
+
+    def spread(self, sample: Sample) -> Sample:
+        """The sample with one row for each entry."""
+        entries = sample.subset(self.positions)
+        return replace(entries, outcome=replace(entries.outcome, weights=self.weights))
+
+
+def make_folds(sample: Sample, folds: int | str | ArrayLike, seed: int) -> Folds:
+    """Read a number of folds, the name of a column of labels, or the labels themselves."""
+    if isinstance(folds, int | np.integer):
+        return _deal(sample, int(folds), seed)
+    if isinstance(folds, str):
+        given = select(sample.frame, [folds])
+    elif isinstance(folds, pd.Series) and folds.index.equals(sample.frame.index):
+        given = folds.to_frame("folds")
+    elif isinstance(folds, pd.Series) and folds.index.is_unique:
+        given = folds.reindex(sample.frame.index).to_frame("folds")
+    elif np.shape(folds) == (len(sample.rows),) and not isinstance(folds, pd.Series):
+        given = pd.DataFrame({"folds": folds}, index=sample.frame.index)
+    else:
+        raise ValueError(
+            "folds must be a whole number, the name of a column, or one label for each of the "
+            f"{len(sample.rows)} rows that the model uses."
+        )
+    read_columns(given, "Every row needs a fold.")
+    codes, labels = pd.factorize(given.iloc[:, 0], sort=True)
+    if len(labels) < 2:
+        raise ValueError(
+            "Every row has the same fold, so nothing is left to fit. Give two or more."
+        )
+    return Folds(np.arange(len(codes)), sample.outcome.weights, codes, labels.tolist())
+
+
+def _deal(sample: Sample, count: int, seed: int) -> Folds:
+    """Deal shuffled subjects out like cards, events first, so that folds are alike in both."""
+    outcome, rows = sample.outcome, sample.rows
+    if not 2 <= count <= outcome.weights.sum():
+        raise ValueError(f"folds must be from 2 to the {outcome.weights.sum()} subjects: {count}.")
+    # Sorting first makes the folds independent of the order in which the rows came.
+    order = np.lexsort([*rows.matrix.T, rows.strata, outcome.entry, outcome.event, outcome.time])
+    order = np.random.default_rng(seed).permutation(order)
+    order = order[np.argsort(~outcome.event[order], kind="stable")]
+    dealt = np.append(0, np.cumsum(outcome.weights[order]))
+    held = np.diff((dealt[:, None] + np.arange(count)[::-1]) // count, axis=0)[np.argsort(order)]
+    positions, codes = np.nonzero(held)
+    return Folds(positions, held[positions, codes], codes, list(range(count)))
+
+
+def scoring_times(outcome: Outcome, folds: Folds, times: ArrayLike | None) -> np.ndarray:
+    """The given times, or 30 from the 10th to the 90th percentile of events, within every fold.
+
+    ``outcome`` has one row for each entry of ``folds``.
+    """
+    training = [outcome.subset(folds.codes != code) for code in range(len(folds.labels))]
+    for label, part in zip(folds.labels, training, strict=True):
+        if not part.events:
+            raise ValueError(f"Fold {label!r} holds every event, so none is left to fit on.")
+    first, last = max(part.origin for part in training), min(part.end for part in training)
+    if times is not None:
+        times = np.unique(outcome.query(times))
+        if (outside := times[(times < first) | (times > last)]).size:
+            raise ValueError(
+                f"The folds' training data all cover {first:.12g} to {last:.12g}, which leaves "
+                f"out {listing(outside)}. Ask for times in that range."
+            )
+        return times
+    lower, upper = _event_percentiles(outcome, np.array([0.1, 0.9]))
+    if max(lower, first) > min(upper, last):
+        raise ValueError("The folds share no follow-up in which events happen. Use other folds.")
+    return np.unique(outcome.query(np.linspace(max(lower, first), min(upper, last), _TIMES)))
+
+
+def _event_percentiles(outcome: Outcome, levels: np.ndarray) -> np.ndarray:
+    """What ``np.quantile`` gives on repeated rows. With weights it cannot interpolate."""
+    events = outcome.subset(outcome.event)
+    order = np.argsort(events.time)
+    ends = np.cumsum(events.weights[order])
+    ranks = np.column_stack([ends - events.weights[order], ends - 1]).ravel()
+    return np.interp(levels * (ends[-1] - 1), ranks, np.repeat(events.time[order], 2))

@@ -1,0 +1,88 @@
+"""Running many fits through joblib, so that one failure does not lose the others."""
+
+import threading
+import time
+import warnings
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import joblib
+import pandas as pd
+from rich.progress import track
+
+from gantr_pymc.results.diagnostics import Diagnosis, FitWarning
+
+#: Fits one model, and gives what was wanted from the fit and the checks on it.
+type Task = Callable[[], tuple[Any, Diagnosis | None]]
+
+# PyTensor's settings and Python's warning filters belong to the whole process, so the threads of
+# one worker take turns.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+@dataclass(frozen=True, eq=False)
+class Refit:
+    """What came of one task. Either ``value`` or ``error`` is None."""
+
+    value: Any = None
+    diagnosis: Diagnosis | None = None
+    seconds: float = float("nan")
+    error: str | None = None
+
+    @property
+    def problem(self) -> str:
+        """The error or the failed checks, and otherwise nothing."""
+        return self.error or (self.diagnosis.failures if self.diagnosis else "")
+
+
+def run_refits[Key: Hashable](
+    tasks: Mapping[Key, Task], n_jobs: int | None, progressbar: bool
+) -> dict[Key, Refit]:
+    """Run the tasks on joblib's current backend, and give their results in the tasks' order."""
+    parallel = joblib.Parallel(n_jobs, return_as="generator_unordered", batch_size=1)
+    running = parallel(joblib.delayed(_attempt)(key, task) for key, task in tasks.items())
+    finished: dict[Key, Refit] = {}
+    lost = Refit()
+    try:
+        for key, refit in track(running, "Refitting", len(tasks), disable=not progressbar):
+            finished[key] = refit
+    except Exception as error:  # a worker died, for want of memory perhaps
+        if not finished:
+            raise
+        lost = Refit(error=_describe(error))
+    return {key: finished.get(key, lost) for key in tasks}
+
+
+def report_problems(refits: Mapping[str, Refit]) -> None:
+    """Warn once about all the refits that failed or should not be trusted."""
+    lines = [f"- {label}: {refit.problem}" for label, refit in refits.items() if refit.problem]
+    if all(refit.error for refit in refits.values()):
+        raise ValueError("\n".join(["Every refit failed.", *lines[:5]]))
+    if lines:
+        heading = f"{len(lines)} of {len(refits)} refits raised an error or failed a check."
+        warnings.warn("\n".join([heading, *lines]), FitWarning, stacklevel=4)
+
+
+def tabulate(refits: Mapping[Any, Refit], name: str) -> pd.DataFrame:
+    """One row for each refit: whether it can be trusted, why not, and how long it took."""
+    rows = [
+        {"passed": not each.problem, "problem": each.problem, "seconds": each.seconds}
+        for each in refits.values()
+    ]
+    return pd.DataFrame(rows, index=pd.Index(list(refits), name=name))
+
+
+def _attempt[Key](key: Key, task: Task) -> tuple[Key, Refit]:
+    with _ONE_AT_A_TIME, warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # the diagnosis carries the same news
+        began = time.perf_counter()
+        try:
+            value, diagnosis = task()
+        except Exception as error:
+            return key, Refit(seconds=time.perf_counter() - began, error=_describe(error))
+    return key, Refit(value, diagnosis, time.perf_counter() - began)
+
+
+def _describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,286 @@
+"""K-fold cross-validation of any model's survival curves."""
+
+import secrets
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from gantr_pymc.core.model import SurvivalModel
+from gantr_pymc.data import Outcome, Sample
+from gantr_pymc.results.calibration import after, calibration_table, plot_calibration
+from gantr_pymc.results.diagnostics import Diagnosis
+from gantr_pymc.results.scores import Estimate, brier_terms, concordance, log_terms
+from gantr_pymc.workflow.folds import make_folds, scoring_times
+from gantr_pymc.workflow.refits import Refit, Task, report_problems, run_refits, tabulate
+
+if TYPE_CHECKING:
+    from gantr_pymc.fit.fit import Fit
+
+#: A model from elsewhere: ``predict(training_frame, test_frame, times)`` gives (row, time).
+type Predictor = Callable[[pd.DataFrame, pd.DataFrame, np.ndarray], ArrayLike]
+type Candidate = SurvivalModel | Fit | Predictor
+
+NO_BRIER = "There is no Brier score with delayed entry: it needs every subject seen from the start."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation:
+    """One model's held-out curves, and their scores. `cross_validate` makes one.
+
+    Attributes
+    ----------
+    survival : DataArray, (subject, time)
+        Each row's mean curve from the fit that did not see it, or NaN if that fit failed. The
+        coordinate ``fold`` tells which fit that was.
+    outcome : Outcome
+        What happened to those rows.
+    refits : DataFrame
+        For each fold, whether its fit passed its checks, what went wrong, and its seconds.
+    random_seed : int
+    """
+
+    survival: xr.DataArray
+    outcome: Outcome
+    refits: pd.DataFrame
+    random_seed: int
+
+    @property
+    def times(self) -> np.ndarray:
+        """The times at which the curves are scored."""
+        return self.survival["time"].to_numpy()
+
+    @property
+    def predicted(self) -> np.ndarray:
+        """Which rows have a curve."""
+        return ~np.isnan(self.survival.to_numpy()[:, 0])
+
+    def summary(self) -> pd.DataFrame:
+        """Each score and its standard error. Lower is better for ``brier``, else higher."""
+        rows = {name: (each.value, each.standard_error) for name, each in self._scores.items()}
+        return pd.DataFrame.from_dict(rows, orient="index", columns=["score", "se"])
+
+    def brier_by_time(self) -> pd.Series:
+        """The Brier score at each time. `summary` gives their average."""
+        terms = brier_terms(self.outcome, self.survival.to_numpy(), self.times)[self.predicted]
+        values = np.average(terms, axis=0, weights=self.outcome.weights[self.predicted])
+        return pd.Series(values, pd.Index(self.times, name="time"), name="brier")
+
+    def calibration(
+        self, time: float | None = None, *, groups: int = 5, prob: float = 0.95
+    ) -> pd.DataFrame:
+        """Mean predicted survival against Kaplan-Meier, in groups of similar prediction.
+
+        With delayed entry, both are given survival to the first of `times`.
+
+        Parameters
+        ----------
+        time : float, optional
+            One of `times`, by default the middle one.
+        groups : int
+        prob : float
+            The level of Kaplan-Meier's confidence interval.
+        """
+        at = self._position(time)
+        outcome, curves = self.outcome.subset(self.predicted), self.survival.values[self.predicted]
+        predicted = curves[:, at]
+        if self.outcome.entry.any():
+            outcome = after(outcome, self.times[0])
+            predicted = (predicted / np.maximum(curves[:, 0], 1e-300))[outcome.informative]
+            outcome = outcome.subset(outcome.informative)
+        return calibration_table(outcome, predicted, self.times[at], groups, prob)
+
+    def plot_calibration(
+        self,
+        time: float | None = None,
+        *,
+        groups: int = 5,
+        prob: float = 0.95,
+        ax: Axes | None = None,
+    ) -> Figure:
+        """Plot `calibration`, which takes the same arguments."""
+        title = f"Survival at {self.outcome.label} = {self.times[self._position(time)]:.4g}"
+        if self.outcome.entry.any():
+            title += f", given {self.times[0]:.4g}"
+        return plot_calibration(self.calibration(time, groups=groups, prob=prob), title, prob, ax)
+
+    def scores(self, rows: np.ndarray) -> dict[str, Estimate]:
+        """The scores over some rows, with censoring weights that come from all of them."""
+        curves, weights = self.survival.to_numpy(), self.outcome.weights[rows]
+        found = {}
+        if not self.outcome.entry.any():
+            terms = brier_terms(self.outcome, curves, self.times).mean(axis=1)
+            found["brier"] = Estimate.mean(terms[rows], weights)
+        terms = log_terms(self.outcome, curves, self.times)
+        found["log_score"] = Estimate.mean(terms[rows], weights)
+        folds = pd.factorize(self.survival["fold"].to_numpy()[rows])[0]
+        pairs = concordance(self.outcome.subset(rows), curves[rows], self.times, folds)
+        return found | {"concordance": pairs}
+
+    @cached_property
+    def _scores(self) -> dict[str, Estimate]:
+        return self.scores(self.predicted)
+
+    def _position(self, time: float | None) -> int:
+        if time is None:
+            return len(self.times) // 2
+        matches = np.flatnonzero(np.isclose(self.times, self.outcome.query(time), 1e-9, 0))
+        if not len(matches):
+            raise ValueError(
+                f"The curves were not held out at {time}. Choose one of this result's times, "
+                "or put it among the times= of the cross-validation."
+            )
+        return int(matches[0])
+
+    def describe(self) -> str:
+        """The folds and times, in a line."""
+        span = f"{len(self.times)} times from {self.times[0]:.4g} to {self.times[-1]:.4g}"
+        return f"{len(self.refits)}-fold cross-validation at {span}, seed {self.random_seed}"
+
+    def __repr__(self) -> str:
+        lines = [self.describe(), self.summary().to_string(float_format="{:.4f}".format)]
+        lines += [NO_BRIER] * bool(self.outcome.entry.any())
+        lines += [f"Fold {at}: {text}" for at, text in self.refits["problem"].items() if text]
+        return "\n".join(lines)
+
+
+def cross_validate(
+    model: "SurvivalModel | Fit",
+    folds: int | str | ArrayLike = 5,
+    *,
+    times: ArrayLike | None = None,
+    random_seed: int | None = None,
+    n_jobs: int | None = None,
+    progressbar: bool = True,
+    **options: Any,
+) -> CrossValidation:
+    """Refit a model without each fold in turn, and score its curves for the rows left out.
+
+    Parameters
+    ----------
+    model : SurvivalModel or Fit
+        A fit is refitted with its own method and options.
+    folds : int, str or array_like
+        A number of random folds with like shares of events, the name of a column of labels, or
+        one label for each row.
+    times : array_like, optional
+        By default, 30 from the 10th to the 90th percentile of the event times, kept within the
+        follow-up of every fold's training data.
+    random_seed : int, optional
+        Sets the folds and the fits.
+    n_jobs : int, optional
+        As in joblib. By default the fits run here one by one, or wherever
+        ``joblib.parallel_config`` says.
+    progressbar : bool
+    **options
+        Arguments of `SurvivalModel.fit`, such as ``method="map"``.
+
+    Returns
+    -------
+    CrossValidation
+    """
+    found = validate_all({"model": model}, folds, times, random_seed, n_jobs, progressbar, options)
+    return found["model"]
+
+
+def validate_all(
+    candidates: Mapping[str, Candidate],
+    folds: int | str | ArrayLike,
+    times: ArrayLike | None,
+    seed: int | None,
+    n_jobs: int | None,
+    progressbar: bool,
+    options: dict[str, Any],
+) -> dict[str, CrossValidation]:
+    """Cross-validate every candidate on the same folds and times, as one batch of fits."""
+    recipes = {name: _recipe(name, each, options) for name, each in candidates.items()}
+    sample = shared_sample({name: model for name, (model, _) in recipes.items()})
+    seed = secrets.randbits(31) if seed is None else seed
+    split = make_folds(sample, folds, seed)
+    whole = split.spread(sample)
+    grid = scoring_times(whole.outcome, split, times)
+
+    tasks: dict[tuple[str, int], Task] = {}
+    for name, (model, settings) in recipes.items():
+        own = split.spread(model.sample) if isinstance(model, SurvivalModel) else whole
+        for code in range(len(split.labels)):
+            arguments = (model, own, split.codes == code, grid, {**settings, "random_seed": seed})
+            tasks[name, code] = partial(_hold_out, *arguments)
+    refits = run_refits(tasks, n_jobs, progressbar)
+    report_problems({f"{name}, fold {split.labels[at]}": r for (name, at), r in refits.items()})
+
+    def collect(parts: list[Refit]) -> CrossValidation:
+        curves = np.full((len(split.codes), len(grid)), np.nan)
+        for code, refit in enumerate(parts):
+            if not refit.error:
+                curves[split.codes == code] = refit.value
+        coords = {"subject": whole.frame.index.to_flat_index().to_numpy(), "time": grid}
+        survival = xr.DataArray(curves, coords, list(coords), name="survival")
+        survival["fold"] = ("subject", pd.Index(split.labels).to_numpy()[split.codes])
+        table = tabulate(dict(zip(split.labels, parts, strict=True)), "fold")
+        return CrossValidation(survival, whole.outcome, table, seed)
+
+    codes = range(len(split.labels))
+    return {name: collect([refits[name, code] for code in codes]) for name in candidates}
+
+
+def shared_sample(models: Mapping[str, Any]) -> Sample:
+    """The first model's sample, once it is known that the others have the same outcomes."""
+    samples = {name: m.sample for name, m in models.items() if isinstance(m, SurvivalModel)}
+    if not samples:
+        raise ValueError("Give at least one of this package's models, which brings the data.")
+    (first, sample), *others = samples.items()
+    for name, other in others:
+        if not all(
+            np.array_equal(getattr(sample.outcome, part), getattr(other.outcome, part))
+            for part in ("time", "event", "entry", "weights")
+        ):
+            raise ValueError(
+                f"{first!r} ({len(sample.rows)} rows) and {name!r} ({len(other.rows)} rows) have "
+                "different outcomes, so their scores are not comparable. Give them the same rows "
+                "in the same order and time unit, and drop incomplete rows beforehand."
+            )
+    return sample
+
+
+def _recipe(name: str, candidate: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """What to fit on each fold, and the arguments to fit it with."""
+    if isinstance(getattr(candidate, "model", None), SurvivalModel):
+        return candidate.model, candidate.refit_options(**options)
+    if isinstance(candidate, type) or not (
+        isinstance(candidate, SurvivalModel) or callable(candidate)
+    ):
+        raise ValueError(
+            f"{name!r} must be a model such as GANTR(formula, data), a fit, or a function "
+            f"predict(training, test, times), not {candidate!r}."
+        )
+    return candidate, options
+
+
+def _hold_out(
+    model: SurvivalModel | Predictor,
+    sample: Sample,
+    held: np.ndarray,
+    times: np.ndarray,
+    options: dict[str, Any],
+) -> tuple[np.ndarray, Diagnosis | None]:
+    training, test, diagnosis = sample.subset(~held), sample.subset(held), None
+    if isinstance(model, SurvivalModel):
+        fit = model.replace(data=training).fit(progressbar=False, **options)
+        curves, diagnosis = fit.posterior.mean(test.rows, times), fit.diagnose()
+    else:
+        repeated = training.frame.iloc[
+            np.arange(len(training.rows)).repeat(training.outcome.weights)
+        ]
+        curves = np.asarray(model(repeated, test.frame.copy(), times.copy()), float)
+    shape = (len(test.rows), len(times))
+    if curves.shape != shape or not np.all((curves >= 0) & (curves <= 1 + 1e-9)):
+        raise ValueError(f"The curves must be probabilities of shape {shape}, with no NaN.")
+    return curves, diagnosis
