@@ -28,6 +28,8 @@ def approximate(
     The mode goes in the group ``mode``, the draws in ``posterior``, and what the checks need in
     ``optimizer_result``.
     """
+    if objection := model.mode_objection():
+        raise ValueError(f"MAP makes no sense for this {type(model).__name__}. {objection}")
     if unknown := [name for name in options if name not in _DEFAULTS]:
         raise ValueError(f"Unknown options {unknown} for MAP. Choose from {list(_DEFAULTS)}.")
     settings = _DEFAULTS | options

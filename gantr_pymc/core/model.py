@@ -144,6 +144,10 @@ class SurvivalModel(ABC):
         """Arguments of ``pm.sample`` that suit this model."""
         return {}
 
+    def mode_objection(self) -> str | None:
+        """Why the posterior mode would mislead, and the mend. MAP is then refused."""
+        return None
+
     def latent_draws(
         self, draws: xr.Dataset, rng: np.random.Generator, *, prior: bool = False
     ) -> xr.Dataset:

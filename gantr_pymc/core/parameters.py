@@ -12,6 +12,7 @@ import pytensor.tensor as pt
 
 from gantr_pymc.core.graphs import Tensor, as_data
 from gantr_pymc.core.priors import Prior, format_numbers, read_prior
+from gantr_pymc.data import Design
 
 REAL = (-math.inf, math.inf)
 POSITIVE = (sys.float_info.min, math.inf)
@@ -114,6 +115,15 @@ class Parameter:
         if isinstance(self.prior, dict):
             return {label: _to_json(belief) for label, belief in self.prior.items()}
         return _to_json(self.prior)
+
+
+def coefficients(design: Design, sigma: float = 1.0, name: str = "beta") -> dict[str, Parameter]:
+    """A slope per unit of each column, which is Normal(0, sigma) per standard deviation of it."""
+    if not design.names:
+        return {}
+    prior = Prior("Normal", mu=0, sigma=sigma / design.scale)
+    scale = design.scale / sigma
+    return {name: Parameter(prior, coords={"covariate": design.names}, scale=scale)}
 
 
 def _declare(

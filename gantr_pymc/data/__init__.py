@@ -8,6 +8,7 @@ models.
 from .design import Design, Rows
 from .kaplan_meier import KaplanMeier, at_risk, kaplan_meier
 from .outcome import Outcome
+from .pooling import pool_rows
 from .quantiles import event_quantiles
 from .sample import Sample, read_arrays, read_sample
 from .times import merge_near_ties
@@ -22,6 +23,7 @@ __all__ = [
     "event_quantiles",
     "kaplan_meier",
     "merge_near_ties",
+    "pool_rows",
     "read_arrays",
     "read_sample",
 ]

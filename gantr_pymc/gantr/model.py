@@ -16,7 +16,7 @@ from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.parameters import POSITIVE, Parameter
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.core.priors import Prior, format_numbers
-from gantr_pymc.data import Outcome, Rows, Sample
+from gantr_pymc.data import Outcome, Rows, Sample, pool_rows
 from gantr_pymc.gantr.arrays import BaseMeasure
 from gantr_pymc.gantr.grid import interpolate, path_grid
 from gantr_pymc.gantr.likelihood import marginal_log_likelihood
@@ -24,7 +24,7 @@ from gantr_pymc.gantr.measure import Measure
 from gantr_pymc.gantr.node_error import NODE_CHECK, check_nodes
 from gantr_pymc.gantr.regression import Regression
 from gantr_pymc.gantr.scores import DeltaLogNormal, Score, normal_points
-from gantr_pymc.gantr.structure import choose_structure, pool_rows
+from gantr_pymc.gantr.structure import choose_structure
 from gantr_pymc.results.diagnostics import Check
 
 _FIRST_NODES, _MOST_NODES = 32, 512

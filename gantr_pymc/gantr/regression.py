@@ -9,9 +9,8 @@ import pytensor.tensor as pt
 from scipy.linalg import helmert
 
 from gantr_pymc.core.graphs import Parameters, Tensor, as_data
-from gantr_pymc.core.parameters import NON_NEGATIVE, Parameter
-from gantr_pymc.core.priors import Prior
-from gantr_pymc.data import Design, Sample
+from gantr_pymc.core.parameters import NON_NEGATIVE, Parameter, coefficients
+from gantr_pymc.data import Sample
 
 
 class Regression(ABC):
@@ -100,14 +99,6 @@ class Stratified(Regression):
     ) -> Tensor:
         own = pt.eq(strata[:, None], np.arange(len(sample.design.strata)))
         return own * pt.exp(linear_predictor(parameters, matrix, sample))[:, None]
-
-
-def coefficients(design: Design) -> dict[str, Parameter]:
-    """``beta`` per unit of each column, standard normal per standard deviation of it."""
-    if not design.names:
-        return {}
-    prior = Prior("Normal", mu=0, sigma=1 / design.scale)
-    return {"beta": Parameter(prior, coords={"covariate": design.names}, scale=design.scale)}
 
 
 def linear_predictor(parameters: Parameters, matrix: Tensor, sample: Sample) -> Tensor:

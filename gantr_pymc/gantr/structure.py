@@ -1,12 +1,11 @@
 """From a formula and options to the regression and base measure that they stand for."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from gantr_pymc.data import Outcome, Rows, Sample, event_quantiles
+from gantr_pymc.data import Outcome, Sample, event_quantiles
 from gantr_pymc.gantr.base import Base, Homogeneous, PooledSplines, WindowedSpline, default_knots
 from gantr_pymc.gantr.regression import LatentRisks, Regression, Stratified
 
@@ -75,15 +74,3 @@ def _read_times(name: str, given: Sequence[float], fewest: int, outcome: Outcome
     if len(times) < fewest or (np.diff(times) <= 0).any():
         raise ValueError(f"{name} must be {fewest} or more times in rising order, not {given}.")
     return times
-
-
-def pool_rows(sample: Sample) -> tuple[Outcome, Rows, np.ndarray]:
-    """Identical rows merged into weights, in order of time, and where each given row went.
-
-    That is less work, and the same arithmetic whatever order the rows came in.
-    """
-    outcome, rows = sample.outcome, sample.rows
-    table = np.column_stack([outcome.time, outcome.event, outcome.entry, rows.strata, rows.matrix])
-    _, first, inverse = np.unique(table, axis=0, return_index=True, return_inverse=True)
-    weights = np.bincount(inverse, outcome.weights).astype(np.int64)
-    return replace(outcome.subset(first), weights=weights), rows[first], inverse
