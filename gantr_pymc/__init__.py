@@ -11,6 +11,7 @@ from gantr_pymc.gantr.likelihood import marginal_log_likelihood
 from gantr_pymc.gantr.model import GANTR
 from gantr_pymc.gantr.scores import delta_lognormal_nodes
 from gantr_pymc.results.diagnostics import FitWarning
+from gantr_pymc.rivals.lddp import LDDP
 from gantr_pymc.workflow.comparison import compare
 from gantr_pymc.workflow.validation import cross_validate
 
@@ -18,6 +19,7 @@ __version__ = version("gantr-pymc")
 
 __all__ = [
     "GANTR",
+    "LDDP",
     "Fit",
     "FitWarning",
     "Prior",

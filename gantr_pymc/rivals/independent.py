@@ -1,0 +1,119 @@
+"""From one subject's distribution to a likelihood, curves and LOO terms."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+import pytensor.tensor as pt
+import xarray as xr
+
+from gantr_pymc.core.graphs import OverDraws, Parameters, Tensor, as_data, chunks
+from gantr_pymc.data import Rows
+from gantr_pymc.rivals.rival import TINY, Rival, first_positive_time
+
+
+class Lifetimes(Protocol):
+    """A distribution for each row of a matrix. Methods take pairs of a row number and a time."""
+
+    def log_survival(self, row: Tensor, time: Tensor) -> Tensor:
+        """log S(t) at each pair."""
+
+    def log_density(self, row: Tensor, time: Tensor) -> Tensor:
+        """log f(t) at each pair."""
+
+
+class IndependentRival(Rival):
+    """A model whose subjects are independent given its parameters.
+
+    A subclass supplies `own_parameters`, `declare`, `lifetimes` and `width`.
+    """
+
+    @abstractmethod
+    def declare(self, parameters: Parameters) -> dict[str, Tensor]:
+        """Add any further variables to the PyMC model, and return those that `lifetimes` reads."""
+
+    @abstractmethod
+    def lifetimes(self, parameters: Parameters, covariates: Tensor) -> Lifetimes:
+        """The distributions of subjects with these `covariates`."""
+
+    @abstractmethod
+    def width(self, times: int) -> int:
+        """The size of the largest working array for one subject at this many times."""
+
+    def log_likelihood(self, parameters: dict[str, Tensor]) -> Tensor:
+        terms = self._pointwise(parameters | self.declare(parameters))
+        return (as_data(self.pooled[0].weights.astype(float), "outcome.weights") * terms).sum()
+
+    def log_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
+        logs = np.zeros((draws.sizes["sample"], len(rows), len(times)))
+        if (positive := times > 0).any():
+            logs[..., positive] = self._on_grid(self._survival, draws, rows, times[positive])
+        return np.minimum(logs, 0)  # a sum of weights can round to just above one
+
+    def log_density(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
+        """log f(t) = log(-S'(t)) at positive times: (sample, subject, time)."""
+        return self._on_grid(self._density, draws, rows, times)
+
+    def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
+        outcome, _, inverse = self.pooled
+        parts = chunks(draws.sizes["sample"], len(outcome) * self.width(2))
+        return np.vstack([self._terms(draws.isel(sample=part))[0] for part in parts])[:, inverse]
+
+    def _pointwise(self, parameters: Parameters) -> Tensor:
+        """The log-likelihood of one subject of each pooled row."""
+        outcome, rows, _ = self.pooled
+        distinct, row = np.unique(self.covariates(rows), axis=0, return_inverse=True)
+        lifetimes = self.lifetimes(parameters, as_data(distinct, "rows.covariates"))
+
+        def log_distribution(row: Tensor, time: Tensor) -> Tensor:
+            return pt.log(TINY - pt.expm1(pt.minimum(lifetimes.log_survival(row, time), 0)))
+
+        at_zero = outcome.event & (outcome.time == 0)
+        first = np.full(len(outcome), first_positive_time(outcome))
+        kinds = [
+            (outcome.event & ~at_zero, lifetimes.log_density, outcome.time, 1),
+            (outcome.informative & ~outcome.event, lifetimes.log_survival, outcome.time, 1),
+            (outcome.informative & (outcome.entry > 0), lifetimes.log_survival, outcome.entry, -1),
+            (at_zero, log_distribution, first, 1),
+        ]
+        terms = pt.zeros(as_data(len(outcome)))
+        for chosen, function, times, sign in kinds:
+            if chosen.any():
+                values = function(as_data(row[chosen]), as_data(times[chosen]))
+                terms = terms[as_data(np.flatnonzero(chosen))].inc(sign * values)
+        return terms
+
+    def _on_grid(
+        self, function: OverDraws, draws: xr.Dataset, rows: Rows, times: np.ndarray
+    ) -> np.ndarray:
+        result = np.empty((draws.sizes["sample"], len(rows), len(times)))
+        # Several arrays of the full width are alive at once.
+        width = 4 * self.width(len(times))
+        for some in chunks(len(rows), width):
+            covariates = self.covariates(rows[some])
+            row, column = np.indices((len(covariates), len(times))).reshape(2, -1)
+            for part in chunks(len(result), len(covariates) * width):
+                values = function(draws.isel(sample=part), covariates, row, times[column])[0]
+                result[part, some] = values.reshape(-1, len(covariates), len(times))
+        return result
+
+    def _over_draws(self, method: Callable[[Lifetimes], Callable[..., Tensor]]) -> OverDraws:
+        return OverDraws(
+            lambda parameters, covariates, *pairs: [
+                method(self.lifetimes(parameters, covariates))(*pairs)
+            ]
+        )
+
+    @cached_property
+    def _survival(self) -> OverDraws:
+        return self._over_draws(lambda lifetimes: lifetimes.log_survival)
+
+    @cached_property
+    def _density(self) -> OverDraws:
+        return self._over_draws(lambda lifetimes: lifetimes.log_density)
+
+    @cached_property
+    def _terms(self) -> OverDraws:
+        return OverDraws(lambda parameters: [self._pointwise(parameters)])

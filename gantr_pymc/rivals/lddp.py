@@ -1,0 +1,170 @@
+"""The linear dependent Dirichlet process: a mixture of log-normal regressions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import ArrayLike
+
+from gantr_pymc.core.graphs import Parameters, Tensor, as_data
+from gantr_pymc.core.parameters import NON_NEGATIVE, POSITIVE, Parameter, coefficients
+from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.core.priors import Prior
+from gantr_pymc.data import Sample
+from gantr_pymc.results.diagnostics import Check
+from gantr_pymc.rivals.anchor import rough_weibull
+from gantr_pymc.rivals.independent import IndependentRival
+from gantr_pymc.rivals.rival import TINY, read_count
+from gantr_pymc.rivals.sticks import StickQuantiles
+
+
+@dataclass(frozen=True)
+class LogNormalMixture:
+    """log T ~ sum_k weight_k Normal(location_k + x'slopes_k, scale_k)."""
+
+    covariates: Tensor
+    weight: Tensor
+    location: Tensor
+    slopes: Tensor | None
+    scale: Tensor
+
+    def log_survival(self, row: Tensor, time: Tensor) -> Tensor:
+        return pt.log(TINY + pt.dot(self.weight / 2, pt.erfc(self._distance(row, time))))
+
+    def log_density(self, row: Tensor, time: Tensor) -> Tensor:
+        heights = self.weight / (np.sqrt(2 * np.pi) * self.scale)
+        bumps = pt.exp(-pt.sqr(self._distance(row, time)))
+        return pt.log(TINY + pt.dot(heights, bumps)) - pt.log(time)
+
+    def _distance(self, row: Tensor, time: Tensor) -> Tensor:
+        """(log t - mean) / (scale sqrt 2), (component, pair), as one product of matrices."""
+        left = [pt.ones_like(self.location)[None], -self.location[None]]
+        right = [pt.log(time)[:, None], pt.ones_like(time)[:, None]]
+        if self.slopes is not None:
+            left.append(-self.slopes)
+            right.append(self.covariates[row])
+        return pt.dot((pt.join(0, *left) / (np.sqrt(2) * self.scale)).T, pt.join(1, *right).T)
+
+
+class LDDP(IndependentRival):
+    """The linear dependent Dirichlet process of De Iorio, Johnson, Mueller and Rosner.
+
+    log T | x ~ sum_k w_k Normal(m_k + x'(beta + b_k), sigma_k), with stick-breaking weights w_k
+    and the allocations summed out. With ``~ 1`` it is a Dirichlet process mixture of log-normals.
+    Components are centred under their weights, so E[log T | x] = log(center) + x'beta whatever
+    their labels, and a positive beta means a longer life.
+
+    Parameters
+    ----------
+    formula : str
+        ``Surv(time, event) ~ terms``, or ``Surv(entry, time, event) ~ terms`` for delayed entry.
+    data : DataFrame
+    components : int
+        Where the stick-breaking stops. A fit checks that little weight is left for the last one.
+    priors : dict, optional
+        For ``beta``; ``center`` and ``sigma``, the geometric means of T and of the sigma_k;
+        ``concentration``; ``spread`` and ``b``, the standard deviations of the m_k and of the b_k
+        per standard deviation of x; and ``relative_sigma``, to which the sigma_k are proportional.
+    weights, missing
+        As for `GANTR`.
+
+    Examples
+    --------
+    >>> import gantr_pymc as gantr
+    >>> model = gantr.LDDP("Surv(time, event) ~ arm + karno", gantr.datasets.load("veteran"))
+    >>> model.describe()
+    ['Mixture: 10 log-normal components']
+    """
+
+    options = ("components",)
+    # One wide component and two narrow ones can make the same curve, so sigma is among these.
+    unidentified = (
+        *("weight", "location", "slopes", "scale", "location_raw", "b_raw", "relative_sigma"),
+        *("sigma", "b_scale", "concentration"),
+    )
+
+    def __init__(
+        self,
+        formula: str,
+        data: pd.DataFrame | Sample,
+        *,
+        components: int = 10,
+        priors: Mapping[str, Any] | None = None,
+        weights: str | ArrayLike | None = None,
+        missing: Literal["raise", "drop"] = "raise",
+    ) -> None:
+        self.components = read_count("components", components, 2, 100)
+        super().__init__(formula, data, priors=priors, weights=weights, missing=missing)
+
+    def own_parameters(self) -> dict[str, Parameter]:
+        median, shape = rough_weibull(self.pooled[0])
+        sd = np.pi / np.sqrt(6) / shape  # of log T under that curve
+        labels = {"component": tuple(str(k + 1) for k in range(self.components))}
+        parameters = coefficients(self.sample.design, sd)
+        if parameters:
+            prior = Prior("HalfNormal", sigma=0.3 * sd)
+            parameters["b"] = Parameter(prior, NON_NEGATIVE, variable="b_scale")
+        return parameters | {
+            "center": Parameter(Prior("LogNormal", mu=np.log(median), sigma=sd), POSITIVE),
+            "sigma": Parameter(Prior("LogNormal", mu=np.log(0.7 * sd), sigma=0.5), POSITIVE),
+            "concentration": Parameter(Prior("Gamma", alpha=4, beta=6), POSITIVE),
+            "spread": Parameter(0.8 * sd, NON_NEGATIVE),
+            # Its thin lower tail stops a component from collapsing onto tied times.
+            "relative_sigma": Parameter(Prior("InverseGamma", alpha=8, beta=8), POSITIVE, labels),
+        }
+
+    def declare(self, parameters: Parameters) -> dict[str, Tensor]:
+        count, columns = self.components, len(self.sample.design.names)
+        weight = pm.StickBreakingWeights(
+            "weight",
+            alpha=parameters["concentration"],
+            K=count - 1,
+            dims="component",
+            shape=count,
+            default_transform=StickQuantiles(),
+        )
+
+        # Centring leaves what the data pin down best in parameters that have no labels to switch.
+        def centred(values: Tensor) -> Tensor:
+            return values - (values * weight).sum(axis=-1, keepdims=True)
+
+        raw = pm.Normal("location_raw", dims="component", shape=count)
+        location = pt.log(parameters["center"]) + parameters["spread"] * centred(raw)
+        scale = parameters["sigma"] * pt.exp(centred(pt.log(parameters["relative_sigma"])))
+        declared = {
+            "weight": weight,
+            "location": pm.Deterministic("location", location, dims="component"),
+            "scale": pm.Deterministic("scale", scale, dims="component"),
+        }
+        if columns:
+            dims = ("covariate", "component")
+            raw = pm.Normal("b_raw", dims=dims, shape=(columns, count))
+            per_unit = parameters["b_scale"] / as_data(self.sample.design.scale)
+            slopes = parameters["beta"][:, None] + per_unit[:, None] * centred(raw)
+            declared["slopes"] = pm.Deterministic("slopes", slopes, dims=dims)
+        return declared
+
+    def lifetimes(self, parameters: Parameters, covariates: Tensor) -> LogNormalMixture:
+        slopes = None
+        if "slopes" in parameters:
+            slopes = parameters["slopes"] * as_data(self.sample.design.scale)[:, None]
+        weight, location, scale = (parameters[name] for name in ("weight", "location", "scale"))
+        return LogNormalMixture(covariates, weight, location, slopes, scale)
+
+    def width(self, times: int) -> int:
+        return times * max(self.components, len(self.sample.design.names))
+
+    def mode_objection(self) -> str:
+        return "A mixture has many modes, and no one of them stands for the posterior. Use NUTS."
+
+    def checks(self, posterior: Posterior) -> list[Check]:
+        last = posterior.draws["weight"].to_numpy()[:, -1].mean()
+        advice = f"The truncation binds. Raise components= above {self.components}."
+        return [Check.at_most("Weight of the last component", last, 0.02, advice)]
+
+    def describe(self) -> list[str]:
+        return [f"Mixture: {self.components} log-normal components"]

@@ -1,0 +1,85 @@
+"""What every rival model shares."""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from gantr_pymc.core.graphs import Parameters, Tensor, as_data
+from gantr_pymc.core.model import SurvivalModel
+from gantr_pymc.core.parameters import Parameter
+from gantr_pymc.data import Outcome, Rows, pool_rows
+
+#: Keeps a logarithm finite. Summing plain probabilities costs far less than a log-sum-exp.
+TINY = 1e-300
+
+
+class Rival(SurvivalModel):
+    """A model with one baseline, whose covariates enter in standard units."""
+
+    #: Priors that govern how far other parameters may stray. MAP needs them fixed.
+    hyperparameters: ClassVar[tuple[str, ...]] = ()
+
+    def default_parameters(self) -> dict[str, Parameter]:
+        if self.sample.design.strata:
+            raise ValueError(
+                f"{type(self).__name__} does not take strata(). Use the column as a covariate, "
+                "fit each stratum on its own, or use GANTR."
+            )
+        parameters = self.own_parameters()
+        self.reported = tuple(
+            parameter.variable or name
+            for name, parameter in parameters.items()
+            if set(parameter.coords) <= {"covariate"}
+        )
+        return parameters
+
+    @abstractmethod
+    def own_parameters(self) -> dict[str, Parameter]:
+        """Everything that ``priors`` can replace, with defaults that follow the data's units."""
+
+    def mode_objection(self) -> str | None:
+        present = [name for name in self.hyperparameters if name in self.parameters]
+        if free := [name for name in present if not self.parameters[name].is_fixed]:
+            return (
+                f"A joint mode overstates the flexibility that {free} allow. "
+                "Use NUTS, or fix each of them at a number with priors=."
+            )
+        return None
+
+    @cached_property
+    def pooled(self) -> tuple[Outcome, Rows, np.ndarray]:
+        """The distinct training rows in order of time, and where each given row went."""
+        return pool_rows(self.sample)
+
+    def covariates(self, rows: Rows) -> np.ndarray:
+        """The rows' columns, centred and in standard deviations of the training data."""
+        return (rows.matrix - self.sample.design.center) / self.sample.design.scale
+
+    def slopes(self, parameters: Parameters, name: str = "beta") -> Tensor:
+        """Coefficients per unit, turned into the coefficients of `covariates`."""
+        return parameters[name] * as_data(self.sample.design.scale, "design.scale")
+
+
+def first_positive_time(outcome: Outcome) -> float:
+    """The time before which an event recorded at zero is taken to have happened."""
+    return float(outcome.time[outcome.informative & (outcome.time > 0)].min())
+
+
+def read_count(name: str, given: object, fewest: int, most: int) -> int:
+    """Check an option that counts something."""
+    if (
+        type(given) is bool
+        or not isinstance(given, int | np.integer)
+        or not fewest <= given <= most
+    ):
+        raise ValueError(f"{name} must be a whole number from {fewest} to {most}, not {given!r}.")
+    return int(given)
+
+
+def read_choice(name: str, given: str, *choices: str) -> str:
+    """Check an option that names one of a few things."""
+    if given not in choices:
+        raise ValueError(f"{name} must be one of {list(choices)}, not {given!r}.")
+    return given
