@@ -1,5 +1,6 @@
 """A model joined with its draws: the source of every curve."""
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,9 +11,7 @@ import xarray as xr
 from gantr_pymc.core.graphs import chunks
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.data import Rows, event_quantiles
-
-#: The largest array of draws that is handed out whole.
-MOST_BYTES = 2 * 1024**3
+from gantr_pymc.results.sizes import refuse_large
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +44,31 @@ class Posterior:
         """The number of draws over all chains."""
         return self.draws.sizes["sample"]
 
+    @cached_property
+    def fingerprint(self) -> int:
+        """A number by which to tell that a result came from these draws."""
+        variables = sorted(self.idata["posterior"].data_vars.items())
+        return zlib.crc32(b"".join(values[0].to_numpy().tobytes() for _, values in variables))
+
+    def reported(self, draws: xr.Dataset | None = None) -> Iterator[tuple[str, np.ndarray]]:
+        """The label and draws of each entry of the variables that the model reports."""
+        for name in self.model.reported:
+            variable = (self.draws if draws is None else draws)[name]
+            labels = [variable[dim].to_numpy() for dim in variable.dims[1:]]
+            for at in np.ndindex(variable.shape[1:]):
+                entry = ", ".join(str(each[i]) for each, i in zip(labels, at, strict=True))
+                yield f"{name}[{entry}]" if at else name, variable.to_numpy()[:, *at]
+
+    def with_latent_draws(self, rng: np.random.Generator, *, prior: bool = False) -> "Posterior":
+        """Add draws of what the likelihood integrated out.
+
+        They are kept with the others, since a seed alone would not survive a change in NumPy.
+        """
+        idata, latent = self.idata.copy(), self.model.latent_draws(self.draws, rng, prior=prior)
+        if latent.data_vars:
+            idata["latent"] = self.by_chain(latent)
+        return Posterior(self.model, idata)
+
     def _flatten(self, *groups: str) -> xr.Dataset:
         found = [self.idata[name].to_dataset() for name in groups if name in self.idata.children]
         count = found[0].sizes["chain"] * found[0].sizes["draw"]
@@ -74,17 +98,22 @@ class Posterior:
 
     def survival(self, rows: Rows, times: np.ndarray) -> np.ndarray:
         """Every draw of S(t): (sample, subject, time)."""
-        shape = (self.count, len(rows), len(times))
-        if (size := 8 * np.prod(shape, dtype=float)) > MOST_BYTES:
-            raise ValueError(
-                f"{shape[0]:,} draws x {shape[1]:,} subjects x {shape[2]:,} times would take "
-                f"{size / 1024**3:,.1f} GB, and the limit is {MOST_BYTES // 1024**3} GB. Ask for "
-                "fewer subjects or times, or for a mean or a summary, which work in chunks."
-            )
-        result = np.empty(shape)
+        mend = "Ask for less, or for mean_survival or survival_at, which work in chunks."
+        refuse_large(mend, draws=self.count, subjects=len(rows), times=len(times))
+        result = np.empty((self.count, len(rows), len(times)))
         for part, curves in self._by_draws(rows, times):
             result[part] = curves
         return result
+
+    def log_survival(self, rows: Rows, times: np.ndarray) -> np.ndarray:
+        """Every draw of log S(t) for a few rows, which stays finite where S(t) underflows."""
+        origin = self.model.sample.outcome.origin
+        padded = np.append(np.maximum(times, origin), origin)
+        parts = chunks(self.count, len(rows) * max(len(padded), 16))
+        logs = np.concatenate(
+            [self.model.log_survival(self.draws.isel(sample=part), rows, padded) for part in parts]
+        )
+        return logs[..., :-1] - (logs[..., -1:] if origin else 0)
 
     def average(self, rows: Rows, weights: np.ndarray, times: np.ndarray) -> np.ndarray:
         """Every draw of the subjects' weighted average curve: (sample, time)."""
@@ -101,6 +130,12 @@ class Posterior:
         distinct, inverse = distinct_rows(rows)
         draws = self.draws if self.mode is None else self.mode
         return self.model.mean_survival(draws, distinct, times)[inverse]
+
+    def average_mean(self, rows: Rows, weights: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """The subjects' weighted average of `mean`: (time,)."""
+        parts = chunks(len(rows), len(times))
+        totals = [weights[part] @ self.mean(rows[part], times) for part in parts]
+        return np.sum(totals, axis=0) / weights.sum()
 
     def _by_draws(self, rows: Rows, times: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         for part in chunks(self.count, len(rows) * max(len(times), 16)):

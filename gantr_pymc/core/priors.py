@@ -8,8 +8,10 @@ import pymc as pm
 from pymc.distributions.distribution import support_point
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
+from scipy.special import ndtri
 
 from gantr_pymc.core.graphs import NUMPY_MODE, Tensor, as_data
+from gantr_pymc.results.intervals import check_prob
 
 # Each family's arguments, in the order in which its PyTensor variable holds them. PyTensor keeps
 # the reciprocal of those marked "/", and has one more, "_", that PyMC does not expose.
@@ -65,6 +67,49 @@ class Prior:
         object.__setattr__(self, "dist", dist)
         object.__setattr__(self, "kwargs", numbers)
 
+    @classmethod
+    def hazard_ratio(
+        cls, lower: float, upper: float, *, prob: float = 0.95, per: float = 1.0
+    ) -> "Prior":
+        """The normal prior on a coefficient that puts its hazard ratio between these limits.
+
+        Parameters
+        ----------
+        lower, upper : float
+        prob : float
+            The probability between them, with equal tails.
+        per : float
+            The rise in the covariate that the ratio is for, such as 10 years of age.
+
+        Examples
+        --------
+        >>> Prior.hazard_ratio(0.5, 2)
+        Normal(mu=0, sigma=0.3537)
+        """
+        if not 0 < per < np.inf:
+            raise ValueError(f"per must be a positive number, not {per!r}.")
+        centre, spread = _log_scale(lower, upper, prob)
+        return cls("Normal", mu=centre / per, sigma=spread / per)
+
+    @classmethod
+    def median_survival(cls, lower: float, upper: float, *, prob: float = 0.95) -> "Prior":
+        """The log-normal prior that puts a median survival time between these limits.
+
+        Parameters
+        ----------
+        lower, upper : float
+            In the data's unit of time.
+        prob : float
+            The probability between them, with equal tails.
+
+        Examples
+        --------
+        >>> Prior.median_survival(60, 240)
+        LogNormal(mu=4.787, sigma=0.3537)
+        """
+        centre, spread = _log_scale(lower, upper, prob)
+        return cls("LogNormal", mu=centre, sigma=spread)
+
     def __repr__(self) -> str:
         arguments = (f"{key}={format_numbers(value)}" for key, value in self.kwargs.items())
         return f"{self.dist}({', '.join(arguments)})"
@@ -115,6 +160,14 @@ class Prior:
         return bool(
             np.all((lower <= centre) & (centre <= upper)) and not np.isfinite(outside).any()
         )
+
+
+def _log_scale(lower: float, upper: float, prob: float) -> tuple[float, float]:
+    """The mean and standard deviation of a normal logarithm with this central interval."""
+    check_prob(prob)
+    if not 0 < lower < upper < np.inf:
+        raise ValueError(f"The limits must be positive and rising, not {lower!r} and {upper!r}.")
+    return np.log(lower * upper) / 2, np.log(upper / lower) / (2 * ndtri((1 + prob) / 2))
 
 
 def format_numbers(values: Any) -> str:

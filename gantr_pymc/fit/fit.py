@@ -1,6 +1,7 @@
 """The result of fitting any model."""
 
 import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,18 +12,23 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from gantr_pymc.core.model import SurvivalModel
-from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.fit.curves import group_curves
+from gantr_pymc.fit.estimands import Estimands
 from gantr_pymc.fit.parameters import summarise_parameters
+from gantr_pymc.fit.replicates import predictive_tree, replicate_curves
+from gantr_pymc.fit.report import write_report
 from gantr_pymc.fit.saving import save
 from gantr_pymc.fit.versions import current_versions
 from gantr_pymc.results.diagnostics import Diagnosis
-from gantr_pymc.results.plots import plot_curves
+from gantr_pymc.results.estimand import Estimand
+from gantr_pymc.results.plots import plot_curves, plot_replicates
+from gantr_pymc.workflow.loo import leave_one_out
+from gantr_pymc.workflow.power_scaling import power_scale, with_estimand
+from gantr_pymc.workflow.scenarios import ScenarioStudy, run_scenarios
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Estimands):
     """A fitted model. `SurvivalModel.fit` makes one.
 
     With delayed entry, every curve is conditional on survival to the first entry.
@@ -38,17 +44,11 @@ class Fit:
         The versions of Python and of the packages that made this fit.
     """
 
-    posterior: Posterior
     _diagnosis: Diagnosis
     method: str
     random_seed: int
     options: dict[str, Any]
     versions: dict[str, str] = field(default_factory=current_versions)
-
-    @property
-    def model(self) -> SurvivalModel:
-        """The model that was fitted."""
-        return self.posterior.model
 
     @property
     def idata(self) -> xr.DataTree:
@@ -116,6 +116,7 @@ class Fit:
         *,
         until: float | None = None,
         prob: float = 0.95,
+        simultaneous: bool = False,
         ax: Axes | None = None,
     ) -> Figure:
         """Plot fitted curves and bands over Kaplan-Meier, with the numbers at risk.
@@ -128,15 +129,140 @@ class Fit:
         until : float, optional
             Where the time axis ends. By default each curve ends with its group's follow-up.
         prob : float
-            The probability inside the pointwise band.
+            The probability inside the band.
+        simultaneous : bool
+            Whether the band holds the whole curve with that probability, or each point of it.
         ax : Axes, optional
 
         Returns
         -------
         Figure
         """
-        curves = group_curves(self.posterior, by, until, prob)
-        return plot_curves(curves, by, self.model.sample.outcome, prob, ax)
+        curves = list(group_curves(self.posterior, by, until, prob, simultaneous))
+        band = f"{100 * prob:g}% {'simultaneous ' * simultaneous}band"
+        return plot_curves(curves, by, self.model.sample.outcome, band, ax)
+
+    def posterior_predictive(
+        self, draws: int = 200, *, random_seed: int | None = None
+    ) -> xr.DataTree:
+        """New, uncensored event times for the training subjects, laid out for ArviZ.
+
+        Plot them with ``az.plot_ppc_censored(tree, extrapolation_factor=None)``. With delayed
+        entry each time is given the subject's entry, and the observed times are left out,
+        because ArviZ's Kaplan-Meier would ignore the entries. `plot_predictive` does not.
+
+        Parameters
+        ----------
+        draws : int
+            How many of the posterior's draws to use, at the most.
+        random_seed : int, optional
+            By default, the fit's.
+        """
+        seed = self.random_seed if random_seed is None else random_seed
+        return predictive_tree(self.posterior, draws, seed)
+
+    def plot_predictive(
+        self,
+        by: str | None = None,
+        *,
+        draws: int = 200,
+        prob: float = 0.95,
+        random_seed: int | None = None,
+        ax: Axes | None = None,
+    ) -> Figure:
+        """Plot Kaplan-Meier among those of studies simulated from the fit.
+
+        The studies have the same subjects and entries, and are censored as the data were.
+
+        Parameters
+        ----------
+        by, prob, ax
+            As in `plot_survival`. The column need not be in the model.
+        draws, random_seed
+            As in `posterior_predictive`.
+        """
+        seed = self.random_seed if random_seed is None else random_seed
+        curves = replicate_curves(self.posterior, by, draws, prob, seed)
+        return plot_replicates(curves, by, self.model.sample.outcome, prob, ax)
+
+    def loo(self, draws: int | None = None) -> Any:
+        """Each subject's log predictive score given all the others, as ``az.compare`` takes it.
+
+        Scores are comparable only within one model family. `compare_loo` sees to that.
+
+        Parameters
+        ----------
+        draws : int, optional
+            Thin to about this many. By default large fits are thinned as far as 1,000 draws,
+            and refused if that is still too slow.
+
+        Returns
+        -------
+        ELPDData
+        """
+        return leave_one_out(self.posterior, draws)
+
+    def sensitivity(self, estimand: Estimand | None = None) -> pd.DataFrame:
+        """``az.psense_summary`` of the main parameters, or of an estimand from this fit.
+
+        It cannot see the part of a prior that the likelihood integrates out. `scenarios` can.
+        """
+        return power_scale(self.posterior, estimand)
+
+    def idata_for(self, estimand: Estimand) -> xr.DataTree:
+        """An estimand's draws as a posterior, for ArviZ's diagnostics and sensitivity plots."""
+        return with_estimand(self.posterior, estimand)
+
+    def scenarios(
+        self,
+        priors: Mapping[str, Mapping[str, Any]],
+        estimand: Callable[["Fit"], Estimand],
+        *,
+        n_jobs: int | None = None,
+        progressbar: bool = True,
+        **options: Any,
+    ) -> ScenarioStudy:
+        """Refit under other priors, and compute an estimand under each.
+
+        Parameters
+        ----------
+        priors : dict of str to dict
+            For each scenario's name, the priors that differ from this fit's.
+        estimand : callable
+            Takes a fit, as in ``lambda fit: fit.rmst(newdata, 365).difference()``.
+        n_jobs, progressbar
+            As in `cross_validate`.
+        **options
+            Arguments of `SurvivalModel.fit` that differ from this fit's.
+
+        Returns
+        -------
+        ScenarioStudy
+        """
+        options = self.refit_options(**options)
+        return run_scenarios(self, priors, estimand, n_jobs, progressbar, options)
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        by: str | None = None,
+        estimands: Sequence[Estimand] | Estimand = (),
+        scenarios: ScenarioStudy | None = None,
+    ) -> None:
+        """Write one self-contained HTML page about this fit.
+
+        Parameters
+        ----------
+        path : str or path
+        by : str, optional
+            The column that groups the curves. By default it is the first covariate with at
+            most four values.
+        estimands : sequence of Estimand
+            Each gets a plot, a table and its prior sensitivity.
+        scenarios : ScenarioStudy, optional
+        """
+        write_report(self, path, by, estimands, scenarios)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to one netCDF file, which `gantr_pymc.load` and ArviZ can read.

@@ -5,7 +5,6 @@ import warnings
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from gantr_pymc.core import mode, nuts
 from gantr_pymc.core.model import SurvivalModel
@@ -42,8 +41,7 @@ def fit_model(
         seed = int(seed.integers(2**31))
 
     idata = _METHODS[method](model, draws, seed, progressbar, options)
-    _add_latent_draws(model, idata, seed)
-    posterior = Posterior(model, idata)
+    posterior = Posterior(model, idata).with_latent_draws(np.random.default_rng([seed, 1]))
     checks = _convergence_checks(posterior) + model.checks(posterior)
     if finer := model.refined(checks):
         return fit_model(finer, method, draws, seed, progressbar, options)
@@ -56,14 +54,6 @@ def fit_model(
     return fit
 
 
-def _add_latent_draws(model: SurvivalModel, idata: xr.DataTree, seed: int) -> None:
-    """Keep these draws with the fit: a seed alone would not survive a change in NumPy."""
-    bare = Posterior(model, idata)
-    latent = model.latent_draws(bare.draws, np.random.default_rng([seed, 1]))
-    if latent.data_vars:
-        idata["latent"] = bare.by_chain(latent)
-
-
 def _convergence_checks(posterior: Posterior) -> list[Check]:
     idata = posterior.idata
     if posterior.mode is not None:
@@ -73,6 +63,6 @@ def _convergence_checks(posterior: Posterior) -> list[Check]:
     )
     return [
         *check_chains("parameters", parameters),
-        *check_chains("curves", posterior.probe.to_dataset(name="survival")),
+        *check_chains("curves", posterior.probe.to_dataset(name="survival"), on_unit_scale=True),
         *check_sampler(idata["sample_stats"].to_dataset()),
     ]

@@ -1,6 +1,7 @@
 """Credible intervals from draws."""
 
 import numpy as np
+from scipy.stats import rankdata
 
 
 def interval(draws: np.ndarray, prob: float) -> tuple[np.ndarray, np.ndarray]:
@@ -14,3 +15,28 @@ def check_prob(prob: float) -> None:
     """Refuse a percentage given in place of a probability."""
     if not 0 < prob < 1:
         raise ValueError(f"prob must be between 0 and 1, such as 0.95, not {prob!r}.")
+
+
+def limits(
+    low: np.ndarray, high: np.ndarray, prob: float, simultaneous: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Intervals from draws (sample, group, point) that are known to lie in [low, high].
+
+    Only order statistics are used, so draws may be infinite. A simultaneous band leaves out the
+    same share at each point: the largest that keeps ``prob`` of a group's draws wholly inside.
+    """
+    check_prob(prob)
+    count = len(low)
+    outside = np.full((1, low.shape[1], 1), int((count - 1) * (1 - prob) / 2))
+    if simultaneous and low.shape[2] > 1:
+        below = rankdata(low, "max", axis=0) - 1
+        above = count - rankdata(high, "min", axis=0)
+        depth = np.nan_to_num(np.minimum(below, above), nan=count).min(axis=2)
+        deepest = np.quantile(depth, 1 - prob, axis=0, method="lower").astype(int)
+        outside = np.minimum(outside, deepest[None, :, None])
+    rising = np.sort(low, axis=0)
+    lower = np.take_along_axis(rising, outside, 0)[0]
+    rising = rising if high is low else np.sort(high, axis=0)
+    upper = np.take_along_axis(rising, count - 1 - outside, 0)[0]
+    undefined = np.isnan(rising[-1])
+    return np.where(undefined, np.nan, lower), np.where(undefined, np.nan, upper)

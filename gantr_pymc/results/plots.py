@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,7 +16,7 @@ from gantr_pymc.results.canvas import COLOURS, add_legend, as_typed, figure_of, 
 
 @dataclass(frozen=True, eq=False)
 class GroupCurve:
-    """One group's fitted curve and band, and the data behind them."""
+    """One group's fitted curve and band, and the data and draws (sample, time) behind them."""
 
     label: str
     times: np.ndarray
@@ -23,30 +24,71 @@ class GroupCurve:
     lower: np.ndarray
     upper: np.ndarray
     outcome: Outcome
+    draws: np.ndarray
 
 
 def plot_curves(
-    curves: Sequence[GroupCurve], title: str | None, whole: Outcome, prob: float, ax: Axes | None
+    curves: Sequence[GroupCurve], title: str | None, whole: Outcome, band: str, ax: Axes | None
 ) -> Figure:
     """Draw the groups' curves. ``whole`` is the outcome of all the rows together."""
     ax = new_axes(ax, 7, 4.4 + 0.2 * len(curves))
+    for curve, colour in zip(curves, COLOURS, strict=False):
+        _draw_kaplan_meier(ax, curve.outcome, color=colour, lw=0.8, alpha=0.8)
+        ax.plot(curve.times, curve.mean, color=colour, lw=2)
+    _finish(ax, curves, title, whole, band, "Kaplan-Meier")
+    _add_at_risk_table(ax, curves)
+    return figure_of(ax)
+
+
+def plot_prior_curves(
+    curves: Sequence[GroupCurve], title: str | None, whole: Outcome, prob: float, ax: Axes | None
+) -> Figure:
+    """Draw the prior's mean, band and some of its curves, with no outcomes in sight."""
+    ax = new_axes(ax, 7, 4.2)
+    for curve, colour in zip(curves, COLOURS, strict=False):
+        _draw_some(ax, curve, colour, len(curves))
+        ax.plot(curve.times, curve.mean, color=colour, lw=2)
+    _finish(ax, curves, title, whole, f"{100 * prob:g}% of the prior", "Prior draws")
+    return figure_of(ax)
+
+
+def plot_replicates(
+    curves: Sequence[GroupCurve], title: str | None, whole: Outcome, prob: float, ax: Axes | None
+) -> Figure:
+    """Draw each group's Kaplan-Meier curve among those of simulated studies."""
+    ax = new_axes(ax, 7, 4.2)
+    for curve, colour in zip(curves, COLOURS, strict=False):
+        _draw_some(ax, curve, colour, len(curves))
+        _draw_kaplan_meier(ax, curve.outcome, color=colour, lw=2)
+    band = f"{100 * prob:g}% of simulated studies"
+    _finish(ax, curves, title, whole, band, "Some of those studies")
+    return figure_of(ax)
+
+
+def _draw_some(ax: Axes, curve: GroupCurve, colour: str, groups: int) -> None:
+    ax.plot(curve.times, curve.draws[: 24 // groups].T, color=colour, lw=0.5, alpha=0.35)
+
+
+def _draw_kaplan_meier(ax: Axes, outcome: Outcome, **style: Any) -> None:
+    estimate = kaplan_meier(outcome)
+    steps = np.r_[outcome.origin, estimate.times, outcome.end]
+    ax.step(steps, np.r_[1, estimate(steps[1:])], where="post", **style)
+
+
+def _finish(
+    ax: Axes, curves: Sequence[GroupCurve], title: str | None, whole: Outcome, band: str, thin: str
+) -> None:
+    """Add the bands, the legend and the axes' labels."""
     handles: list[Line2D | Patch] = []
     for curve, colour in zip(curves, COLOURS, strict=False):
         ax.fill_between(curve.times, curve.lower, curve.upper, color=colour, alpha=0.16, lw=0)
-        estimate = kaplan_meier(curve.outcome)
-        steps = np.r_[curve.outcome.origin, estimate.times, curve.outcome.end]
-        ax.step(steps, np.r_[1, estimate(steps[1:])], where="post", color=colour, lw=0.8, alpha=0.8)
-        handles += ax.plot(curve.times, curve.mean, color=colour, lw=2)
+        handles.append(Line2D([], [], color=colour, lw=2))
     handles += [Patch(color="0.4", alpha=0.2, lw=0), Line2D([], [], color="0.4", lw=0.8)]
-    labels = [curve.label for curve in curves] + [f"{100 * prob:g}% band", "Kaplan-Meier"]
-    add_legend(ax, handles, labels, title)
-
+    add_legend(ax, handles, [*(curve.label for curve in curves), band, thin], title)
     given = f", given survival to {whole.origin:g}" if whole.origin else ""
     start, end = min(c.times[0] for c in curves), max(c.times[-1] for c in curves)
     ax.set(xlim=(start, end), ylim=(0, 1.02), xlabel=as_typed(whole.label))
     ax.set_ylabel(f"Survival probability{given}")
-    _add_at_risk_table(ax, curves)
-    return figure_of(ax)
 
 
 def _add_at_risk_table(ax: Axes, curves: Sequence[GroupCurve]) -> None:

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 type Predictor = Callable[[pd.DataFrame, pd.DataFrame, np.ndarray], ArrayLike]
 type Candidate = SurvivalModel | Fit | Predictor
 
+# In shorter intervals a step curve such as Cox's often gives an event no chance at all.
+_LOG_SCORE_TIMES = 6
 NO_BRIER = "There is no Brier score with delayed entry: it needs every subject seen from the start."
 
 
@@ -118,7 +120,8 @@ class CrossValidation:
         if not self.outcome.entry.any():
             terms = brier_terms(self.outcome, curves, self.times).mean(axis=1)
             found["brier"] = Estimate.mean(terms[rows], weights)
-        terms = log_terms(self.outcome, curves, self.times)
+        ends = np.unique(np.linspace(0, len(self.times) - 1, _LOG_SCORE_TIMES).round().astype(int))
+        terms = log_terms(self.outcome, curves[:, ends], self.times[ends])
         found["log_score"] = Estimate.mean(terms[rows], weights)
         folds = pd.factorize(self.survival["fold"].to_numpy()[rows])[0]
         pairs = concordance(self.outcome.subset(rows), curves[rows], self.times, folds)

@@ -1,0 +1,159 @@
+"""Whom an estimand is about: single rows, or averages over a population."""
+
+import itertools
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from gantr_pymc.data import Rows, Sample
+from gantr_pymc.data.columns import as_numbers, read_columns, require_frame, select
+from gantr_pymc.data.levels import find_levels
+from gantr_pymc.data.messages import listing, refuse_rows
+
+_MOST_LEVELS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """The same subjects under each setting of some covariates, with one weight each."""
+
+    variants: list[Rows]
+    weights: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Standardisation:
+    """A request for curves averaged over a population. `standardise` makes one."""
+
+    settings: dict[str, Sequence[Any] | None]
+    over: pd.DataFrame | None
+    by: str | None
+    weights: str | ArrayLike | None
+
+    def describe(self) -> str:
+        """Whom the average is over, in words."""
+        whom = "the training rows" if self.over is None else f"{len(self.over):,} rows"
+        return f"averaged over {whom}" + (f" within each {self.by}" if self.by else "")
+
+    def resolve(self, sample: Sample) -> tuple[pd.Index, list[Population]]:
+        """A label for each average, and the populations, whose variants come in that order."""
+        frame = sample.frame if self.over is None else self.over
+        weights = self._read_weights(frame, sample)
+        values = {name: _values(name, given, sample) for name, given in self.settings.items()}
+        cells = list(itertools.product(*values.values()))
+        used = frame[[name for name in frame.columns if name in sample.design.variables]].copy()
+        variants = []
+        for cell in cells:
+            for name, value in zip(values, cell, strict=True):
+                used[name] = value
+            variants.append(sample.design.encode(used))
+        names = [
+            cell[0] if len(cell) == 1 else ", ".join(map(str, cell)) or "All" for cell in cells
+        ]
+        labels = pd.Index(names, name=", ".join(values) or "group")
+        if self.by is None:
+            return labels, [Population(variants, weights)]
+
+        parts = split_by(frame, self.by, _MOST_LEVELS)
+        parts = {level: rows for level, rows in parts.items() if weights[rows].any()}
+        populations = [Population([v[at] for v in variants], weights[at]) for at in parts.values()]
+        outer = pd.Index(list(parts), name=self.by)
+        return (pd.MultiIndex.from_product([outer, labels]) if values else outer), populations
+
+    def _read_weights(self, frame: pd.DataFrame, sample: Sample) -> np.ndarray:
+        if self.weights is None:
+            return sample.outcome.weights if self.over is None else np.ones(len(frame))
+        if isinstance(self.weights, str):
+            given = select(frame, [self.weights])
+        elif np.shape(self.weights) != (len(frame),) or (
+            isinstance(self.weights, pd.Series) and not self.weights.index.equals(frame.index)
+        ):
+            raise ValueError(
+                f"weights must be a column's name, or one number for each of the {len(frame)} "
+                "rows in their order."
+            )
+        else:
+            given = pd.DataFrame({"weights": np.asarray(self.weights)}, index=frame.index)
+        weights = as_numbers(read_columns(given, "Give every row a weight.").iloc[:, 0]).to_numpy()
+        refuse_rows(weights < 0, frame.index, "The weight is negative", "Give zero or more.")
+        if not weights.any():
+            raise ValueError("There is nobody to average over. Give rows with weights above zero.")
+        return weights
+
+
+def standardise(
+    setting: str | Mapping[str, Any] | None = None,
+    *,
+    over: pd.DataFrame | None = None,
+    by: str | None = None,
+    weights: str | ArrayLike | None = None,
+) -> Standardisation:
+    """Ask for the mean of a population's curves. Pass the result in place of ``newdata``.
+
+    Parameters
+    ----------
+    setting : str or dict, optional
+        A covariate to set, for everyone, to each of its levels in turn; or a dict from
+        covariates to the values to set. Without it, the rows are averaged as they are.
+    over : DataFrame, optional
+        The population. By default it is the training rows, with their weights.
+    by : str, optional
+        A column. Each of its levels gets averages of its own, over its own rows.
+    weights : str or array_like, optional
+        Each row's share of the population, or the name of a column of them.
+
+    Examples
+    --------
+    >>> both_arms = standardise("arm")
+    >>> two_ages_in_each_sex = standardise({"age": [50, 70]}, by="sex")
+    """
+    if over is not None:
+        require_frame(over)
+    if isinstance(setting, str):
+        return Standardisation({setting: None}, over, by, weights)
+    if setting is not None and not isinstance(setting, Mapping):
+        raise ValueError(
+            'Name the covariate to set, as in standardise("arm") or standardise({"age": [50, 70]}).'
+            " A population goes in over=."
+        )
+    settings = {
+        name: list(values) if pd.api.types.is_list_like(values) else [values]
+        for name, values in (setting or {}).items()
+    }
+    return Standardisation(dict(settings), over, by, weights)
+
+
+def split_by(frame: pd.DataFrame, by: str, most: int) -> dict[Hashable, np.ndarray]:
+    """The positions of the rows at each level of a column."""
+    column = read_columns(select(frame, [by]), "Every row needs a group.")[by]
+    levels = find_levels(column)
+    if len(levels) > most:
+        raise ValueError(
+            f"{by!r} has {len(levels)} values, and this can show {most} groups. "
+            "Add a coarser column to the data, with pd.qcut for instance."
+        )
+    return {level: np.flatnonzero(column == level) for level in levels}
+
+
+def _values(name: str, given: Sequence[Any] | None, sample: Sample) -> Sequence[Any]:
+    if name not in sample.design.variables:
+        raise ValueError(
+            f"Setting {name!r} would change nothing, since it is not among the model's "
+            f"covariates: {listing(sample.design.variables, 40) or 'it has none'}. "
+            "For averages within its levels, use by=."
+        )
+    if given is not None:
+        if len(set(given)) < max(len(given), 1):
+            raise ValueError(f"Give one or more different values of {name!r}, not {given}.")
+        return given
+    levels = find_levels(sample.frame[name])
+    if len(levels) > _MOST_LEVELS:
+        raise ValueError(
+            f"{name!r} has {len(levels)} values. Say which to set, "
+            f"as in standardise({{{name!r}: [{levels[0]!r}, {levels[-1]!r}]}})."
+        )
+    return levels

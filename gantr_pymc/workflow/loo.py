@@ -1,0 +1,129 @@
+"""Leave-one-out scores by Pareto-smoothed importance sampling, and comparing them safely."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.results.diagnostics import FitWarning
+from gantr_pymc.results.sizes import refuse_large
+from gantr_pymc.workflow.validation import shared_sample
+
+if TYPE_CHECKING:
+    from gantr_pymc.fit.fit import Fit
+
+#: Rows x distinct times x draws. Leaving a row out can change the term of every time.
+MOST_WORK = 10**10
+_FEWEST_DRAWS = 1000
+
+
+def leave_one_out(posterior: Posterior, draws: int | None) -> Any:
+    """Do the work of `Fit.loo`."""
+    if posterior.mode is not None:
+        raise ValueError(
+            "LOO reweights true posterior draws, which a MAP fit lacks. "
+            "Fit with NUTS, or use cross_validate."
+        )
+    sample = posterior.model.sample
+    picks = posterior.label(np.arange(posterior.count))
+    picks = picks.isel(draw=slice(None, None, _thinning(posterior, draws)))
+    mend = "Use cross_validate, or fewer draws=."
+    refuse_large(mend, draws=picks.size, rows=len(sample.rows))
+    terms = posterior.model.leave_one_out(posterior.draws.isel(sample=picks.to_numpy().ravel()))
+    terms = xr.DataArray(terms.reshape(*picks.shape, -1), picks.coords, (*picks.dims, "subject"))
+    # A row that adds nothing has no tail to smooth, and no score.
+    terms = terms.isel(subject=sample.outcome.informative)
+    weights = sample.outcome.weights[sample.outcome.informative]
+    tree = xr.DataTree.from_dict(
+        {
+            "posterior": posterior.idata["posterior"].to_dataset().sel(draw=picks["draw"]),
+            "log_likelihood": terms.to_dataset(name="conditional"),
+        }
+    )
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")  # the one warning that matters is given below
+        some = terms.isel(subject=slice(None, None, 1 + len(weights) // 200))
+        efficiency = az.ess(np.exp(some - some.max()), method="mean").median().item() / picks.size
+        result = az.loo(tree, pointwise=True, reff=efficiency)
+    if result.warning:
+        warnings.warn(
+            f"LOO is unreliable for {(result.pareto_k > result.good_k).sum().item()} rows, whose "
+            f"Pareto k is above {result.good_k:.2g}. Use cross_validate.",
+            FitWarning,
+            stacklevel=3,
+        )
+    labels = sample.rows.index.to_flat_index().to_numpy()[sample.outcome.informative]
+    return _for_each_subject(result, terms, weights, labels)
+
+
+def compare_loo(fits: Mapping[str, "Fit"], **options: Any) -> pd.DataFrame:
+    """``az.compare`` on the fits' LOO scores, once they are known to be comparable.
+
+    Parameters
+    ----------
+    fits : dict of str to Fit
+        NUTS fits of one model family to the same outcomes. For any others use `compare`.
+    **options
+        Arguments of ``az.compare``.
+
+    Returns
+    -------
+    DataFrame
+    """
+    if len(fits) < 2 or not all(hasattr(fit, "posterior") for fit in fits.values()):
+        raise ValueError("Give two or more fits by name. A bare score does not say what it is of.")
+    families = {name: type(fit.model).__name__ for name, fit in fits.items()}
+    if len(set(families.values())) > 1:
+        raise ValueError(
+            f"LOO scores of different model families are not comparable: {families}. One may "
+            "give a tied event a probability and another a density. Use compare()."
+        )
+    shared_sample({name: fit.model for name, fit in fits.items()})
+    return az.compare({name: fit.loo() for name, fit in fits.items()}, **options)
+
+
+def _thinning(posterior: Posterior, draws: int | None) -> int:
+    if draws is not None:
+        if not isinstance(draws, int | np.integer) or draws < 100:
+            raise ValueError(f"draws must be a whole number, 100 or more, not {draws!r}.")
+        return max(1, posterior.count // draws)
+    outcome = posterior.model.sample.outcome
+    times = len(np.union1d(outcome.time, outcome.entry))
+    affordable = MOST_WORK // (len(outcome) * times)
+    if affordable < min(_FEWEST_DRAWS, posterior.count):
+        raise ValueError(
+            f"LOO on {len(outcome):,} rows x {times:,} distinct times is too slow to start "
+            "unasked. Use cross_validate, or insist with loo(draws=1000)."
+        )
+    return max(1, posterior.count // affordable)
+
+
+def _for_each_subject(
+    result: Any, terms: xr.DataArray, weights: np.ndarray, labels: np.ndarray
+) -> Any:
+    """Count a weighted row once for each of its subjects, as repeated rows would be."""
+    refuse_large("Use cross_validate.", scores=2, subjects=int(weights.sum()))
+    rows = np.arange(len(weights)).repeat(weights)
+    scores, shapes = (
+        each.isel(subject=rows).assign_coords(subject=labels[rows])
+        for each in (result.elpd_i, result.pareto_k)
+    )
+    peak = terms.max(("chain", "draw"))
+    within = (peak + np.log(np.exp(terms - peak).mean(("chain", "draw")))).to_numpy() @ weights
+    total = scores.sum().item()
+    return replace(
+        result,
+        elpd=total,
+        se=np.sqrt(len(rows) * scores.var().item()),
+        p=within - total,
+        n_data_points=len(rows),
+        elpd_i=scores,
+        pareto_k=shapes,
+        log_weights=result.log_weights if len(rows) == len(weights) else None,
+    )
