@@ -10,7 +10,7 @@ from gantr_pymc.core.graphs import Parameters, Tensor
 from gantr_pymc.core.parameters import POSITIVE, Parameter
 from gantr_pymc.core.priors import Prior
 from gantr_pymc.data import Outcome
-from gantr_pymc.rivals.rival import TINY, first_positive_time
+from gantr_pymc.rivals.rival import TINY, dated_times
 
 
 class Weibull(NamedTuple):
@@ -37,11 +37,8 @@ class Weibull(NamedTuple):
 
 def rough_weibull(outcome: Outcome) -> Weibull:
     """The Weibull curve that fits the outcome best, with covariates ignored."""
-    time = np.where(
-        outcome.event & (outcome.time == 0), first_positive_time(outcome) / 2, outcome.time
-    )
     kept = outcome.informative
-    time, entry = time[kept] / outcome.end, outcome.entry[kept] / outcome.end
+    time, entry = dated_times(outcome)[kept] / outcome.end, outcome.entry[kept] / outcome.end
     weights, event = outcome.weights[kept], outcome.event[kept]
     log_times = weights[event] @ np.log(time[event])
 

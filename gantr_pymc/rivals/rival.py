@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
+import pytensor.tensor as pt
 
 from gantr_pymc.core.graphs import Parameters, Tensor, as_data
 from gantr_pymc.core.model import SurvivalModel
@@ -61,10 +62,22 @@ class Rival(SurvivalModel):
         """Coefficients per unit, turned into the coefficients of `covariates`."""
         return parameters[name] * as_data(self.sample.design.scale, "design.scale")
 
+    def linear_predictor(self, parameters: Parameters, covariates: Tensor) -> Tensor:
+        """x'beta, which is zero if the formula has no covariates."""
+        if "beta" not in parameters:
+            return pt.zeros(covariates.shape[0])
+        return pt.dot(covariates, self.slopes(parameters))
+
 
 def first_positive_time(outcome: Outcome) -> float:
     """The time before which an event recorded at zero is taken to have happened."""
     return float(outcome.time[outcome.informative & (outcome.time > 0)].min())
+
+
+def dated_times(outcome: Outcome) -> np.ndarray:
+    """The times, with events at zero moved halfway to the first positive time."""
+    at_zero = outcome.event & (outcome.time == 0)
+    return np.where(at_zero, first_positive_time(outcome) / 2, outcome.time)
 
 
 def read_count(name: str, given: object, fewest: int, most: int) -> int:

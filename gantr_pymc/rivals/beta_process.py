@@ -1,0 +1,174 @@
+"""The beta-Stacy process Y = -log S given data, where a subject's curve is exp(-risk Y).
+
+Its jumps z have intensity c h_0(t) exp(-c z) / (1 - exp(-z)). Those at risk tilt that by
+exp(-R z), where R is their summed risk, and each event time holds one more jump.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pytensor.tensor as pt
+from numpy.typing import ArrayLike
+from pytensor.gradient import disconnected_grad
+
+from gantr_pymc.core.graphs import Tensor, as_data
+from gantr_pymc.data import Outcome
+from gantr_pymc.rivals.anchor import Weibull
+from gantr_pymc.rivals.rival import dated_times
+
+_STEP = 0.4
+_NODES = -4.6 + _STEP * np.arange(30)
+# After this much cumulative hazard in one cell no curve is left, so the rest need not be random.
+_MOST_HAZARD = 50.0
+
+
+class Timeline:
+    """The rows' places among all times at which the risk set changes.
+
+    Attributes
+    ----------
+    points : ndarray
+        Those times, from the origin on, with any extra ones. Cell k ends at point k + 1.
+    entry, last : ndarray, (row,)
+        The point at which each row enters, and the last that it survives.
+    dying, group : ndarray
+        The rows with events, and the number of the event time of each.
+    events : ndarray
+        The point of each event time.
+    """
+
+    def __init__(self, outcome: Outcome, extra: ArrayLike = ()) -> None:
+        time, kept = dated_times(outcome), outcome.informative
+        points = np.unique(np.concatenate([time[kept], outcome.entry[kept], extra]))
+        self.points = points[points >= outcome.origin]
+        self.weights = outcome.weights * kept.astype(float)
+        self.entry, exit_ = (
+            np.searchsorted(self.points, each) * kept for each in (outcome.entry, time)
+        )
+        self.last = exit_ - outcome.event
+        self.dying = np.flatnonzero(outcome.event)
+        self.events, self.group = np.unique(exit_[self.dying], return_inverse=True)
+
+
+@dataclass(frozen=True)
+class Process:
+    """The process at given parameters, conditional on the rows of a timeline.
+
+    Attributes
+    ----------
+    line : Timeline
+    anchor : Weibull
+    precision : scalar tensor
+    risk : tensor, (row,)
+    """
+
+    line: Timeline
+    anchor: Weibull
+    precision: Tensor
+    risk: Tensor
+
+    def log_likelihood(self) -> Tensor:
+        """The likelihood with the process integrated out."""
+        precision, times = self.precision, as_data(self.line.points[self.line.events])
+        between = precision * self.hazards * (_digamma(self.tilts) - _digamma(precision))
+        at_events = pt.log(precision) + self.anchor.log_hazard(times)
+        return (at_events + pt.logsumexp(self.jumps()[1], axis=1)).sum() - between.sum()
+
+    @cached_property
+    def hazards(self) -> Tensor:
+        """The growth of H_0 over each cell."""
+        return pt.diff(self.anchor.cumulative_hazard(as_data(self.line.points)))
+
+    @cached_property
+    def tilts(self) -> Tensor:
+        """c + R in each cell."""
+        return self._surviving[self._events].inc(self._by_event(self._dying_risk))[1:]
+
+    def jumps(self, shift: Tensor = 0.0) -> tuple[Tensor, Tensor]:
+        """Nodes for the jump z at each event time, and their log weights: (event, node).
+
+        The jump's density is proportional to exp(-(c + R) z) prod_i (1 - exp(-risk_i z)) over
+        1 - exp(-z), with R summed over survivors and i over those who die. Expanding the product
+        would cancel badly, so this is a trapezoid rule in log z around the peak. Its nodes move
+        by ``shift`` steps.
+        """
+        line, tilt = self.line, self._surviving[self._events]
+        deaths = as_data(np.bincount(line.group, line.weights[line.dying]))
+        risk = self._by_event(self._dying_risk) / deaths
+        bend = pt.log1p((deaths - 1) * risk / tilt)
+        peak = bend / risk + 1 / tilt
+        width = 1 / pt.sqrt(1 + tilt * bend / risk * (1 + bend / 2))
+        # The integral does not depend on where its nodes are.
+        peak, width = (disconnected_grad(each)[:, None] for each in (peak, width))
+
+        # The map spreads the nodes to the left, where the tail in log z is only exponential.
+        s = _NODES + _STEP * pt.as_tensor(shift)[..., None]
+        z = peak * pt.exp(width * (0.85 * s - 0.15 * pt.expm1(-s)))
+        steps = z * width * _STEP * (0.85 + 0.15 * pt.exp(-s))
+        dying = -pt.expm1(-self.risk[self._dying][:, None] * z[self._group])
+        logs = self._by_event(as_data(line.weights[line.dying])[:, None] * pt.log(dying))
+        return z, logs - tilt[:, None] * z + pt.log(steps / -pt.expm1(-z))
+
+    def log_mean_survival(self, risk: Tensor) -> Tensor:
+        """log E exp(-risk Y) at each point: (subject, point)."""
+        tilts, (z, logs) = self.tilts, self.jumps()
+        cells = self.precision * self.hazards * (_digamma(tilts) - _digamma(tilts + risk[:, None]))
+        jumps = pt.logsumexp(logs - risk[:, None, None] * z, axis=2) - pt.logsumexp(logs, axis=1)
+        steps = pt.join(1, pt.zeros_like(cells[:, :1]), cells)
+        return pt.cumsum(steps[:, self._events].inc(jumps), axis=1)
+
+    @cached_property
+    def _surviving(self) -> Tensor:
+        """c plus the summed risk of those who are at risk at each point and survive it."""
+        line = self.line
+        risk = as_data(line.weights) * self.risk
+        change = pt.zeros(as_data(len(line.points)))[as_data(line.last)].inc(risk)
+        change = change[as_data(line.entry)].inc(-risk)
+        return self.precision + pt.maximum(pt.cumsum(change[::-1])[::-1], 0)
+
+    @cached_property
+    def _dying_risk(self) -> Tensor:
+        return as_data(self.line.weights[self.line.dying]) * self.risk[self._dying]
+
+    @cached_property
+    def _events(self) -> Tensor:
+        return as_data(self.line.events)
+
+    @cached_property
+    def _dying(self) -> Tensor:
+        return as_data(self.line.dying)
+
+    @cached_property
+    def _group(self) -> Tensor:
+        return as_data(self.line.group)
+
+    def _by_event(self, values: Tensor) -> Tensor:
+        """Sums over the rows that die at each event time."""
+        totals = pt.zeros((self._events.shape[0], *tuple(values.shape)[1:]))
+        return totals[self._group].inc(values)
+
+
+def _digamma(x: Tensor) -> Tensor:
+    """By recurrence and Stirling's series, to 1e-10. Numba cannot compile PyTensor's gradient."""
+    far = x + 6
+    small = 1 / far**2
+    series = small * (1 / 12 - small * (1 / 120 - small * (1 / 252 - small / 240)))
+    return pt.log(far) - 0.5 / far - series - sum(1 / (x + k) for k in range(6))
+
+
+def draw_increments(
+    precision: np.ndarray, hazards: np.ndarray, tilts: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """The growth of Y over cells, apart from the jumps at event times. Arguments broadcast.
+
+    1 / (1 - exp(-z)) is 1 / z plus a term between a half and one. The first gives a gamma
+    variable, and the second a few more jumps, which are drawn by thinning.
+    """
+    masses = precision * np.minimum(hazards, _MOST_HAZARD)
+    masses, tilts = np.broadcast_arrays(masses, tilts)
+    cell = np.repeat(np.arange(masses.size), rng.poisson(masses / tilts).ravel())
+    z = rng.exponential(1 / tilts.ravel()[cell])
+    kept = rng.random(len(z)) < -1 / np.expm1(-z) - 1 / z
+    extra = np.bincount(cell, z * kept, masses.size).reshape(masses.shape)
+    return (rng.gamma(masses) + precision * hazards - masses) / tilts + extra

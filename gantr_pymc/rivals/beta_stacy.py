@@ -1,0 +1,137 @@
+"""The beta-Stacy process, with proportional effects of covariates."""
+
+from functools import cached_property
+
+import numpy as np
+import pytensor.tensor as pt
+import xarray as xr
+
+from gantr_pymc.core.graphs import OverDraws, Parameters, Tensor, as_data, chunks
+from gantr_pymc.core.parameters import POSITIVE, Parameter, coefficients
+from gantr_pymc.core.priors import Prior
+from gantr_pymc.data import Rows
+from gantr_pymc.rivals.anchor import Weibull, anchor_parameters
+from gantr_pymc.rivals.beta_process import Process, Timeline, draw_increments
+from gantr_pymc.rivals.rival import Rival
+
+# The size of the working arrays for one row or point, in numbers.
+_WIDTH = 128
+
+
+class BetaStacy(Rival):
+    """The beta-Stacy process of Walker and Muliere, as the baseline of proportional hazards.
+
+    S(t | x) = S(t) ** exp(x'beta), where the random curve S has a Weibull anchor S_0 as its mean.
+    Its precision function is c / S_0(t), so that the anchor counts as c more subjects at risk at
+    every time. The likelihood integrates S out, and curves are drawn from its conjugate
+    posterior. As c goes to zero they tend to Kaplan-Meier, and as c grows, to the anchor.
+
+    Parameters
+    ----------
+    formula : str
+        ``Surv(time, event) ~ terms``, or ``Surv(entry, time, event) ~ terms`` for delayed entry.
+    data : DataFrame
+    priors : dict, optional
+        For ``beta``; ``median`` and ``shape`` of the anchor; and ``precision``, which is c.
+    weights, missing
+        As for `GANTR`.
+
+    Examples
+    --------
+    >>> import gantr_pymc as gantr
+    >>> list(gantr.BetaStacy("Surv(time, event) ~ arm", gantr.datasets.load("veteran")).parameters)
+    ['beta', 'median', 'shape', 'precision']
+    """
+
+    def own_parameters(self) -> dict[str, Parameter]:
+        # 1 / c is then exponential, with its mode at zero, where the curve is the anchor.
+        precision = Parameter(Prior("InverseGamma", alpha=1, beta=10), POSITIVE)
+        anchor = anchor_parameters(self.pooled[0])
+        return coefficients(self.sample.design) | anchor | {"precision": precision}
+
+    def log_likelihood(self, parameters: dict[str, Tensor]) -> Tensor:
+        return self._process(parameters, Timeline(self.pooled[0])).log_likelihood()
+
+    def latent_draws(
+        self, draws: xr.Dataset, rng: np.random.Generator, *, prior: bool = False
+    ) -> xr.Dataset:
+        """One path of -log S for each draw, just before and at each time of a grid."""
+        outcome = self.pooled[0]
+        span = outcome.end - outcome.origin
+        shares = np.append(np.arange(100) / 100, np.geomspace(1, 4, 30))
+        grid = outcome.query(outcome.origin + span * shares, extrapolate=True)
+        line = Timeline(outcome, grid)
+        kept = np.union1d(line.events, np.searchsorted(line.points, grid))
+
+        def ingredients(parameters: Parameters) -> list[Tensor]:
+            process = self._process(parameters, line)
+            return [process.hazards, process.tilts, *process.jumps(parameters["shift"])]
+
+        evaluate, count = OverDraws(ingredients), draws.sizes["sample"]
+        # On nodes that are shifted at random, a draw among them has the continuous distribution.
+        shifts = rng.random((count, len(line.events))) - 0.5
+        draws = draws.assign(shift=(("sample", "event"), shifts))
+        paths, jumps = np.zeros((2, count, len(kept)))
+        for part in chunks(count, _WIDTH * (len(outcome) + len(line.points))):
+            hazards, tilts, z, logs = evaluate(draws.isel(sample=part))
+            precision = draws["precision"].to_numpy()[part, None]
+            steps = np.zeros((len(hazards), len(line.points)))
+            if not prior:
+                chosen = (logs + rng.gumbel(size=logs.shape)).argmax(axis=-1, keepdims=True)
+                steps[:, line.events] = np.take_along_axis(z, chosen, axis=-1)[..., 0]
+            jumps[part] = steps[:, kept]
+            steps[:, 1:] += draw_increments(precision, hazards, precision if prior else tilts, rng)
+            paths[part] = steps.cumsum(axis=1)[:, kept]
+        dims = ("sample", "path_point")
+        coords = {"path_time": ("path_point", line.points[kept])}
+        return xr.Dataset({"path": (dims, paths), "jump": (dims, jumps)}, coords)
+
+    def log_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
+        grid, path, jump = (draws[name].to_numpy() for name in ("path_time", "path", "jump"))
+        times = np.maximum(times, grid[0])
+        left = np.searchsorted(grid, times, side="right") - 1
+        right = np.minimum(left + 1, len(grid) - 1)
+        risk, hazards = self._anchored(
+            draws, self.covariates(rows), np.stack([grid[left], times, grid[right]])
+        )
+        # Between points a path grows in step with the anchor, and after the last it follows it.
+        start, now, end = hazards.transpose(1, 0, 2)
+        growth = np.maximum(path[:, right] - jump[:, right] - path[:, left], 0)
+        rate = np.divide(growth, end - start, out=np.ones_like(now), where=end > start)
+        return -risk[:, :, None] * (path[:, left] + rate * (now - start))[:, None, :]
+
+    def mean_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
+        """The mean over paths. The mode has no path, and gets the exact conditional mean."""
+        if "path" in draws:
+            return super().mean_survival(draws, rows, times)
+        line = Timeline(self.pooled[0], times)
+        places = np.searchsorted(line.points, times)
+
+        def curves(parameters: Parameters, covariates: Tensor) -> list[Tensor]:
+            risk = pt.exp(self.linear_predictor(parameters, covariates))
+            return [pt.exp(self._process(parameters, line).log_mean_survival(risk)[:, places])]
+
+        evaluate, total = OverDraws(curves), np.zeros((len(rows), len(times)))
+        for some in chunks(len(rows), _WIDTH * len(line.points)):
+            covariates = self.covariates(rows[some])
+            for part in chunks(draws.sizes["sample"], len(covariates) * _WIDTH * len(line.points)):
+                total[some] += evaluate(draws.isel(sample=part), covariates)[0].sum(axis=0)
+        return total / draws.sizes["sample"]
+
+    def describe(self) -> list[str]:
+        return ["Baseline: a beta-Stacy process around a Weibull curve; hazards are proportional"]
+
+    def _process(self, parameters: Parameters, line: Timeline) -> Process:
+        covariates = as_data(self.covariates(self.pooled[1]), "rows.covariates")
+        risk = pt.exp(self.linear_predictor(parameters, covariates))
+        return Process(line, Weibull.of(parameters), parameters["precision"], risk)
+
+    @cached_property
+    def _anchored(self) -> OverDraws:
+        """exp(x'beta) for some covariates, and H_0 at some times."""
+        return OverDraws(
+            lambda parameters, covariates, times: [
+                pt.exp(self.linear_predictor(parameters, covariates)),
+                Weibull.of(parameters).cumulative_hazard(times),
+            ]
+        )

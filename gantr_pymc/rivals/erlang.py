@@ -1,0 +1,247 @@
+"""Mixtures of Erlang distributions that share a rate."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import ArrayLike
+
+from gantr_pymc.core.graphs import OverDraws, Parameters, Tensor, as_data, chunks
+from gantr_pymc.core.parameters import NON_NEGATIVE, POSITIVE, Parameter, coefficients
+from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.core.priors import Prior
+from gantr_pymc.data import Rows, Sample
+from gantr_pymc.results.diagnostics import Check
+from gantr_pymc.rivals.hilbert import HilbertBasis
+from gantr_pymc.rivals.independent import IndependentRival
+from gantr_pymc.rivals.phases import Phases, negative_binomial, stick_breaking
+from gantr_pymc.rivals.rival import read_choice, read_count
+
+_BASIS = HilbertBasis(12)
+
+
+class ErlangMixture(IndependentRival):
+    """T | x ~ sum_k w_k(x) Erlang(k, lambda(x)), for k = 1, 2, ...
+
+    log lambda(x) = log(rate) + x'beta. The weights come from breaks with
+    logit v_k(x) = -log(rate * delay) + a_k + x'(beta_weights + b_k). The a_k and b_k are random
+    walks over the phases, which the priors pull to zero. That leaves geometric weights, and the
+    constant hazard lambda(x) w_1(x). A positive coefficient means a shorter life.
+
+    Parameters
+    ----------
+    formula : str
+        ``Surv(time, event) ~ terms``, or ``Surv(entry, time, event) ~ terms`` for delayed entry.
+    data : DataFrame
+    mixing : {"stick-breaking", "geometric", "negative-binomial"}
+        The weights. The last two have no walks, and are summed exactly.
+    effects : {"both", "rate", "weights"}
+        What the covariates act on.
+    predictor : {"linear", "gp"}
+        ``"gp"`` adds, to the log rate and the logits, a Gaussian process in each column that has
+        more than two values.
+    phases : int, optional
+        For stick-breaking, the largest k: 24 by default. A fit checks that few reach it.
+    order : int, optional
+        For negative-binomial weights, the number r of successes: 2 by default. k - 1 counts the
+        failures, and the odds of success are r times those above.
+    priors : dict, optional
+        For ``beta``, ``beta_weights`` and ``rate``; ``delay``, the mean time after the first phase
+        if there were no walks; ``walk`` and ``b``, the sizes of the walks a_k and b_k; and
+        ``amplitude`` and ``lengthscale`` (a share of the column's range) of the processes.
+    weights, missing
+        As for `GANTR`. These are the rows' weights, not the mixture's.
+
+    Examples
+    --------
+    >>> import gantr_pymc as gantr
+    >>> data = gantr.datasets.load("veteran")
+    >>> model = gantr.ErlangMixture("Surv(time, event) ~ arm", data, mixing="geometric")
+    >>> list(model.parameters)
+    ['beta', 'beta_weights', 'rate', 'delay']
+    """
+
+    options = ("mixing", "effects", "predictor", "phases", "order")
+    hyperparameters = ("walk", "b", "amplitude", "lengthscale")
+    # Many quick phases make much the same curve as a few slow ones.
+    unidentified = ("rate", "delay", "a", "a_raw", "walk", "b", "b_raw", "b_scale")
+
+    def __init__(
+        self,
+        formula: str,
+        data: pd.DataFrame | Sample,
+        *,
+        mixing: Literal["stick-breaking", "geometric", "negative-binomial"] = "stick-breaking",
+        effects: Literal["both", "rate", "weights"] = "both",
+        predictor: Literal["linear", "gp"] = "linear",
+        phases: int | None = None,
+        order: int | None = None,
+        priors: Mapping[str, Any] | None = None,
+        weights: str | ArrayLike | None = None,
+        missing: Literal["raise", "drop"] = "raise",
+    ) -> None:
+        self.mixing = read_choice(
+            "mixing", mixing, "stick-breaking", "geometric", "negative-binomial"
+        )
+        self.effects = read_choice("effects", effects, "both", "rate", "weights")
+        self.predictor = read_choice("predictor", predictor, "linear", "gp")
+        self.phases = self.order = None
+        if mixing == "stick-breaking":
+            self.phases = read_count("phases", 24 if phases is None else phases, 3, 200)
+        elif phases is not None:
+            raise ValueError(f"phases= truncates stick-breaking. {mixing} weights need none.")
+        if mixing == "negative-binomial":
+            self.order = read_count("order", 2 if order is None else order, 1, 50)
+        elif order is not None:
+            raise ValueError('order= is only for mixing="negative-binomial".')
+        super().__init__(formula, data, priors=priors, weights=weights, missing=missing)
+
+    def own_parameters(self) -> dict[str, Parameter]:
+        outcome, design = self.pooled[0], self.sample.design
+        parameters: dict[str, Parameter] = {}
+        if self.effects != "weights":
+            parameters |= coefficients(design)
+        if self.effects != "rate":
+            # Beside the rate's, these effects are a departure from an accelerated failure time.
+            sigma = 0.3 if self.effects == "both" else 1.0
+            parameters |= coefficients(design, sigma, "beta_weights")
+
+        # The rate caps the hazard, and a third of the phases over follow-up resolve some detail.
+        mean = outcome.exposure / outcome.events
+        rate = 5 / mean
+        if self.phases:
+            rate = max(2 / mean, self.phases / 3 / (outcome.end - outcome.origin))
+        parameters["rate"] = Parameter(Prior("LogNormal", mu=np.log(rate), sigma=0.5), POSITIVE)
+        parameters["delay"] = Parameter(Prior("LogNormal", mu=np.log(mean), sigma=1.5), POSITIVE)
+        if self.phases:
+            parameters["walk"] = Parameter(Prior("HalfNormal", sigma=1), NON_NEGATIVE)
+        if self.phases and "beta_weights" in parameters:
+            prior = Prior("HalfNormal", sigma=0.3)
+            parameters["b"] = Parameter(prior, NON_NEGATIVE, variable="b_scale")
+        if self.predictor == "gp":
+            if not self._smoothed:
+                raise ValueError('predictor="gp" needs a column with more than two values.')
+            length = Prior("LogNormal", mu=np.log(0.35), sigma=0.3)
+            parameters["amplitude"] = Parameter(Prior("HalfNormal", sigma=0.5), NON_NEGATIVE)
+            parameters["lengthscale"] = Parameter(length, POSITIVE)
+        return parameters
+
+    def covariates(self, rows: Rows) -> np.ndarray:
+        """The standardised columns, then the basis of each Gaussian process."""
+        bases = [
+            _BASIS((rows.matrix[:, column] - low) / span) - centre
+            for column, low, span, centre in self._smoothed
+        ]
+        return np.hstack([super().covariates(rows), *bases])
+
+    def declare(self, parameters: Parameters) -> dict[str, Tensor]:
+        model, columns = pm.modelcontext(None), len(self.sample.design.names)
+        smooth = _BASIS.size * len(self._smoothed)
+        lengths = {"feature": columns + smooth, "basis": smooth}
+        if self.phases:
+            lengths |= {"phase": self.phases - 1, "phase_step": self.phases - 2}
+        for dim, length in lengths.items():
+            if length:
+                model.add_coord(dim, range(1, length + 1))
+
+        def normals(name: str, *dims: str) -> Tensor:
+            return pm.Normal(f"{name}_raw", dims=dims, shape=[lengths[dim] for dim in dims])
+
+        sizes = pt.ones(columns)
+        if smooth:
+            spectrum = pt.tile(_BASIS.spectrum(parameters["lengthscale"]), len(self._smoothed))
+            sizes = pt.join(0, sizes, parameters["amplitude"] * spectrum)
+
+        found = {}
+        for name, beta in [("rate_effect", "beta"), ("logit_effect", "beta_weights")]:
+            if beta in parameters:
+                effect = self.slopes(parameters, beta)
+                if smooth:
+                    effect = pt.join(0, effect, sizes[columns:] * normals(name, "basis"))
+                found[name] = (effect, ("feature",))
+        if self.phases:
+            steps = _walk_steps(self.phases)
+            found["a"] = (
+                parameters["walk"] * pt.dot(normals("a", "phase_step"), steps),
+                ("phase",),
+            )
+            if "b_scale" in parameters:
+                walks = pt.dot(normals("b", "feature", "phase_step"), steps)
+                found["b"] = (parameters["b_scale"] * sizes[:, None] * walks, ("feature", "phase"))
+        return {name: pm.Deterministic(name, x, dims=dims) for name, (x, dims) in found.items()}
+
+    def lifetimes(self, parameters: Parameters, covariates: Tensor) -> Phases:
+        origin = as_data(self.sample.outcome.origin, "outcome.origin")
+        log_rate = pt.log(parameters["rate"]) + pt.zeros(covariates.shape[0])
+        if "rate_effect" in parameters:
+            log_rate += pt.dot(covariates, parameters["rate_effect"])
+        order = self.order or 1
+        logit = pt.log(order / (parameters["rate"] * parameters["delay"]))
+        if not self.phases:
+            if "logit_effect" in parameters:
+                logit += pt.dot(covariates, parameters["logit_effect"])
+            return negative_binomial(order, origin, log_rate, logit)
+        logit += parameters["a"]
+        if "logit_effect" in parameters:
+            logit += pt.dot(covariates, parameters["logit_effect"][:, None] + parameters["b"])
+        return stick_breaking(self.phases, origin, log_rate, logit)
+
+    def width(self, times: int) -> int:
+        return times * (self.phases or self.order or 1) + _BASIS.size * len(self._smoothed)
+
+    def sampler_options(self) -> dict[str, Any]:
+        return {"target_accept": 0.95}
+
+    def checks(self, posterior: Posterior) -> list[Check]:
+        if not self.phases:
+            return []
+        outcome, rows, _ = self.pooled
+        draws = posterior.draws.isel(sample=slice(None, None, max(1, posterior.count // 100)))
+        last = OverDraws(
+            lambda parameters, covariates, *pairs: [
+                self.lifetimes(parameters, covariates).in_last_phase(*pairs)
+            ]
+        )
+        arrays = self.covariates(rows), np.arange(len(rows)), outcome.time
+        parts = chunks(draws.sizes["sample"], len(rows) * self.width(4))
+        shares = np.vstack([last(draws.isel(sample=part), *arrays)[0] for part in parts])
+        share = np.average(shares.mean(axis=0), weights=outcome.weights)
+        advice = f"The truncation binds. Raise phases= above {self.phases}."
+        return [Check.at_most("Share that leave in the last phase", share, 0.02, advice)]
+
+    def describe(self) -> list[str]:
+        line = f"Mixture: Erlang components with {self.mixing} weights"
+        line += f" of order {self.order}" if self.order else ""
+        line += f", up to {self.phases} phases" if self.phases else ""
+        if not self.sample.design.names:
+            return [line]
+        form = "linear" if self.predictor == "linear" else "Gaussian processes"
+        target = "rate and the weights" if self.effects == "both" else self.effects
+        return [line, f"Effects: {form}, on the {target}"]
+
+    @cached_property
+    def _smoothed(self) -> list[tuple[int, float, float, np.ndarray]]:
+        """Each smoothed column's position, least value, range and mean basis in training."""
+        outcome, rows, _ = self.pooled
+        kept, found = outcome.informative, []
+        for column, values in enumerate(rows.matrix[kept].T):
+            if self.predictor == "gp" and len(np.unique(values)) > 2:
+                low, span = values.min(), np.ptp(values)
+                basis = _BASIS((values - low) / span)
+                centre = np.average(basis, axis=0, weights=outcome.weights[kept])
+                found.append((column, low, span, centre))
+        return found
+
+
+def _walk_steps(phases: int) -> np.ndarray:
+    """Turns standard normals into a Brownian motion in log k: (steps, breaks).
+
+    It is centred with weights 1 / k, since most subjects are seen in the early phases.
+    """
+    k = np.arange(1, phases)
+    walk = np.sqrt(np.diff(np.log(k)))[:, None] * np.tri(len(k), len(k) - 1, -1).T
+    return walk - np.average(walk, axis=1, weights=1 / k)[:, None]

@@ -1,0 +1,132 @@
+"""A hazard shaped by a Gaussian process."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+from numpy.typing import ArrayLike
+
+from gantr_pymc.core.graphs import Parameters, Tensor
+from gantr_pymc.core.parameters import POSITIVE, Parameter, coefficients
+from gantr_pymc.core.priors import Prior
+from gantr_pymc.data import Sample
+from gantr_pymc.rivals.anchor import anchor_parameters
+from gantr_pymc.rivals.rival import read_choice, read_count
+from gantr_pymc.rivals.surface import Grid, SurfaceRival, pick
+
+
+@dataclass(frozen=True)
+class ModulatedHazard:
+    """h(t) = h_0(t) m(t), with m linear in H_0 between its values at the grid's edges.
+
+    The trapezoid rule is exact for that m, so the density and the curve agree on any grid.
+    """
+
+    grid: Grid
+    multiplier: Tensor
+
+    def log_survival(self, row: Tensor, time: Tensor) -> Tensor:
+        return -self._at(row, time)[0]
+
+    def log_density(self, row: Tensor, time: Tensor) -> Tensor:
+        cumulative, multiplier = self._at(row, time)
+        return self.grid.anchor.log_hazard(time) + pt.log(multiplier) - cumulative
+
+    def _at(self, row: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
+        """H(t) and m(t)."""
+        cell, part, whole = self.grid.locate(time)
+        left, right = pick(self.multiplier, row, cell), pick(self.multiplier, row, cell + 1)
+        multiplier = left + (right - left) * part / whole
+        return pick(self._cumulative, row, cell) + part * (left + multiplier) / 2, multiplier
+
+    @cached_property
+    def _cumulative(self) -> Tensor:
+        """H at each edge. Edge j has weight from the span between its neighbours, cut at edge k."""
+        edges = self.grid.edges
+        before, after = pt.join(0, edges[:1], edges[:-1]), pt.join(0, edges[1:], edges[-1:])
+        order = pt.arange(edges.shape[0])
+        spans = (edges - before)[:, None] * (order[:, None] <= order)
+        spans += (after - edges)[:, None] * (order[:, None] < order)
+        return pt.dot(self.multiplier, spans / 2)
+
+
+class GPHazard(SurfaceRival):
+    """The Gaussian-process hazard of Fernandez, Rivera and Teh.
+
+    h(t | x) = h_0(t) sigmoid(offset + l(t, x)) / sigmoid(offset), with a Weibull h_0 and
+    l = f_0(t) + sum_i x_i (beta_i + f_i(t)). So l has the kernel
+    k_0(t, t') + sum_i x_i x_i' k_i(t, t'), where k_i is a constant plus a squared exponential.
+
+    Parameters
+    ----------
+    formula : str
+        ``Surv(time, event) ~ terms``, or ``Surv(entry, time, event) ~ terms`` for delayed entry.
+    data : DataFrame
+    link : {"logistic", "log"}
+        With ``"log"``, h = exp(l) log(2) / median: a log-Gaussian process with a constant mean.
+    cells : int
+        Steps of the rule that integrates the hazard. A fit checks it against a finer one.
+    priors : dict, optional
+        For ``beta``; ``median`` and ``shape`` of h_0; ``offset``; ``amplitude`` and
+        ``lengthscale`` of f_0; and ``b`` and ``b_lengthscale``, the same for each f_i per standard
+        deviation of x_i. Length scales are shares of follow-up, on a clock that slows with time.
+    weights, missing
+        As for `GANTR`.
+
+    Examples
+    --------
+    >>> import gantr_pymc as gantr
+    >>> data = gantr.datasets.load("veteran")
+    >>> list(gantr.GPHazard("Surv(time, event) ~ 1", data, link="log").parameters)
+    ['median', 'amplitude', 'lengthscale']
+    """
+
+    options = ("link", "cells")
+
+    def __init__(
+        self,
+        formula: str,
+        data: pd.DataFrame | Sample,
+        *,
+        link: Literal["logistic", "log"] = "logistic",
+        cells: int = 32,
+        priors: Mapping[str, Any] | None = None,
+        weights: str | ArrayLike | None = None,
+        missing: Literal["raise", "drop"] = "raise",
+    ) -> None:
+        self.link = read_choice("link", link, "logistic", "log")
+        self.cells = read_count("cells", cells, 2, 1024)
+        super().__init__(formula, data, priors=priors, weights=weights, missing=missing)
+
+    def own_parameters(self) -> dict[str, Parameter]:
+        parameters = coefficients(self.sample.design) | anchor_parameters(self.pooled[0])
+        if self.link == "log":
+            outcome = self.pooled[0]
+            median = np.log(2) * outcome.exposure / outcome.events
+            prior = Prior("LogNormal", mu=np.log(median), sigma=1.5)
+            parameters["median"] = Parameter(prior, POSITIVE)
+            del parameters["shape"]
+        else:
+            # At zero no hazard could pass twice the average, and real effects are often larger.
+            parameters["offset"] = Parameter(Prior("Normal", mu=-2, sigma=1))
+        return parameters | self.process_parameters(amplitude=1.0, departure=0.3)
+
+    def lifetimes(self, parameters: Parameters, covariates: Tensor) -> ModulatedHazard:
+        slopes = self.slopes(parameters) if "beta" in parameters else 0.0
+        surface = self.surface(parameters, covariates, slopes)
+        if self.link == "log":
+            return ModulatedHazard(self.grid(parameters), pt.exp(surface))
+        offset = parameters["offset"]
+        multiplier = pt.sigmoid(offset + surface) * (1 + pt.exp(-offset))
+        return ModulatedHazard(self.grid(parameters), multiplier)
+
+    def sampler_options(self) -> dict[str, Any]:
+        return {"target_accept": 0.95}
+
+    def describe(self) -> list[str]:
+        form = "a Weibull hazard times a logistic" if self.link == "logistic" else "a log"
+        return [f"Hazard: {form} Gaussian process, integrated over {self.cells} cells"]

@@ -1,0 +1,40 @@
+"""Gaussian processes on the unit interval, in PyMC's Hilbert-space basis."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.gp.hsgp_approx import calc_eigenvalues, calc_eigenvectors
+
+from gantr_pymc.core.graphs import NUMPY_MODE, Tensor
+
+#: The basis vanishes this far from the middle of the interval.
+HALF_WIDTH = np.array([1.0])
+
+
+@dataclass(frozen=True)
+class HilbertBasis:
+    """The parts of ``pm.gp.HSGP`` with a squared-exponential kernel.
+
+    A process of unit variance is ``basis(u) @ (basis.spectrum(lengthscale) * standard normals)``.
+    Keeping the two apart lets many processes share one table, which is computed only once.
+    """
+
+    size: int
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        """(points, size). A process is held level outside the interval."""
+        centred = np.clip(points, 0, 1)[:, None] - 0.5
+        table = calc_eigenvectors(centred, HALF_WIDTH, self._eigenvalues, [self.size])
+        return table.eval(mode=NUMPY_MODE)
+
+    def spectrum(self, lengthscale: Tensor) -> Tensor:
+        """The standard deviation of each coefficient: (..., size)."""
+        # The root of PyMC's spectral density has no gradient where that underflows.
+        length = pt.as_tensor(lengthscale)[..., None]
+        decay = pt.exp(-self._eigenvalues[:, 0] * length**2 / 4)
+        return pt.sqrt(np.sqrt(2 * np.pi) * length) * decay
+
+    @property
+    def _eigenvalues(self) -> np.ndarray:
+        return calc_eigenvalues(HALF_WIDTH, [self.size])

@@ -1,0 +1,144 @@
+"""A Gaussian process over time and covariates, tabulated on a grid of times."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from gantr_pymc.core.graphs import Parameters, Tensor, as_data
+from gantr_pymc.core.parameters import NON_NEGATIVE, POSITIVE, Parameter
+from gantr_pymc.core.posterior import Posterior, probe_points
+from gantr_pymc.core.priors import Prior
+from gantr_pymc.data import event_quantiles
+from gantr_pymc.results.diagnostics import Check
+from gantr_pymc.rivals.anchor import Weibull
+from gantr_pymc.rivals.hilbert import HilbertBasis
+from gantr_pymc.rivals.independent import IndependentRival
+
+_BASIS = HilbertBasis(24)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Cells of time on the scale of an anchor's cumulative hazard. The last never ends.
+
+    Attributes
+    ----------
+    anchor : Weibull
+    starts : tensor, (cells + 1,)
+        The time at which each cell starts.
+    """
+
+    anchor: Weibull
+    starts: Tensor
+
+    @cached_property
+    def edges(self) -> Tensor:
+        """H_0 at each start, then a nominal end for the last cell: (cells + 2,)."""
+        hazards = self.anchor.cumulative_hazard(self.starts)
+        return pt.join(0, hazards, 2 * hazards[-1:])
+
+    def locate(self, time: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each time's cell, and the growth of H_0 from its start to that time and to its end."""
+        cell = pt.maximum(pt.searchsorted(self.starts, time, side="right") - 1, 0)
+        start = self.edges[cell]
+        return cell, self.anchor.cumulative_hazard(time) - start, self.edges[cell + 1] - start
+
+
+def pick(table: Tensor, row: Tensor, column: Tensor) -> Tensor:
+    """table[row, column] through one flat index, which compiles to a plain loop."""
+    return table.ravel()[row * table.shape[1] + column]
+
+
+class SurfaceRival(IndependentRival):
+    """A model built on l(t, x) = f_0(t) + sum_i x_i f_i(t), for independent processes f.
+
+    Their clock runs from 0 at the origin to 1 at the last follow-up, evenly in log(t + a), where a
+    is the first quartile of the event times. Each f is centred over the events, so that levels
+    and average effects stay with the model's other parameters.
+    """
+
+    cells: int
+    hyperparameters = ("amplitude", "lengthscale", "b", "b_lengthscale")
+    # The processes can stand in for the anchor, so only their joint curves are well determined.
+    unidentified = ("f", "f_raw", "b", "b_raw", "median", "shape", "amplitude")
+
+    def process_parameters(self, amplitude: float, departure: float) -> dict[str, Parameter]:
+        """Priors that pull f_0 and the f_i to zero, with these as the scales of their sizes."""
+        length = Prior("LogNormal", mu=np.log(0.25), sigma=0.4)
+        parameters = {
+            "amplitude": Parameter(Prior("HalfNormal", sigma=amplitude), NON_NEGATIVE),
+            "lengthscale": Parameter(length, POSITIVE),
+        }
+        if names := self.sample.design.names:
+            prior, coords = Prior("HalfNormal", sigma=departure), {"covariate": names}
+            parameters["b"] = Parameter(prior, NON_NEGATIVE, coords, variable="b_scale")
+            parameters["b_lengthscale"] = Parameter(length, POSITIVE, coords)
+        return parameters
+
+    def declare(self, parameters: Parameters) -> dict[str, Tensor]:
+        pm.modelcontext(None).add_coord("basis", range(_BASIS.size))
+
+        def process(name: str, size: Tensor, length: Tensor, *dims: str) -> Tensor:
+            shape = [len(self.sample.design.names)] * len(dims) + [_BASIS.size]
+            raw = pm.Normal(f"{name}_raw", dims=(*dims, "basis"), shape=shape)
+            values = size[..., None] * _BASIS.spectrum(length) * raw
+            return pm.Deterministic(name, values, dims=(*dims, "basis"))
+
+        declared = {"f": process("f", parameters["amplitude"], parameters["lengthscale"])}
+        if "b_scale" in parameters:
+            size, length = parameters["b_scale"], parameters["b_lengthscale"]
+            declared["b"] = process("b", size, length, "covariate")
+        return declared
+
+    def grid(self, parameters: Parameters) -> Grid:
+        """The cells under these parameters' anchor."""
+        return Grid(Weibull.of(parameters), as_data(self._starts, "grid.starts"))
+
+    def surface(self, parameters: Parameters, covariates: Tensor, slopes: Tensor = 0.0) -> Tensor:
+        """l(t, x) + x'slopes at the grid's edges: (row, cells + 2)."""
+        table = as_data(self._table, "grid.basis")
+        shared = pt.dot(parameters["f"], table)
+        if "b" not in parameters:
+            return pt.zeros((covariates.shape[0], 1)) + shared
+        return shared + pt.dot(covariates, (pt.dot(parameters["b"], table).T + slopes).T)
+
+    def width(self, times: int) -> int:
+        return 2 * (times + self.cells)
+
+    def checks(self, posterior: Posterior) -> list[Check]:
+        draws = posterior.draws.isel(sample=slice(None, None, max(1, posterior.count // 200)))
+        rows, times = probe_points(self)
+        coarse, fine = (model.survival(draws, rows, times) for model in (self, self._finer_by(4)))
+        change = np.abs(coarse - fine).mean(axis=0).max()
+        advice = f"The time grid is too coarse. Raise cells= above {self.cells}."
+        return [Check.at_most("Change in curves on a finer grid", change, 0.005, advice)]
+
+    def _finer_by(self, factor: int) -> "SurfaceRival":
+        finer = self.replace()
+        finer.cells = factor * self.cells
+        return finer
+
+    @cached_property
+    def _clock(self) -> tuple[float, float]:
+        """The clock reads log1p((t - origin) / first) / second."""
+        outcome = self.sample.outcome
+        span = outcome.end - outcome.origin
+        quartile = max(event_quantiles(outcome, [0.25])[0] - outcome.origin, span / 100)
+        return quartile, np.log1p(span / quartile)
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        quartile, length = self._clock
+        ticks = np.linspace(0, length, self.cells + 1)
+        return self.sample.outcome.origin + quartile * np.expm1(ticks)
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        """(basis, cells + 2). Its last two columns agree, so l stays level after follow-up."""
+        outcome, (quartile, length) = self.pooled[0], self._clock
+        readings = np.log1p((outcome.time[outcome.event] - outcome.origin) / quartile) / length
+        centre = np.average(_BASIS(readings), axis=0, weights=outcome.weights[outcome.event])
+        return (_BASIS(np.arange(self.cells + 2) / self.cells) - centre).T
