@@ -17,8 +17,8 @@ from gantr_pymc.data import Outcome
 from gantr_pymc.rivals.anchor import Weibull
 from gantr_pymc.rivals.rival import dated_times
 
-_STEP = 0.4
-_NODES = -4.6 + _STEP * np.arange(30)
+_STEP = 0.3
+_NODES = -4.6 + _STEP * np.arange(40)
 # After this much cumulative hazard in one cell no curve is left, so the rest need not be random.
 _MOST_HAZARD = 50.0
 

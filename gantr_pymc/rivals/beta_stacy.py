@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 
@@ -50,6 +51,8 @@ class BetaStacy(Rival):
         return coefficients(self.sample.design) | anchor | {"precision": precision}
 
     def log_likelihood(self, parameters: dict[str, Tensor]) -> Tensor:
+        if all(parameter.is_fixed for parameter in self.parameters.values()):
+            pm.Normal("idle")  # all is conjugate then, but PyMC needs a variable to draw
         return self._process(parameters, Timeline(self.pooled[0])).log_likelihood()
 
     def latent_draws(

@@ -89,13 +89,14 @@ class ErlangMixture(IndependentRival):
         )
         self.effects = read_choice("effects", effects, "both", "rate", "weights")
         self.predictor = read_choice("predictor", predictor, "linear", "gp")
-        self.phases = self.order = None
+        self.phases, self.order = phases, order
+        self.truncation, self.successes = 0, 1  # as for geometric weights
         if mixing == "stick-breaking":
-            self.phases = read_count("phases", 24 if phases is None else phases, 3, 200)
+            self.truncation = read_count("phases", 24 if phases is None else phases, 3, 200)
         elif phases is not None:
-            raise ValueError(f"phases= truncates stick-breaking. {mixing} weights need none.")
+            raise ValueError(f"phases= truncates stick-breaking, and {mixing} weights are exact.")
         if mixing == "negative-binomial":
-            self.order = read_count("order", 2 if order is None else order, 1, 50)
+            self.successes = read_count("order", 2 if order is None else order, 1, 50)
         elif order is not None:
             raise ValueError('order= is only for mixing="negative-binomial".')
         super().__init__(formula, data, priors=priors, weights=weights, missing=missing)
@@ -113,13 +114,13 @@ class ErlangMixture(IndependentRival):
         # The rate caps the hazard, and a third of the phases over follow-up resolve some detail.
         mean = outcome.exposure / outcome.events
         rate = 5 / mean
-        if self.phases:
-            rate = max(2 / mean, self.phases / 3 / (outcome.end - outcome.origin))
+        if self.truncation:
+            rate = max(2 / mean, self.truncation / 3 / (outcome.end - outcome.origin))
         parameters["rate"] = Parameter(Prior("LogNormal", mu=np.log(rate), sigma=0.5), POSITIVE)
         parameters["delay"] = Parameter(Prior("LogNormal", mu=np.log(mean), sigma=1.5), POSITIVE)
-        if self.phases:
+        if self.truncation:
             parameters["walk"] = Parameter(Prior("HalfNormal", sigma=1), NON_NEGATIVE)
-        if self.phases and "beta_weights" in parameters:
+        if self.truncation and "beta_weights" in parameters:
             prior = Prior("HalfNormal", sigma=0.3)
             parameters["b"] = Parameter(prior, NON_NEGATIVE, variable="b_scale")
         if self.predictor == "gp":
@@ -142,8 +143,8 @@ class ErlangMixture(IndependentRival):
         model, columns = pm.modelcontext(None), len(self.sample.design.names)
         smooth = _BASIS.size * len(self._smoothed)
         lengths = {"feature": columns + smooth, "basis": smooth}
-        if self.phases:
-            lengths |= {"phase": self.phases - 1, "phase_step": self.phases - 2}
+        if self.truncation:
+            lengths |= {"phase": self.truncation - 1, "phase_step": self.truncation - 2}
         for dim, length in lengths.items():
             if length:
                 model.add_coord(dim, range(1, length + 1))
@@ -163,8 +164,8 @@ class ErlangMixture(IndependentRival):
                 if smooth:
                     effect = pt.join(0, effect, sizes[columns:] * normals(name, "basis"))
                 found[name] = (effect, ("feature",))
-        if self.phases:
-            steps = _walk_steps(self.phases)
+        if self.truncation:
+            steps = _walk_steps(self.truncation)
             found["a"] = (
                 parameters["walk"] * pt.dot(normals("a", "phase_step"), steps),
                 ("phase",),
@@ -179,25 +180,29 @@ class ErlangMixture(IndependentRival):
         log_rate = pt.log(parameters["rate"]) + pt.zeros(covariates.shape[0])
         if "rate_effect" in parameters:
             log_rate += pt.dot(covariates, parameters["rate_effect"])
-        order = self.order or 1
+        order = self.successes
         logit = pt.log(order / (parameters["rate"] * parameters["delay"]))
-        if not self.phases:
+        if not self.truncation:
             if "logit_effect" in parameters:
                 logit += pt.dot(covariates, parameters["logit_effect"])
             return negative_binomial(order, origin, log_rate, logit)
         logit += parameters["a"]
         if "logit_effect" in parameters:
             logit += pt.dot(covariates, parameters["logit_effect"][:, None] + parameters["b"])
-        return stick_breaking(self.phases, origin, log_rate, logit)
+        return stick_breaking(self.truncation, origin, log_rate, logit)
 
     def width(self, times: int) -> int:
-        return times * (self.phases or self.order or 1) + _BASIS.size * len(self._smoothed)
+        return times * (self.truncation or self.successes) + _BASIS.size * len(self._smoothed)
+
+    def settings(self) -> dict[str, Any]:
+        order = self.successes if self.mixing == "negative-binomial" else None
+        return super().settings() | {"phases": self.truncation or None, "order": order}
 
     def sampler_options(self) -> dict[str, Any]:
         return {"target_accept": 0.95}
 
     def checks(self, posterior: Posterior) -> list[Check]:
-        if not self.phases:
+        if not self.truncation:
             return []
         outcome, rows, _ = self.pooled
         draws = posterior.draws.isel(sample=slice(None, None, max(1, posterior.count // 100)))
@@ -210,13 +215,13 @@ class ErlangMixture(IndependentRival):
         parts = chunks(draws.sizes["sample"], len(rows) * self.width(4))
         shares = np.vstack([last(draws.isel(sample=part), *arrays)[0] for part in parts])
         share = np.average(shares.mean(axis=0), weights=outcome.weights)
-        advice = f"The truncation binds. Raise phases= above {self.phases}."
+        advice = f"The truncation binds. Raise phases= above {self.truncation}."
         return [Check.at_most("Share that leave in the last phase", share, 0.02, advice)]
 
     def describe(self) -> list[str]:
         line = f"Mixture: Erlang components with {self.mixing} weights"
-        line += f" of order {self.order}" if self.order else ""
-        line += f", up to {self.phases} phases" if self.phases else ""
+        line += f" of order {self.successes}" if self.mixing == "negative-binomial" else ""
+        line += f", up to {self.truncation} phases" if self.truncation else ""
         if not self.sample.design.names:
             return [line]
         form = "linear" if self.predictor == "linear" else "Gaussian processes"

@@ -47,10 +47,12 @@ class IndependentRival(Rival):
         return (as_data(self.pooled[0].weights.astype(float), "outcome.weights") * terms).sum()
 
     def log_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
+        times, places = np.unique(times, return_inverse=True)
         logs = np.zeros((draws.sizes["sample"], len(rows), len(times)))
         if (positive := times > 0).any():
             logs[..., positive] = self._on_grid(self._survival, draws, rows, times[positive])
-        return np.minimum(logs, 0)  # a sum of weights can round to just above one
+        # Rounding can lift a sum of weights above one, or above its value at an earlier time.
+        return np.minimum.accumulate(np.minimum(logs, 0), axis=-1)[..., places]
 
     def log_density(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
         """log f(t) = log(-S'(t)) at positive times: (sample, subject, time)."""

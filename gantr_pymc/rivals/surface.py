@@ -130,10 +130,15 @@ class SurfaceRival(IndependentRival):
         return quartile, np.log1p(span / quartile)
 
     @cached_property
+    def _ticks(self) -> np.ndarray:
+        """The clock at each edge. Early cells are narrower, since h_0 may be infinite at zero."""
+        even = np.arange(self.cells + 2) / self.cells
+        return 1.2 * even**2 / (even + 0.2)
+
+    @cached_property
     def _starts(self) -> np.ndarray:
         quartile, length = self._clock
-        ticks = np.linspace(0, length, self.cells + 1)
-        return self.sample.outcome.origin + quartile * np.expm1(ticks)
+        return self.sample.outcome.origin + quartile * np.expm1(length * self._ticks[:-1])
 
     @cached_property
     def _table(self) -> np.ndarray:
@@ -141,4 +146,4 @@ class SurfaceRival(IndependentRival):
         outcome, (quartile, length) = self.pooled[0], self._clock
         readings = np.log1p((outcome.time[outcome.event] - outcome.origin) / quartile) / length
         centre = np.average(_BASIS(readings), axis=0, weights=outcome.weights[outcome.event])
-        return (_BASIS(np.arange(self.cells + 2) / self.cells) - centre).T
+        return (_BASIS(self._ticks) - centre).T
