@@ -8,11 +8,16 @@ from gantr_pymc.fit.fit import Fit
 from gantr_pymc.fit.loading import load
 from gantr_pymc.fit.populations import standardise
 from gantr_pymc.fit.prior_predictive import prior_predictive
+from gantr_pymc.gantr.custom import Custom
 from gantr_pymc.gantr.exact import mean_survival, survival_paths
 from gantr_pymc.gantr.likelihood import marginal_log_likelihood
 from gantr_pymc.gantr.model import GANTR
-from gantr_pymc.gantr.scores import delta_lognormal_nodes
+from gantr_pymc.gantr.paper_regressions import GroupSlopes, Lagrange, Threshold
+from gantr_pymc.gantr.scores import LogNormalScore, delta_lognormal_nodes, lognormal_nodes
+from gantr_pymc.gantr.simulation import simulate
+from gantr_pymc.gantr.subpopulations import subpopulations
 from gantr_pymc.results.diagnostics import FitWarning
+from gantr_pymc.results.empirical import kaplan_meier
 from gantr_pymc.rivals.beta_stacy import BetaStacy
 from gantr_pymc.rivals.erlang import ErlangMixture
 from gantr_pymc.rivals.gp_hazard import GPHazard
@@ -28,21 +33,30 @@ __all__ = [
     "GANTR",
     "LDDP",
     "BetaStacy",
+    "Custom",
     "ErlangMixture",
     "Fit",
     "FitWarning",
     "GPHazard",
+    "GroupSlopes",
+    "Lagrange",
+    "LogNormalScore",
     "LogisticGP",
     "Prior",
+    "Threshold",
     "compare",
     "compare_loo",
     "cross_validate",
     "datasets",
     "delta_lognormal_nodes",
+    "kaplan_meier",
     "load",
+    "lognormal_nodes",
     "marginal_log_likelihood",
     "mean_survival",
     "prior_predictive",
+    "simulate",
     "standardise",
+    "subpopulations",
     "survival_paths",
 ]

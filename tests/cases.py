@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 import gantr_pymc as gantr
 
 CONTINUOUS = ("rates", "scores", "alpha", "gamma")
+CUTS = [0.3, 0.75]
 
 
 def problem(seed, n=25, d=2, nodes=3, ties=False, entry=False):
@@ -45,10 +46,11 @@ def value(**arguments):
     return evaluate([], gantr.marginal_log_likelihood(**arguments))().item()
 
 
-def value_and_gradient(arguments, mode="FAST_COMPILE", base=None):
-    """A function of the continuous arguments, and of the powers of a base measure if any."""
-    inputs = {name: pt.tensor(shape=(None,) * np.ndim(arguments[name])) for name in CONTINUOUS}
-    powers = [pt.vector()] if base else []
-    total = gantr.marginal_log_likelihood(**arguments | inputs, base=base and base(*powers))
-    inputs = [*inputs.values(), *powers]
+def value_and_gradient(arguments, mode="FAST_COMPILE", shaped=False):
+    """A function of the continuous arguments, then if ``shaped`` a base's powers and a profile."""
+    named = {name: pt.tensor(shape=(None,) * np.ndim(arguments[name])) for name in CONTINUOUS}
+    powers, profile = pt.vector(), pt.matrix()
+    shape = {"base": power_base(powers), "profile": (CUTS, profile)} if shaped else {}
+    total = gantr.marginal_log_likelihood(**arguments | named | shape)
+    inputs = [*named.values(), powers, profile] if shaped else list(named.values())
     return pytensor.function(inputs, [total, *pytensor.grad(total, inputs)], mode=mode)

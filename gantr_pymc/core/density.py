@@ -3,7 +3,8 @@
 import math
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 import pymc as pm
@@ -36,6 +37,8 @@ class LogDensity:
     model : pm.Model
     jacobian : bool
         Without the Jacobian, the density is that of the values on their natural scale.
+    initvals : dict, optional
+        Starting values that replace the model's own.
 
     Attributes
     ----------
@@ -43,17 +46,23 @@ class LogDensity:
         The model's initial point.
     """
 
-    def __init__(self, model: pm.Model, jacobian: bool = True) -> None:
+    def __init__(
+        self, model: pm.Model, jacobian: bool = True, initvals: dict[str, Any] | None = None
+    ) -> None:
         self.model = model
+        free = {variable.name: variable for variable in model.free_RVs}
+        if unknown := [name for name in initvals or {} if name not in free]:
+            raise ValueError(f"initvals cannot set {unknown}. The free variables are {list(free)}.")
+        given = {free[name]: value for name, value in (initvals or {}).items()}
         starts = make_initial_point_expression(
             free_rvs=model.free_RVs,
             rvs_to_transforms=model.rvs_to_transforms,
-            initval_strategies=model.rvs_to_initial_values,
+            initval_strategies=model.rvs_to_initial_values | given,
             return_transformed=True,
         )
         point = pm.compile([], starts, mode=NUMPY_MODE)()
         self._shapes = {v.name: np.shape(x) for v, x in zip(model.value_vars, point, strict=True)}
-        self.start = np.concatenate([np.ravel(x) for x in point])
+        self.start = np.concatenate([np.empty(0), *map(np.ravel, point)])
 
         flat = pt.vector(shape=self.start.shape)
         logp = model.logp(jacobian=jacobian)
@@ -62,6 +71,7 @@ class LogDensity:
         values = dict(zip(model.value_vars, self.unravel(flat).values(), strict=True))
         logp = clone_replace(logp, values | dict(zip(data, slots, strict=True)))
         self._function = _compile(logp, [flat, *slots])
+        self._names = [each.name for each in data]
         self._data = [np.asarray(each.get_value(borrow=True)) for each in data]
 
     def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -69,11 +79,19 @@ class LogDensity:
         value, gradient = self._function(np.array(point), *self._data)
         return float(value), gradient
 
-    def precision(self, point: np.ndarray) -> np.ndarray:
+    def with_data(self, name: str, value: float) -> Self:
+        """The same density with another value for one of the model's data."""
+        changed, at = copy(self), self._names.index(name)
+        changed._data = [*self._data[:at], np.asarray(value, float), *self._data[at + 1 :]]
+        return changed
+
+    def precision(self, point: np.ndarray, step: float) -> np.ndarray:
         """Minus the Hessian, by central differences: the likelihood has one derivative only."""
-        steps = 1e-4 * np.eye(len(point))
-        rows = np.array([self(point - step)[1] - self(point + step)[1] for step in steps])
-        return (rows + rows.T) / 4e-4
+        rows = [
+            self(point - shift)[1] - self(point + shift)[1] for shift in step * np.eye(len(point))
+        ]
+        matrix = np.reshape(rows, (len(point), len(point)))
+        return (matrix + matrix.T) / (4 * step)
 
     def unravel(self, points: Any) -> dict[str, Any]:
         """Split the last axis into the model's value variables."""
@@ -91,8 +109,11 @@ class LogDensity:
     def constrain(self, points: np.ndarray) -> xr.Dataset:
         """The model's variables at points laid out as (chain, draw, value)."""
         variables = self.model.unobserved_RVs
+        if not variables:
+            return xr.Dataset(coords={"chain": range(len(points)), "draw": range(points.shape[1])})
         evaluate = batched(self.model.value_vars, self.model.replace_rvs_by_values(variables))
-        values = evaluate(*self.unravel(points.reshape(-1, points.shape[-1])).values())
+        flat = points.reshape(math.prod(points.shape[:2]), -1 if points.size else 0)
+        values = evaluate(len(flat), *self.unravel(flat).values())
         named = {
             variable.name: np.array(value).reshape(*points.shape[:2], *value.shape[1:])
             for variable, value in zip(variables, values, strict=True)
@@ -126,6 +147,8 @@ def _compile(logp: Tensor, inputs: list[Tensor]) -> Callable[..., Any]:
             return function
     value = rewrite_pregrad(clone_replace(logp))
     mode = Mode(_ThreadLinker(), get_mode("NUMBA").provided_optimizer)
-    function = pm.compile(inputs, [value, pytensor.grad(value, inputs[0])], mode=mode).vm.jit_fn
+    function = pm.compile(
+        inputs, [value, pytensor.grad(value, inputs[0], disconnected_inputs="ignore")], mode=mode
+    ).vm.jit_fn
     _COMPILED.appendleft((logp, inputs, function))
     return function

@@ -33,7 +33,7 @@ def chunks(count: int, elements_each: int) -> Iterator[slice]:
 def batched(
     inputs: Sequence[Tensor], outputs: Sequence[Tensor], others: Sequence[Tensor] = ()
 ) -> Callable[..., list[np.ndarray]]:
-    """A function of ``inputs`` then ``others``, with a leading axis on inputs and outputs."""
+    """A function of a count, ``inputs`` and ``others``. Inputs and outputs gain a first axis."""
     stacks = [pt.tensor(dtype=each.dtype, shape=(None, *each.type.shape)) for each in inputs]
     outputs = [pt.as_tensor(each) for each in outputs]
     results = vectorize_graph(outputs, dict(zip(inputs, stacks, strict=True)))
@@ -41,11 +41,10 @@ def batched(
         [*stacks, *others], results, mode=NUMPY_MODE, on_unused_input="ignore"
     )
 
-    def evaluate(*values: np.ndarray) -> list[np.ndarray]:
+    def evaluate(count: int, *values: np.ndarray) -> list[np.ndarray]:
         # Both branches of a switch are computed, and the unused one may be undefined.
         with np.errstate(all="ignore"):
             found = function(*values)
-        count = len(values[0])
         return [
             np.broadcast_to(value, (count, *value.shape[value.ndim - output.ndim :]))
             for value, output in zip(found, outputs, strict=True)
@@ -70,7 +69,7 @@ class OverDraws:
         if self._function is None:
             self._function = self._build(draws, arrays)
         values = [draws[name].to_numpy() for name in self._names]
-        return self._function(np.empty(draws.sizes["sample"]), *values, *arrays)
+        return self._function(draws.sizes["sample"], *values, *arrays)
 
     def _build(
         self, draws: xr.Dataset, arrays: Sequence[np.ndarray]
@@ -82,5 +81,4 @@ class OverDraws:
         outputs = [pt.as_tensor(each) for each in self._expression(parameters, *others)]
         used = set(pytensor.graph.ancestors(outputs))
         self._names = [name for name, value in parameters.items() if value in used]
-        # The first input only carries the number of draws.
-        return batched([pt.dscalar(), *(parameters[n] for n in self._names)], outputs, others)
+        return batched([parameters[name] for name in self._names], outputs, others)

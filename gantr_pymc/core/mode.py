@@ -1,6 +1,7 @@
-"""The posterior mode, and a Laplace approximation around it."""
+"""The posterior mode, and a Laplace approximation around it and any other peaks."""
 
 import warnings
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -9,60 +10,152 @@ import pytensor.tensor as pt
 import xarray as xr
 from pymc.model.fgraph import clone_model
 from pytensor import config
-from scipy import optimize
+from scipy.special import softmax
 
+from gantr_pymc.core.cut_search import search_cuts
 from gantr_pymc.core.density import LogDensity
-from gantr_pymc.core.graphs import NUMPY_MODE
+from gantr_pymc.core.graphs import NUMPY_MODE, as_data
 from gantr_pymc.core.model import SurvivalModel
+from gantr_pymc.core.peaks import NEGLIGIBLE, Laplace, Summit, climb, explore
 
-_DEFAULTS = {"starts": 4, "maxiter": 5000}
-# In a direction with no curvature, the approximation is cut off at this standard deviation.
-_WIDEST = 3.0
+
+@dataclass(frozen=True)
+class _Search:
+    """The options of a MAP fit, which `SurvivalModel.fit` describes."""
+
+    starts: int = 4
+    jitter: float = 0.5
+    maxiter: int = 5000
+    initvals: dict[str, Any] | None = None
+    jacobian: bool = True
+    hessian_step: float = 1e-4
 
 
 def approximate(
     model: SurvivalModel, draws: int, seed: int, progressbar: bool, options: dict[str, Any]
 ) -> xr.DataTree:
-    """Find the mode with ``pm.find_MAP``, and draw from the normal approximation there.
+    """Find the mode with ``pm.find_MAP``, and draw from normal approximations at the peaks.
 
-    The mode goes in the group ``mode``, the draws in ``posterior``, and what the checks need in
-    ``optimizer_result``.
+    The draws go in the group ``posterior``, the mode in ``mode``, every distinct peak in
+    ``peaks``, and what the checks need in ``optimizer_result``.
     """
     if objection := model.mode_objection():
         raise ValueError(f"MAP makes no sense for this {type(model).__name__}. {objection}")
-    if unknown := [name for name in options if name not in _DEFAULTS]:
-        raise ValueError(f"Unknown options {unknown} for MAP. Choose from {list(_DEFAULTS)}.")
-    settings = _DEFAULTS | options
-    density = LogDensity(model.pymc_model)
-    ends = climb(density, settings["starts"], settings["maxiter"])
-    mode = _find_map(with_jacobian(model.pymc_model), density, ends[0].x, settings["maxiter"])
+    known = [field.name for field in fields(_Search)]
+    if unknown := [name for name in options if name not in known]:
+        raise ValueError(f"Unknown options {unknown} for MAP. Choose from {known}.")
+    search = _Search(**model.mode_options() | options)
+    if search.starts < 1 or search.maxiter < 1:
+        raise ValueError("starts and maxiter must be 1 or more.")
+    find = _over_cuts if model.cut_points() else _over_starts
+    return find(model, search, draws, np.random.default_rng(seed))
 
-    value, gradient = density(mode)
-    curvatures, axes = np.linalg.eigh(density.precision(mode))
-    spread = axes / np.sqrt(np.maximum(curvatures, _WIDEST**-2))
-    normals = np.random.default_rng(seed).standard_normal((draws, len(mode)))
-    points = density.constrain(np.vstack([mode, mode + normals @ spread.T])[None])
+
+def _over_starts(
+    model: SurvivalModel, search: _Search, draws: int, rng: np.random.Generator
+) -> xr.DataTree:
+    target = LogDensity(model.pymc_model, search.jacobian, search.initvals)
+    summits = explore(target, search.starts, search.jitter, search.maxiter)
+    summits[0].point = _find_map(target, summits[0].point, search)
+    full = target if search.jacobian else LogDensity(model.pymc_model)
+    near = [each for each in summits if each.height >= summits[0].height - NEGLIGIBLE]
+    normals = [_laplace(full, summit, search) for summit in near]
+    if not search.jacobian:  # several of those modes can lie under one peak of this density
+        _, firsts = np.unique([round(each.log_mass, 1) for each in normals], return_index=True)
+        normals = [normals[at] for at in sorted(firsts)]
+    _, points = _draw(normals, np.zeros(len(normals)), draws, rng)
+
+    peaks = target.constrain(np.array([[summit.point for summit in summits]]))
+    peaks["log_density"] = (("chain", "draw"), [[summit.height for summit in summits]])
+    peaks["starts"] = (("chain", "draw"), [[summit.climbs for summit in summits]])
+    return _gather(target, target.constrain(points[None]), peaks, summits[0], normals[0])
+
+
+def _over_cuts(
+    model: SurvivalModel, search: _Search, draws: int, rng: np.random.Generator
+) -> xr.DataTree:
+    """Gradients say nothing about a cut point, so every place for it is tried."""
+    [(name, values)] = model.cut_points().items()
+    held = as_data(np.median(values))
+    given = pm.do(model.pymc_model, {name: held}, make_interventions_shared=False)
+    others = {key: value for key, value in (search.initvals or {}).items() if key != name}
+    target = LogDensity(given, search.jacobian, others)
+    gaps = search_cuts(target, model.pymc_model[name], values, search.maxiter)
+
+    best = gaps[0]
+    given[name].set_value(best.middle)
+    target = target.with_data(name, best.middle)
+    best.summit.point = _find_map(target, best.summit.point, search)
+    full = target if search.jacobian else LogDensity(given)
+    normals = [_laplace(full.with_data(name, gap.middle), gap.summit, search) for gap in gaps]
+    lows, highs, log_priors = np.transpose([(gap.low, gap.high, gap.log_prior) for gap in gaps])
+    picks, points = _draw(normals, log_priors + np.log(highs - lows), draws, rng)
+
+    posterior = target.constrain(points[None])
+    posterior[name] = (("chain", "draw"), rng.uniform(lows[picks], highs[picks])[None])
+    peaks = target.constrain(best.summit.point[None, None])
+    for key, value in {name: best.middle, "log_density": best.height, "starts": 1}.items():
+        peaks[key] = (("chain", "draw"), [[value]])
+    return _gather(target, posterior, peaks, best.summit, normals[0])
+
+
+def _laplace(full: LogDensity, summit: Summit, search: _Search) -> Laplace:
+    """Without the Jacobian a mode can lie on a boundary, where Laplace's method fails."""
+    point = summit.point if search.jacobian else climb(full, summit.point, search.maxiter).point
+    return Laplace.at(full, point, search.hessian_step)
+
+
+def _draw(
+    normals: list[Laplace], log_weights: np.ndarray, draws: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draws from the mixture of the peaks, and the peak that each came from."""
+    masses = np.array([each.log_mass for each in normals]) + log_weights
+    masses[1:][[each.least_curvature <= 0 for each in normals[1:]]] = -np.inf
+    points = rng.standard_normal((draws, len(normals[0].point)))
+    picks = rng.choice(len(normals), draws, p=softmax(masses))
+    for at, normal in enumerate(normals):
+        points[picks == at] = normal.point + points[picks == at] @ normal.spread.T
+    return picks, points
+
+
+def _gather(
+    target: LogDensity, posterior: xr.Dataset, peaks: xr.Dataset, best: Summit, normal: Laplace
+) -> xr.DataTree:
     result = {
-        "log_density": value,
-        "distance": np.linalg.norm(gradient @ spread),
-        "least_curvature": curvatures[0],
-        "start_log_density": ("start", [-end.fun for end in ends]),
+        "distance": normal.distance(target, best.point),
+        "least_curvature": normal.least_curvature,
     }
     groups = {
-        "posterior": points.isel(draw=slice(1, None)).assign_coords(draw=np.arange(draws)),
-        "mode": points.isel(draw=[0]),
-        "constant_data": density.fixed_values(),
+        "posterior": posterior,
+        "mode": peaks[list(posterior.data_vars)].isel(draw=[0]),
+        "peaks": peaks,
+        "constant_data": target.fixed_values().drop_vars(posterior.data_vars, errors="ignore"),
         "optimizer_result": xr.Dataset(result),
     }
     return xr.DataTree.from_dict(groups)
 
 
-def with_jacobian(model: pm.Model) -> pm.Model:
-    """A copy whose mode is on the unconstrained scale.
+def _find_map(target: LogDensity, start: np.ndarray, search: _Search) -> np.ndarray:
+    """Finish from the best start. That takes few steps, so it is not worth compiling for."""
+    if start.size == 0:
+        return start
+    with warnings.catch_warnings(), np.errstate(all="ignore"), config.change_flags(mode=NUMPY_MODE):
+        # The fit judges convergence itself, by the distance left to the mode.
+        warnings.filterwarnings("ignore", "The optimizer did not converge")
+        idata = pm.find_MAP(
+            model=_with_jacobian(target.model) if search.jacobian else target.model,
+            initvals=target.unravel(start),
+            jitter=False,
+            progressbar=False,
+            return_inferencedata=True,
+            idata_kwargs={"include_transformed": True},
+            maxiter=search.maxiter,
+        )
+    return target.ravel(idata["posterior"])
 
-    ``pm.find_MAP`` leaves out the Jacobian. Modes then run to a boundary, where Laplace's
-    method fails.
-    """
+
+def _with_jacobian(model: pm.Model) -> pm.Model:
+    """A copy with the Jacobian as a potential, since ``pm.find_MAP`` leaves it out."""
     with clone_model(model) as copy:
         terms = [pt.zeros(())]
         for variable in copy.free_RVs:
@@ -71,40 +164,3 @@ def with_jacobian(model: pm.Model) -> pm.Model:
                 terms.append(transform.log_jac_det(value, *variable.owner.inputs).sum())
         pm.Potential("jacobian", pt.add(*terms))
     return copy
-
-
-def climb(density: LogDensity, starts: int, maxiter: int) -> list[optimize.OptimizeResult]:
-    """Local optima from the initial point and from points around it, the highest first."""
-
-    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = density(point)
-        if np.isfinite(value + gradient.sum()):
-            return -value, -gradient
-        return 1e30, np.zeros_like(point)  # an infinite value would end the line search
-
-    # The jitter is fixed so that the mode does not depend on the seed.
-    jitters = np.random.default_rng(0).uniform(-0.5, 0.5, (starts, len(density.start)))
-    jitters[0] = 0
-    limits = {"maxiter": maxiter, "maxcor": 50, "ftol": 1e-13, "gtol": 1e-4}
-    ends = [
-        optimize.minimize(loss, density.start + jitter, jac=True, method="L-BFGS-B", options=limits)
-        for jitter in jitters
-    ]
-    return sorted(ends, key=lambda end: end.fun)
-
-
-def _find_map(model: pm.Model, density: LogDensity, start: np.ndarray, maxiter: int) -> np.ndarray:
-    """Finish from the best start. That takes few steps, so it is not worth compiling for."""
-    with warnings.catch_warnings(), np.errstate(all="ignore"), config.change_flags(mode=NUMPY_MODE):
-        # The fit judges convergence itself, by the distance left to the mode.
-        warnings.filterwarnings("ignore", "The optimizer did not converge")
-        idata = pm.find_MAP(
-            model=model,
-            initvals=density.unravel(start),
-            jitter=False,
-            progressbar=False,
-            return_inferencedata=True,
-            idata_kwargs={"include_transformed": True},
-            maxiter=maxiter,
-        )
-    return density.ravel(idata["posterior"])

@@ -116,7 +116,9 @@ class SurvivalModel(ABC):
         progressbar : bool
         **options
             For NUTS, arguments of ``pm.sample`` such as ``chains``, ``tune``, ``target_accept``
-            and ``nuts_sampler="pymc"``. For MAP, ``starts`` and ``maxiter``.
+            and ``nuts_sampler="pymc"``. For MAP: ``starts`` (how many), ``jitter`` (how far
+            apart, on the unconstrained scale), ``initvals``, ``maxiter``, ``jacobian`` (false for
+            the mode on the natural scale) and ``hessian_step``.
 
         Returns
         -------
@@ -142,6 +144,14 @@ class SurvivalModel(ABC):
 
     def sampler_options(self) -> dict[str, Any]:
         """Arguments of ``pm.sample`` that suit this model."""
+        return {}
+
+    def mode_options(self) -> dict[str, Any]:
+        """Options of a MAP fit that suit this model."""
+        return {}
+
+    def cut_points(self) -> dict[str, np.ndarray]:
+        """Free parameters in which the likelihood is a step function, and where it steps."""
         return {}
 
     def mode_objection(self) -> str | None:

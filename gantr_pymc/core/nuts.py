@@ -13,7 +13,7 @@ from nutpie.compiled_pyfunc import from_pyfunc
 from pymc.model.transform.conditioning import remove_value_transforms
 
 from gantr_pymc.core.density import LogDensity
-from gantr_pymc.core.graphs import batched, chunks
+from gantr_pymc.core.graphs import NUMPY_MODE, batched, chunks
 from gantr_pymc.core.model import SurvivalModel
 
 _DEFAULTS: dict[str, Any] = {"chains": 4, "tune": 500, "target_accept": 0.9, "nuts": {}}
@@ -35,6 +35,13 @@ def sample(
     if settings.get("nuts_sampler") == "nutpie":
         del settings["nuts_sampler"]
 
+    if not model.pymc_model.free_RVs:
+        raise ValueError(
+            'Every parameter is fixed, so there is nothing for NUTS. Use method="map".'
+        )
+    if cuts := model.cut_points():
+        settings = _slice_cuts(model.pymc_model, cuts, settings["chains"]) | settings
+
     run = _run_nutpie if set(settings) == {"chains", "tune", "cores", "nuts"} else _run_pymc
     idata = run(model.pymc_model, draws, seed, progressbar, **settings)
     stats = idata["sample_stats"].to_dataset()
@@ -42,6 +49,17 @@ def sample(
     posterior = idata["posterior"].to_dataset()
     idata["log_prior"], idata["log_likelihood"] = _log_densities(model, posterior)
     return idata
+
+
+def _slice_cuts(model: pm.Model, cuts: dict[str, np.ndarray], chains: int) -> dict[str, Any]:
+    """A slice sampler for the cut points, which have no gradient.
+
+    PyMC does not jitter compound steps, so each chain gets its own start from the prior.
+    """
+    variables = [model[name] for name in cuts]
+    draws = np.sort(pm.draw(variables, 100 * chains, random_seed=0, mode=NUMPY_MODE))
+    starts = [dict(zip(cuts, column, strict=True)) for column in draws.T[50::100]]
+    return {"step": [pm.Slice(variables, model=model)], "initvals": starts}
 
 
 def _run_pymc(
@@ -103,7 +121,9 @@ def _log_densities(model: SurvivalModel, posterior: xr.Dataset) -> tuple[xr.Data
     shape = (posterior.sizes["chain"], posterior.sizes["draw"])
     values = [posterior[name].to_numpy().reshape(-1, *posterior[name].shape[2:]) for name in names]
     parts = chunks(len(values[0]), 32 * len(model.sample.rows))
-    found = np.hstack([evaluate(*(value[part] for value in values)) for part in parts])
+    found = np.hstack(
+        [evaluate(part.stop - part.start, *(value[part] for value in values)) for part in parts]
+    )
     *priors, joint = ((("chain", "draw"), row.reshape(shape)) for row in found)
     coords = {dim: posterior[dim].values for dim in ("chain", "draw")}
     log_prior = xr.Dataset(dict(zip(names, priors, strict=True)), coords)

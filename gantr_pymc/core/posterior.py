@@ -32,12 +32,12 @@ class Posterior:
     @cached_property
     def draws(self) -> xr.Dataset:
         """Every variable, with chains laid end to end along ``sample``."""
-        return self._flatten("posterior", "latent")
+        return self.flatten("posterior", "latent")
 
     @cached_property
     def mode(self) -> xr.Dataset | None:
         """The mode as a single draw, for a MAP fit."""
-        return self._flatten("mode") if "mode" in self.idata.children else None
+        return self.flatten("mode") if "mode" in self.idata.children else None
 
     @property
     def count(self) -> int:
@@ -69,7 +69,8 @@ class Posterior:
             idata["latent"] = self.by_chain(latent)
         return Posterior(self.model, idata)
 
-    def _flatten(self, *groups: str) -> xr.Dataset:
+    def flatten(self, *groups: str) -> xr.Dataset:
+        """These groups and the fixed parameters, along ``sample``."""
         found = [self.idata[name].to_dataset() for name in groups if name in self.idata.children]
         count = found[0].sizes["chain"] * found[0].sizes["draw"]
         flat = xr.Dataset(coords={"sample": np.arange(count)})

@@ -4,7 +4,9 @@ from importlib.resources import files
 
 import pandas as pd
 
-__all__ = ["load", "names"]
+from gantr_pymc.datasets.simulated import competing_risks, competing_risks_survival
+
+__all__ = ["competing_risks", "competing_risks_survival", "load", "names"]
 
 
 def names() -> tuple[str, ...]:

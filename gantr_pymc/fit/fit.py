@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from gantr_pymc.fit.curves import group_curves
 from gantr_pymc.fit.estimands import Estimands
-from gantr_pymc.fit.parameters import summarise_parameters
+from gantr_pymc.fit.parameters import summarise_modes, summarise_parameters
 from gantr_pymc.fit.replicates import predictive_tree, replicate_curves
 from gantr_pymc.fit.report import write_report
 from gantr_pymc.fit.saving import save
@@ -61,6 +61,10 @@ class Fit(Estimands):
         Coefficients are per unit of their covariate. A fixed parameter shows its value.
         """
         return summarise_parameters(self.posterior, prob)
+
+    def modes(self) -> pd.DataFrame:
+        """A MAP fit's distinct modes, the highest first, and how many starts reached each."""
+        return summarise_modes(self.posterior)
 
     def diagnose(self) -> Diagnosis:
         """The checks that were made on this fit, and their verdict."""
@@ -143,23 +147,25 @@ class Fit(Estimands):
         return plot_curves(curves, by, self.model.sample.outcome, band, ax)
 
     def posterior_predictive(
-        self, draws: int = 200, *, random_seed: int | None = None
+        self, draws: int = 200, *, extrapolate: bool = False, random_seed: int | None = None
     ) -> xr.DataTree:
-        """New, uncensored event times for the training subjects, laid out for ArviZ.
+        """New event times for the training subjects, laid out for ``az.plot_ppc_censored``.
 
-        Plot them with ``az.plot_ppc_censored(tree, extrapolation_factor=None)``. With delayed
-        entry each time is given the subject's entry, and the observed times are left out,
-        because ArviZ's Kaplan-Meier would ignore the entries. `plot_predictive` does not.
+        With delayed entry each time is given the subject's entry, and the observed times are
+        left out, because ArviZ's Kaplan-Meier would ignore the entries. Use `plot_predictive`.
 
         Parameters
         ----------
         draws : int
             How many of the posterior's draws to use, at the most.
+        extrapolate : bool
+            Whether to follow subjects past the last follow-up, where only the prior speaks.
+            Otherwise all who outlive it get a time just after it.
         random_seed : int, optional
             By default, the fit's.
         """
         seed = self.random_seed if random_seed is None else random_seed
-        return predictive_tree(self.posterior, draws, seed)
+        return predictive_tree(self.posterior, draws, extrapolate, seed)
 
     def plot_predictive(
         self,

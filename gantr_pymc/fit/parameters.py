@@ -19,6 +19,17 @@ def summarise_parameters(posterior: Posterior, prob: float) -> pd.DataFrame:
     return table.rename(columns={"lower": f"{50 - 50 * prob:g}%", "upper": f"{50 + 50 * prob:g}%"})
 
 
+def summarise_modes(posterior: Posterior) -> pd.DataFrame:
+    """One row for each distinct mode, with the reported variables that are free."""
+    if posterior.mode is None:
+        raise ValueError('Only a MAP fit searches for modes. Use model.fit("map").')
+    peaks = posterior.flatten("peaks")
+    free = {label for label, values in posterior.reported() if np.ptp(values) > 0}
+    columns = {name: peaks[name].to_numpy() for name in ("log_density", "starts")}
+    columns |= {label: values for label, values in posterior.reported(peaks) if label in free}
+    return pd.DataFrame(columns).rename_axis("mode")
+
+
 def _summarise(
     posterior: Posterior, values: np.ndarray, mode: np.ndarray | None, prob: float
 ) -> dict[str, float]:

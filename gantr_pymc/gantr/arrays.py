@@ -1,12 +1,12 @@
 """Putting the likelihood's arguments in the shapes that the kernel takes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
-from gantr_pymc.core.graphs import Tensor
+from gantr_pymc.core.graphs import Tensor, as_data
 from gantr_pymc.data import Outcome
 from gantr_pymc.kernel.risk_sets import RiskSets, index_risk_sets
 
@@ -14,31 +14,32 @@ from gantr_pymc.kernel.risk_sets import RiskSets, index_risk_sets
 #: (k, components), or (k,) for one measure that the components share equally.
 type BaseMeasure = Callable[[np.ndarray, np.ndarray], tuple[Tensor, Tensor]]
 
-
-def break_points(outcome: Outcome, extra: ArrayLike = ()) -> tuple[np.ndarray, RiskSets]:
-    """Every time at which the risk set changes, with any ``extra`` times, and the rows' indices."""
-    others = np.append(outcome.entry, extra)  # at zero there is nothing to break
-    points = np.union1d(outcome.time, others[others > 0])
-    sets = index_risk_sets(points, outcome.entry, outcome.time, outcome.event, outcome.weights)
-    return points, sets
+#: The times at which a step function changes, and its values, (cuts + 1, d).
+type Steps = tuple[ArrayLike, Tensor]
 
 
-def evaluate_base(
-    base: BaseMeasure | None, points: np.ndarray, components: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The increments up to, and the densities at, each break point: both (k, components)."""
-    start = np.append(0.0, points[:-1])
-    pair = (points - start, np.ones(len(points))) if base is None else base(start, points)
-    increments, densities = (pt.as_tensor(each) for each in pair)
-    shares = pt.ones(components) / components
-    return (
-        increments if increments.ndim == 2 else increments[:, None] * shares,
-        densities if densities.ndim == 2 else densities[:, None] * shares,
-    )
+def break_points(
+    outcome: Outcome, cuts: ArrayLike = (), extra: ArrayLike = ()
+) -> tuple[np.ndarray, RiskSets]:
+    """Every time at which the risk set or the profile changes, with ``extra``, and the indices."""
+    cuts = outcome.query(cuts, extrapolate=True) if np.size(cuts) else np.empty(0)
+    if (np.diff(cuts) <= 0).any():
+        raise ValueError("The profile's cuts must be in rising order.")
+    others = np.concatenate([outcome.entry, cuts, extra])
+    points = np.union1d(outcome.time, others[others > 0])  # at zero there is nothing to break
+    rows = outcome.entry, outcome.time, outcome.event, outcome.weights
+    return points, index_risk_sets(points, cuts, *rows)
 
 
-def as_mixture(rates: Tensor, scores: Tensor, subjects: int) -> tuple[Tensor, Tensor]:
-    """Rates as (n, d) and scores as (components, M, d), checked as far as shapes are known."""
+def kernel_arrays(
+    points: np.ndarray,
+    subjects: int,
+    rates: Tensor,
+    scores: Tensor,
+    base: BaseMeasure | None,
+    profile: Tensor | None,
+) -> list[Tensor]:
+    """Rates, scores, increments, densities and profile, checked as far as shapes are known."""
     rates, scores = pt.as_tensor(rates), pt.as_tensor(scores)
     if rates.ndim != 2 or rates.type.shape[0] not in (None, subjects):
         raise ValueError(f"rates must be ({subjects}, d), not {rates.type.shape}.")
@@ -48,4 +49,21 @@ def as_mixture(rates: Tensor, scores: Tensor, subjects: int) -> tuple[Tensor, Te
             f"scores must be (M, d) or (components, M, d) to go with rates of shape "
             f"{rates.type.shape}, not {scores.type.shape}."
         )
-    return rates, pt.atleast_3d(scores, left=True)
+
+    start = np.append(0.0, points[:-1])
+    if base is None:
+        lengths = as_data((points - start)[:, None], "base.increments")
+        measure = [lengths, as_data(np.ones((len(points), 1)), "base.densities")]
+    else:
+        measure = [pt.as_tensor(each) for each in base(start, points)]
+    if base is None or measure[0].ndim == 1:  # components that share a measure are one component
+        scores = scores.reshape((1, -1, scores.shape[-1]))
+        measure = [each if each.ndim == 2 else each[:, None] for each in measure]
+    profile = pt.ones((1, scores.shape[-1])) if profile is None else pt.as_tensor(profile)
+    return [rates, pt.atleast_3d(scores, left=True), *measure, profile]
+
+
+def kernel_arguments(values: Sequence[ArrayLike], sets: RiskSets) -> tuple:
+    """The values of `kernel_arrays`, alpha and gamma, in the types that the kernel is built for."""
+    *arrays, alpha, gamma = (np.array(each, float, order="C") for each in values)
+    return (*arrays, alpha.item(), gamma.item(), sets)

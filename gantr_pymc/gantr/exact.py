@@ -8,9 +8,10 @@ from gantr_pymc.core.graphs import NUMPY_MODE
 from gantr_pymc.data import Outcome, read_arrays
 from gantr_pymc.gantr.arrays import (
     BaseMeasure,
-    as_mixture,
+    Steps,
     break_points,
-    evaluate_base,
+    kernel_arguments,
+    kernel_arrays,
 )
 from gantr_pymc.gantr.cells import Cells
 from gantr_pymc.kernel.expectations import log_survival_steps
@@ -29,6 +30,7 @@ def mean_survival(
     entry: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     base: BaseMeasure | None = None,
+    profile: Steps | None = None,
     *,
     new_rates: ArrayLike,
     times: ArrayLike,
@@ -38,7 +40,7 @@ def mean_survival(
 
     Parameters
     ----------
-    time, event, rates, scores, alpha, gamma, entry, weights, base
+    time, event, rates, scores, alpha, gamma, entry, weights, base, profile
         As in `marginal_log_likelihood`, with numbers in place of random variables.
     new_rates : array_like, (subjects, d)
         The new subjects' f*. Twice their rates gives the second moment of S(t).
@@ -51,7 +53,7 @@ def mean_survival(
     ndarray, (subjects, times)
     """
     outcome = read_arrays(time, event, entry, weights)
-    line, cells = _prepare(outcome, rates, scores, alpha, gamma, base, times, origin)
+    line, cells = _prepare(outcome, rates, scores, alpha, gamma, base, profile, times, origin)
     steps = log_survival_steps(line, _read_rates(new_rates, line), cells.index, cells.count, 0.0)
     return np.exp(cells.accumulate(steps))
 
@@ -66,6 +68,7 @@ def survival_paths(
     entry: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     base: BaseMeasure | None = None,
+    profile: Steps | None = None,
     *,
     new_rates: ArrayLike,
     times: ArrayLike,
@@ -79,7 +82,9 @@ def survival_paths(
 
     Parameters
     ----------
-    time, event, rates, scores, alpha, gamma, entry, weights, base, new_rates, times, origin
+    time, event, rates, scores, alpha, gamma, entry, weights, base, profile
+        As in `mean_survival`.
+    new_rates, times, origin
         As in `mean_survival`.
     draws : int
     random_seed : int or Generator, optional
@@ -89,7 +94,7 @@ def survival_paths(
     ndarray, (draws, subjects, times)
     """
     outcome = read_arrays(time, event, entry, weights)
-    line, cells = _prepare(outcome, rates, scores, alpha, gamma, base, times, origin)
+    line, cells = _prepare(outcome, rates, scores, alpha, gamma, base, profile, times, origin)
     new_rates, rng = _read_rates(new_rates, line), np.random.default_rng(random_seed)
     paths = np.zeros((draws, cells.count, new_rates.shape[1]))
     add_exact_drift(line, cells.index, paths, rng)
@@ -104,21 +109,17 @@ def _prepare(
     alpha: float,
     gamma: float,
     base: BaseMeasure | None,
+    profile: Steps | None,
     times: ArrayLike,
     origin: float | None,
 ) -> tuple[Timeline, Cells]:
     times = outcome.query(times, extrapolate=True)
     start = outcome.origin if origin is None else outcome.query(origin, extrapolate=True).item()
-    points, sets = break_points(outcome, np.append(times, start))
-    mixture = as_mixture(np.asarray(rates, float), np.asarray(scores, float), len(outcome))
-    tensors = [*mixture, *evaluate_base(base, points, mixture[1].shape[0])]
-    found = pytensor.function([], tensors, mode=NUMPY_MODE)()
-    arguments: tuple = (
-        *(np.array(x, float, order="C") for x in found),
-        float(alpha),
-        float(gamma),
-        sets,
-    )
+    cuts, values = profile or ((), None)
+    points, sets = break_points(outcome, cuts, np.append(times, start))
+    tensors = kernel_arrays(points, len(outcome), rates, scores, base, values)
+    arrays = pytensor.function([], tensors, mode=NUMPY_MODE)()
+    arguments = kernel_arguments([*arrays, alpha, gamma], sets)
     if log_likelihood(*arguments)[0] == -np.inf:
         raise ValueError("The data are impossible at these parameter values, so have no curves.")
     return lay_out(*arguments), Cells.ending_at(times, points, start)

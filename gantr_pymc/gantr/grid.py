@@ -5,17 +5,18 @@ import numpy as np
 from gantr_pymc.data import Outcome, event_quantiles, kaplan_meier
 
 _STEPS = 128
-_QUANTILES = 96
-_EVEN = 64
+_QUANTILES = 64
+_EVEN = 32
 # For extrapolation, in lengths of follow-up past its end. After these a path goes on straight.
 _BEYOND = 2.0 ** np.arange(-4, 9)
 
 
-def path_grid(outcome: Outcome) -> np.ndarray:
+def path_grid(outcome: Outcome, cuts: np.ndarray) -> np.ndarray:
     """Sorted times, in which a time that appears twice stands for before and after its jump.
 
     The event times at which Kaplan-Meier drops most are kept as steps, which is all of them
-    when they are few. The rest are spread evenly over the short spans between grid points.
+    when they are few. The rest are spread evenly over the short spans between grid points,
+    among which are the profile's ``cuts``.
     """
     origin, end, curve = outcome.origin, outcome.end, kaplan_meier(outcome)
     drops = -np.diff(curve.survival, prepend=1.0)
@@ -23,7 +24,12 @@ def path_grid(outcome: Outcome) -> np.ndarray:
     steps = curve.times[largest]
     levels = np.linspace(0, 1, _QUANTILES + 1)
     even = np.linspace(origin, end, _EVEN + 1)
-    others = [event_quantiles(outcome, levels), even, end + (end - origin) * _BEYOND]
+    others = [
+        event_quantiles(outcome, levels),
+        even,
+        cuts[cuts > origin],
+        end + (end - origin) * _BEYOND,
+    ]
     # A grid point a rounding error away from an event would make the grid depend on the unit.
     points = np.unique(outcome.query(np.concatenate([steps, *others]), extrapolate=True))
     return np.sort(np.concatenate([points, steps]))

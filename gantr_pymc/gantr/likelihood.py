@@ -4,12 +4,7 @@ from numpy.typing import ArrayLike
 
 from gantr_pymc.core.graphs import Tensor, as_data
 from gantr_pymc.data import read_arrays
-from gantr_pymc.gantr.arrays import (
-    BaseMeasure,
-    as_mixture,
-    break_points,
-    evaluate_base,
-)
+from gantr_pymc.gantr.arrays import BaseMeasure, Steps, break_points, kernel_arrays
 from gantr_pymc.gantr.op import MarginalLogLikelihood
 
 
@@ -23,11 +18,13 @@ def marginal_log_likelihood(
     entry: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     base: BaseMeasure | None = None,
+    profile: Steps | None = None,
 ) -> Tensor:
     """The GANTR log-likelihood with the random measure integrated out (Proposition 1).
 
     Put it in ``pm.Potential``. It has an analytic gradient with respect to ``rates``,
-    ``scores``, ``alpha``, ``gamma`` and whatever ``base`` returns, and no second derivative.
+    ``scores``, ``alpha``, ``gamma``, the profile and whatever ``base`` returns. It has no second
+    derivative.
 
     Parameters
     ----------
@@ -49,6 +46,10 @@ def marginal_log_likelihood(
         ``base(start, end)`` takes two arrays of k times, and returns kappa(end) - kappa(start)
         and kappa'(end). Each is (k, components), or (k,) to be shared equally among them.
         The default is the paper's kappa(t) = t.
+    profile : (cuts, values), optional
+        A step function that multiplies the size of each risk's jumps. ``cuts`` is an array of
+        rising times, and row p of the tensor ``values``, (cuts + 1, d), holds after ``cuts[p - 1]``
+        and up to ``cuts[p]``. The default is one throughout.
 
     Returns
     -------
@@ -56,8 +57,8 @@ def marginal_log_likelihood(
         Minus infinity for impossible values, such as a negative rate.
     """
     outcome = read_arrays(time, event, entry, weights)
-    rates, scores = as_mixture(rates, scores, len(outcome))
-    points, sets = break_points(outcome)
-    increments, densities = evaluate_base(base, points, scores.shape[0])
+    cuts, values = profile or ((), None)
+    points, sets = break_points(outcome, cuts)
+    arrays = kernel_arrays(points, len(outcome), rates, scores, base, values)
     indices = [as_data(values, f"risk_sets.{name}") for name, values in sets._asdict().items()]
-    return MarginalLogLikelihood()(rates, scores, increments, densities, alpha, gamma, *indices)[0]
+    return MarginalLogLikelihood()(*arrays, alpha, gamma, *indices)[0]

@@ -10,15 +10,15 @@ from numpy.typing import ArrayLike
 
 from gantr_pymc.core.graphs import OverDraws, Parameters, Tensor, chunks
 from gantr_pymc.data import Outcome
-from gantr_pymc.gantr.arrays import BaseMeasure, as_mixture, break_points, evaluate_base
+from gantr_pymc.gantr.arrays import break_points, kernel_arguments, kernel_arrays
 from gantr_pymc.gantr.cells import Cells
 from gantr_pymc.kernel.expectations import leave_one_out, log_survival_steps
 from gantr_pymc.kernel.likelihood import log_likelihood
 from gantr_pymc.kernel.paths import add_jumps, add_matched_drift
 from gantr_pymc.kernel.timeline import Timeline, lay_out
 
-#: Rates, scores and the base measure, as expressions of the parameters.
-type Ingredients = Callable[[Parameters], tuple[Tensor, Tensor, BaseMeasure]]
+#: Rates, scores and the profile's values, as expressions of the parameters.
+type Ingredients = Callable[[Parameters], tuple[Tensor, Tensor, Tensor]]
 
 # Keeps mean curves within 0.001 of Corollary 1. See `kernel.expectations`.
 _COARSENESS = 0.04
@@ -27,16 +27,17 @@ _COARSENESS = 0.04
 class Measure:
     """Runs the kernel at each draw, for the training data with ``extra`` break points."""
 
-    def __init__(self, outcome: Outcome, ingredients: Ingredients, extra: ArrayLike = ()) -> None:
+    def __init__(
+        self, outcome: Outcome, ingredients: Ingredients, cuts: ArrayLike, extra: ArrayLike
+    ) -> None:
         self.origin, self.ingredients = outcome.origin, ingredients
-        self.points, self.sets = break_points(outcome, extra)
+        self.points, self.sets = break_points(outcome, cuts, extra)
         self._evaluate = OverDraws(self._arguments)
 
     def _arguments(self, parameters: Parameters) -> list[Tensor]:
-        rates, scores, base = self.ingredients(parameters)
-        rates, scores = as_mixture(rates, scores, len(self.sets.stop))
-        measure = evaluate_base(base, self.points, scores.shape[0])
-        return [rates, scores, *measure, parameters["alpha"], parameters["gamma"]]
+        rates, scores, profile = self.ingredients(parameters)
+        arrays = kernel_arrays(self.points, len(self.sets.stop), rates, scores, None, profile)
+        return [*arrays, parameters["alpha"], parameters["gamma"]]
 
     def without_data(self) -> Self:
         """The same measure with nobody at risk, which is its prior."""
@@ -50,13 +51,8 @@ class Measure:
         """The kernel's arguments, one draw at a time."""
         size = 16 * (len(self.points) + len(self.sets.stop)) + 4096
         for part in chunks(draws.sizes["sample"], size):
-            for *arrays, alpha, gamma in zip(*self._evaluate(draws.isel(sample=part)), strict=True):
-                yield (
-                    *(np.array(each, float, order="C") for each in arrays),
-                    alpha,
-                    gamma,
-                    self.sets,
-                )
+            for values in zip(*self._evaluate(draws.isel(sample=part)), strict=True):
+                yield kernel_arguments(values, self.sets)
 
     def lines(self, draws: xr.Dataset) -> Iterator[Timeline]:
         """The timeline of each draw."""

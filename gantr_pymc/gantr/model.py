@@ -1,6 +1,7 @@
 """The GANTR model: a regression, a score distribution and a base measure, joined."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Literal, Self
 
@@ -13,21 +14,27 @@ from numpy.typing import ArrayLike
 
 from gantr_pymc.core.graphs import OverDraws, Parameters, Tensor, as_data, chunks
 from gantr_pymc.core.model import SurvivalModel
-from gantr_pymc.core.parameters import POSITIVE, Parameter
+from gantr_pymc.core.parameters import Parameter
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.core.priors import Prior, format_numbers
 from gantr_pymc.data import Outcome, Rows, Sample, pool_rows
-from gantr_pymc.gantr.arrays import BaseMeasure
+from gantr_pymc.gantr.checks import NODE_CHECK, check_collapse, check_nodes
 from gantr_pymc.gantr.grid import interpolate, path_grid
 from gantr_pymc.gantr.likelihood import marginal_log_likelihood
 from gantr_pymc.gantr.measure import Measure
-from gantr_pymc.gantr.node_error import NODE_CHECK, check_nodes
+from gantr_pymc.gantr.process import (
+    first_stage,
+    first_stage_process,
+    learned_process,
+    pinned_process,
+)
 from gantr_pymc.gantr.regression import Regression
 from gantr_pymc.gantr.scores import DeltaLogNormal, Score, normal_points
 from gantr_pymc.gantr.structure import choose_structure
 from gantr_pymc.results.diagnostics import Check
 
-_FIRST_NODES, _MOST_NODES = 32, 512
+# A learned profile absorbs most of the nodes' error, so it can start with fewer.
+_FIRST_NODES, _MOST_NODES = {"learned": 8, "homogeneous": 32}, 512
 
 
 class GANTR(SurvivalModel):
@@ -45,12 +52,13 @@ class GANTR(SurvivalModel):
     data : DataFrame
         Never changed.
     risks : int, optional
-        The number d of latent risks. One gives proportional hazards.
+        The number d of latent risks. One gives proportional hazards. The default is three, four
+        from 500 events, and five from 2,000.
     base : {"learned", "homogeneous"}
-        The base measure: a spline in time, or the paper's kappa(t) = t. With the latter, alpha
-        and gamma are fixed unless ``priors`` frees them.
+        The measure's shape in time: learned as a spline, which is the default, or flat as in the
+        paper. With the latter, alpha and gamma are fixed unless ``priors`` frees them.
     regression : Regression, optional
-        Other functions f_1..f_d.
+        Other functions f_1..f_d: `GroupSlopes`, `Threshold`, `Lagrange` or `Custom`.
     score : Score, optional
         The score distribution, by default the delta-LogNormal of Definition 4.
     priors : dict, optional
@@ -62,8 +70,12 @@ class GANTR(SurvivalModel):
     windows : sequence of float, optional
         The time at which each latent risk peaks. By default they follow the event times.
     nodes : int, optional
-        Score nodes in each component, a power of two. By default a fit starts with 32 and takes
+        Score nodes in each component, a power of two. By default a fit starts with few, and takes
         more if its check of their error asks for that.
+    recipe : {"paper"}, optional
+        The inference of the paper's section 5. The measure is homogeneous, delta is uniform, and
+        MAP is on the natural scale. Alpha and gamma are fixed at their mode in a model with no
+        covariates, and their ``priors`` are for that first stage.
     weights : str or array_like, optional
         Whole numbers, or the name of a column of them. A row counts as that many repeated rows.
     missing : {"raise", "drop"}
@@ -77,7 +89,7 @@ class GANTR(SurvivalModel):
     ('early', 'middle', 'late')
     """
 
-    options = ("risks", "base", "regression", "score", "knots", "windows", "nodes")
+    options = ("risks", "base", "regression", "score", "knots", "windows", "nodes", "recipe")
 
     def __init__(
         self,
@@ -85,57 +97,74 @@ class GANTR(SurvivalModel):
         data: pd.DataFrame | Sample,
         *,
         risks: int | None = None,
-        base: Literal["learned", "homogeneous"] = "learned",
+        base: Literal["learned", "homogeneous"] | None = None,
         regression: Regression | None = None,
         score: Score | None = None,
         priors: Mapping[str, Any] | None = None,
         knots: Sequence[float] | None = None,
         windows: Sequence[float] | None = None,
         nodes: int | None = None,
+        recipe: Literal["paper"] | None = None,
         weights: str | ArrayLike | None = None,
         missing: Literal["raise", "drop"] = "raise",
     ) -> None:
-        self.risks, self.base, self.regression = risks, base, regression
-        self.knots, self.windows = knots, windows
-        self.score = score or DeltaLogNormal()
-        self.nodes, self.node_count = nodes, _FIRST_NODES if nodes is None else nodes
+        if recipe not in (None, "paper") or (recipe and base == "learned"):
+            raise ValueError('recipe can only be "paper", and that has base="homogeneous".')
+        self.base = base or ("homogeneous" if recipe else "learned")
+        if self.base not in _FIRST_NODES:
+            raise ValueError(f'base must be "learned" or "homogeneous", not {base!r}.')
+        if not isinstance(score, Score | None):
+            raise ValueError("score must be such as LogNormalScore(mean, covariance).")
+        self.risks, self.regression, self.score = risks, regression, score or DeltaLogNormal()
+        self.knots, self.windows, self.recipe = knots, windows, recipe
+        self.nodes, self.node_count = nodes, _FIRST_NODES[self.base] if nodes is None else nodes
         normal_points(self.node_count, 1)  # refuses a bad count now, not at the first fit
         self._gamma_given = "gamma" in (priors or {})
         super().__init__(formula, data, priors=priors, weights=weights, missing=missing)
+        if recipe:
+            process = {name: self.parameters[name] for name in ("alpha", "gamma")}
+            self.parameters |= first_stage(self._pooled[0], process)
 
     def default_parameters(self) -> dict[str, Parameter]:
-        outcome = self.sample.outcome
+        sample, outcome = self.sample, self.sample.outcome
         self.structure = choose_structure(
-            self.sample, self.risks, self.base, self.regression, self.knots, self.windows
+            sample, self.risks, self.base, self.regression, self.knots, self.windows
         )
-        regression, base = self.structure
-        self.risk_names = regression.risks(self.sample)
-        effects = regression.parameters(self.sample) | self.score.parameters(self.risk_names)
-
-        # The median survival if the hazard were constant.
-        median = np.log(2) * outcome.exposure / outcome.events
-        process = {"alpha": Parameter(1.0, POSITIVE), "gamma": Parameter(1 / median, POSITIVE)}
+        regression, profile = self.structure
+        self.risk_names = regression.risks(sample)
+        effects, scores = regression.parameters(sample), self.score.parameters(self.risk_names)
         if self.base == "learned":
-            process["alpha"] = Parameter(Prior("LogNormal", mu=3, sigma=3), POSITIVE)
-            if not self._gamma_given:
-                del process["gamma"]
-                prior = Prior("LogNormal", mu=np.log(median), sigma=1.5)
-                process["median"] = Parameter(prior, POSITIVE)
+            process = learned_process(outcome, self._gamma_given)
+        else:
+            process = first_stage_process(outcome) if self.recipe else pinned_process(outcome)
+            self.unidentified = ("b", "b_raw")  # nothing orders the latent risks
+        if self.recipe and "delta" in scores:
+            scores["delta"] = replace(scores["delta"], prior=Prior("Uniform", lower=0, upper=1))
 
-        self.reported = (*(name for name in effects if name != "b"), "alpha", "gamma")
-        if self.base == "homogeneous":  # nothing orders the latent risks
-            self.unidentified = ("b", "b_raw")
-        return effects | process | base.parameters()
+        own = scores | process | profile.parameters()
+        if clashes := sorted(effects.keys() & (own.keys() | {"gamma", "mu"})):
+            raise ValueError(
+                f"The model has its own {clashes}. Rename the regression's parameters."
+            )
+        self._effects = tuple(name for name, each in effects.items() if each.variable is None)
+        return effects | own
+
+    @property
+    def reported(self) -> tuple[str, ...]:  # type: ignore[override]
+        """The regression's parameters, delta, the scores' variance if it is free, alpha, gamma."""
+        scores = self.score.parameters(self.risk_names)
+        shown = [name for name in scores if name == "delta" or not self.parameters[name].is_fixed]
+        return (*self.structure.regression.derived, *self._effects, *shown, "alpha", "gamma")
 
     def log_likelihood(self, parameters: dict[str, Tensor]) -> Tensor:
         pm.modelcontext(None).add_coord("risk", self.risk_names)
         parameters |= self.structure.regression.declare(parameters, self.sample)
-        parameters |= self.structure.base.declare(parameters)
-        rates, scores, base = self._ingredients(self.node_count, parameters)
+        parameters |= self.structure.profile.declare(parameters)
+        rates, scores, profile = self._ingredients(self.node_count, parameters)
         alpha, outcome = parameters["alpha"], self._pooled[0]
         if "median" in parameters:
             # The prior is on the centre's hazard, so that alpha and delta move without moving it.
-            jump = pt.log1p(scores.sum(axis=-1).mean() / alpha)
+            jump = pt.log1p(scores.mean() / alpha)
             gamma = pm.Deterministic("gamma", np.log(2) / (parameters["median"] * jump))
         else:
             gamma = parameters["gamma"]
@@ -148,7 +177,7 @@ class GANTR(SurvivalModel):
             gamma,
             outcome.entry,
             outcome.weights,
-            base,
+            profile=(self.structure.profile.cuts, profile),
         )
 
     def rates(self, draws: xr.Dataset, rows: Rows) -> np.ndarray:
@@ -163,7 +192,7 @@ class GANTR(SurvivalModel):
         self, draws: xr.Dataset, rng: np.random.Generator, *, prior: bool = False
     ) -> xr.Dataset:
         """One path of mu for each draw (Theorem 1), on a grid."""
-        grid = path_grid(self.sample.outcome)
+        grid = path_grid(self.sample.outcome, self.structure.profile.cuts)
         measure = self.measure(grid)
         paths = (measure.without_data() if prior else measure).paths(draws, grid, rng)
         coords = {"path_time": ("path_point", grid), "risk": list(self.risk_names)}
@@ -185,10 +214,28 @@ class GANTR(SurvivalModel):
 
     def measure(self, extra: ArrayLike = (), nodes: int | None = None) -> Measure:
         """The kernel over the training data, with extra break points or another node count."""
-        return Measure(self._pooled[0], partial(self._ingredients, nodes or self.node_count), extra)
+        ingredients = partial(self._ingredients, nodes or self.node_count)
+        return Measure(self._pooled[0], ingredients, self.structure.profile.cuts, extra)
+
+    def cut_points(self) -> dict[str, np.ndarray]:
+        cuts = self.structure.regression.cut_points(self.sample)
+        return {name: values for name, values in cuts.items() if not self.parameters[name].is_fixed}
+
+    def mode_objection(self) -> str | None:
+        return "It can search one cut point only. Use NUTS." if len(self.cut_points()) > 1 else None
+
+    def mode_options(self) -> dict[str, Any]:
+        options: dict[str, Any] = {"jacobian": not self.recipe}
+        if self.structure.regression.rugged:
+            options |= {"starts": 48, "jitter": 3.0, "hessian_step": 0.2}
+        return options
 
     def checks(self, posterior: Posterior) -> list[Check]:
-        return [check_nodes(posterior, self.measure(), self.measure(nodes=4 * self.node_count))]
+        measure = self.measure()
+        checks = [check_nodes(posterior, measure, self.measure(nodes=4 * self.node_count))]
+        if self.base == "homogeneous" and not self.parameters["alpha"].is_fixed:
+            checks.append(check_collapse(posterior, measure))
+        return checks
 
     def refined(self, checks: list[Check]) -> Self | None:
         failed = any(check.name == NODE_CHECK and not check.passed for check in checks)
@@ -199,24 +246,19 @@ class GANTR(SurvivalModel):
         return finer
 
     def settings(self) -> dict[str, Any]:
-        placed = {name: getattr(self.structure.base, name, None) for name in ("knots", "windows")}
-        fixed = {name: times.tolist() for name, times in placed.items() if times is not None}
+        fixed: dict[str, Any] = {**self.structure.profile.placement(), "nodes": self.node_count}
         if self.regression is None and not self.sample.design.strata:
             fixed["risks"] = len(self.risk_names)
-        else:
-            fixed.pop("windows", None)
-        return super().settings() | fixed | {"nodes": self.node_count}
+        return super().settings() | fixed
 
     def describe(self) -> list[str]:
-        base, risks = self.structure.base, ", ".join(self.risk_names)
-        if hasattr(base, "windows") and len(self.risk_names) > 1:
-            risks += f", peaking at {format_numbers(base.windows)}"
-        measure: str = self.base
-        if hasattr(base, "knots"):
-            measure += f", with knots at {format_numbers(base.knots)}"
-        lines = [f"Risks: {risks}", f"Base measure: {measure}"]
+        placement = self.structure.profile.placement()
+        lines = [f"Risks: {', '.join(self.risk_names)}", f"Base measure: {self.base}"]
+        lines += [f"  {name} at {format_numbers(times)}" for name, times in placement.items()]
+        if self.recipe:
+            lines.append("Recipe: the paper's, with alpha and gamma fixed before the fit")
         if "median" in self.parameters:
-            lines.append("gamma = log(2) / (median * log1p(mean total score / alpha))")
+            lines.append("gamma = log(2) / (median * log1p(mean score / alpha))")
         return lines
 
     @cached_property
@@ -228,13 +270,11 @@ class GANTR(SurvivalModel):
         rates: Any = self.structure.regression.rates
         return OverDraws(lambda parameters, *rows: [rates(parameters, *rows, self.sample)])
 
-    def _ingredients(
-        self, nodes: int, parameters: Parameters
-    ) -> tuple[Tensor, Tensor, BaseMeasure]:
-        (regression, base), rows = self.structure, self._pooled[1]
+    def _ingredients(self, nodes: int, parameters: Parameters) -> tuple[Tensor, Tensor, Tensor]:
+        (regression, profile), rows = self.structure, self._pooled[1]
         matrix, strata = as_data(rows.matrix, "rows.matrix"), as_data(rows.strata, "rows.strata")
         return (
             regression.rates(parameters, matrix, strata, self.sample),
             self.score.nodes(parameters, len(self.risk_names), nodes),
-            partial(base.measure, parameters),
+            profile.values(parameters, len(self.risk_names)),
         )

@@ -14,8 +14,8 @@ from gantr_pymc.kernel.compiling import DIGEST
 from gantr_pymc.kernel.likelihood import log_likelihood
 from gantr_pymc.kernel.risk_sets import RiskSets
 
-# Rates, scores, increments, densities, alpha and gamma. The fields of `RiskSets` follow them.
-_CONTINUOUS = 6
+# Rates, scores, increments, densities, profile, alpha and gamma. `RiskSets` follows them.
+_CONTINUOUS = 7
 
 
 class MarginalLogLikelihood(Op):
@@ -31,12 +31,8 @@ class MarginalLogLikelihood(Op):
 
     def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
         arrays = [np.require(each, requirements=["C", "W"]) for each in inputs]
-        rates, scores, increments, densities, alpha, gamma, *sets = arrays
-        results = log_likelihood(
-            rates, scores, increments, densities, alpha.item(), gamma.item(), RiskSets(*sets)
-        )
-        for output, result in zip(outputs, results, strict=True):
-            output[0] = np.asarray(result)
+        for output, result in zip(outputs, _run(*arrays), strict=True):
+            output[0] = result
 
     def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
         return [(), *shapes[:_CONTINUOUS]]
@@ -54,23 +50,30 @@ class MarginalLogLikelihood(Op):
         return slopes + [disconnected_type() for _ in inputs[_CONTINUOUS:]]
 
 
+def _run(
+    rates: Any,
+    scores: Any,
+    increments: Any,
+    densities: Any,
+    profile: Any,
+    alpha: Any,
+    gamma: Any,
+    *sets: Any,
+) -> tuple[np.ndarray, ...]:
+    found = log_likelihood(
+        np.ascontiguousarray(rates),
+        np.ascontiguousarray(scores),
+        np.ascontiguousarray(increments),
+        np.ascontiguousarray(densities),
+        np.ascontiguousarray(profile),
+        alpha.item(),
+        gamma.item(),
+        RiskSets(*sets),
+    )
+    return (np.asarray(found[0]), *found[1:6], np.asarray(found[6]), np.asarray(found[7]))
+
+
 @register_funcify_default_op_cache_key(MarginalLogLikelihood)
 def _for_numba(op: Op, node: Apply, **kwargs: Any) -> tuple[Any, int]:
-    @numba_njit
-    def run(
-        rates: Any, scores: Any, increments: Any, densities: Any, alpha: Any, gamma: Any, *sets: Any
-    ) -> tuple[np.ndarray, ...]:
-        value, d_rates, d_scores, d_increments, d_densities, d_alpha, d_gamma = log_likelihood(
-            np.ascontiguousarray(rates),
-            np.ascontiguousarray(scores),
-            np.ascontiguousarray(increments),
-            np.ascontiguousarray(densities),
-            alpha.item(),
-            gamma.item(),
-            RiskSets(*sets),
-        )
-        d_arrays = d_rates, d_scores, d_increments, d_densities
-        return (np.asarray(value), *d_arrays, np.asarray(d_alpha), np.asarray(d_gamma))
-
     # PyTensor's cache key never looks at the kernel's code, so the digest has to stand for it.
-    return run, int(DIGEST, 16)
+    return numba_njit(_run), int(DIGEST, 16)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import pymc as pm
@@ -14,7 +15,14 @@ from gantr_pymc.data import Sample
 
 
 class Regression(ABC):
-    """The functions f_i(beta, X) of equation (7)."""
+    """The functions f_i(beta, X) of equation (7). A subclass is a frozen dataclass."""
+
+    #: Variables from `declare` that a summary should show.
+    derived: ClassVar[tuple[str, ...]] = ()
+    #: Whether each risk has an intercept, so that a learned profile need not give it one.
+    sets_levels: ClassVar[bool] = False
+    #: Whether the posterior has kinks and many modes.
+    rugged: ClassVar[bool] = False
 
     @abstractmethod
     def risks(self, sample: Sample) -> tuple[str, ...]:
@@ -26,6 +34,10 @@ class Regression(ABC):
 
     def declare(self, parameters: Parameters, sample: Sample) -> dict[str, Tensor]:
         """Add any further variables to the PyMC model, and return those that `rates` reads."""
+        return {}
+
+    def cut_points(self, sample: Sample) -> dict[str, np.ndarray]:
+        """Parameters in which the rates are step functions, and the values at which they step."""
         return {}
 
     @abstractmethod
@@ -53,7 +65,9 @@ class LatentRisks(Regression):
     def parameters(self, sample: Sample) -> dict[str, Parameter]:
         parameters = coefficients(sample.design)
         if parameters and len(self.names) > 1:
-            parameters["b"] = Parameter(0.3, NON_NEGATIVE, variable="b_scale")
+            # Shared out, so that a subject's total departure does not grow with the formula.
+            scale = 0.5 / np.sqrt(len(sample.design.names))
+            parameters["b"] = Parameter(scale, NON_NEGATIVE, variable="b_scale")
         return parameters
 
     def declare(self, parameters: Parameters, sample: Sample) -> dict[str, Tensor]:
@@ -97,8 +111,13 @@ class Stratified(Regression):
     def rates(
         self, parameters: Parameters, matrix: Tensor, strata: Tensor, sample: Sample
     ) -> Tensor:
-        own = pt.eq(strata[:, None], np.arange(len(sample.design.strata)))
-        return own * pt.exp(linear_predictor(parameters, matrix, sample))[:, None]
+        rate = pt.exp(linear_predictor(parameters, matrix, sample))
+        return own_stratum(strata, sample) * rate[:, None]
+
+
+def own_stratum(strata: Tensor, sample: Sample) -> Tensor:
+    """Indicators, (n, strata)."""
+    return pt.eq(strata[:, None], np.arange(len(sample.design.strata)))
 
 
 def linear_predictor(parameters: Parameters, matrix: Tensor, sample: Sample) -> Tensor:

@@ -1,6 +1,7 @@
 """Score distributions: how one jump of the measure is shared among the d risks."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +23,7 @@ class Score(ABC):
 
     @abstractmethod
     def nodes(self, parameters: Parameters, risks: int, count: int) -> Tensor:
-        """(risks, count, risks): ``count`` nodes for each of one component per risk."""
+        """(components, count, risks): ``count`` nodes for each component of the mixture."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,65 @@ class DeltaLogNormal(Score):
         variance = {"variance": Parameter(0.1, NON_NEGATIVE)}
         if len(risks) == 1:
             return variance
-        delta = Parameter(Prior("LogitNormal", mu=-1.8, sigma=1.4), UNIT_INTERVAL)
+        delta = Parameter(Prior("LogitNormal", mu=0, sigma=1.5), UNIT_INTERVAL)
         return {"delta": delta, **variance}
 
     def nodes(self, parameters: Parameters, risks: int, count: int) -> Tensor:
         delta = parameters.get("delta", 1.0)
         return delta_lognormal_nodes(delta, risks, count, parameters["variance"])
+
+
+@dataclass(frozen=True)
+class LogNormalScore(Score):
+    """The LogNormal(m, Sigma) score of section 2.
+
+    Parameters
+    ----------
+    mean : sequence of float, (d,)
+    covariance : sequence of sequences of float, (d, d)
+        Like the mean, this is of the scores themselves and not of their logarithms.
+    """
+
+    mean: Sequence[float]
+    covariance: Sequence[Sequence[float]]
+
+    def __post_init__(self) -> None:
+        for name in ("mean", "covariance"):  # held as plain data, so that they can be saved
+            object.__setattr__(self, name, np.asarray(getattr(self, name), float).tolist())
+
+    def parameters(self, risks: tuple[str, ...]) -> dict[str, Parameter]:
+        mean, covariance, d = np.array(self.mean), np.array(self.covariance), len(risks)
+        if mean.shape != (d,) or covariance.shape != (d, d) or not (mean > 0).all():
+            raise ValueError(f"With {d} risks, give {d} positive means and a {d} x {d} covariance.")
+        ratios = covariance / np.outer(mean, mean)
+        possible = np.allclose(ratios, ratios.T) and (ratios > -1).all()
+        if not possible or np.linalg.eigvalsh(np.log1p(ratios))[0] <= 0:
+            raise ValueError("No log-normal distribution has this mean and covariance.")
+        return {}
+
+    def nodes(self, parameters: Parameters, risks: int, count: int) -> Tensor:
+        return lognormal_nodes(self.mean, self.covariance, risks, count)[None]
+
+
+def lognormal_nodes(mean: Tensor, covariance: Tensor, risks: int, count: int = 32) -> Tensor:
+    """Fixed quasi-Monte Carlo nodes of the LogNormal(m, Sigma) score distribution (section 2).
+
+    Parameters
+    ----------
+    mean, covariance : tensor, (risks,) and (risks, risks)
+        Of the scores themselves, not of their logarithms.
+    risks, count : int
+        As in `delta_lognormal_nodes`.
+
+    Returns
+    -------
+    tensor, (count, risks)
+    """
+    mean, covariance = (pt.as_tensor(each, dtype="float64") for each in (mean, covariance))
+    log_covariance = pt.log1p(covariance / pt.outer(mean, mean))
+    root = pt.linalg.cholesky(log_covariance)
+    logs = (normal_points(count, risks)[:, None, :] * root).sum(axis=-1)
+    return mean * pt.exp(logs - pt.diagonal(log_covariance) / 2)
 
 
 def delta_lognormal_nodes(
@@ -73,7 +127,8 @@ def delta_lognormal_nodes(
     points = normal_points(count, risks)
     normals = np.stack([np.roll(points, own, axis=1) for own in range(risks)])
     normals = pt.specify_shape(as_data(normals, "normal_points"), (risks, None, risks))
-    return mean * pt.exp(pt.sqrt(log_variance) * normals - log_variance / 2)
+    # The tiny addend keeps the gradient finite where the variance is zero.
+    return mean * pt.exp(pt.sqrt(log_variance + 1e-300) * normals - log_variance / 2)
 
 
 def normal_points(count: int, dimension: int) -> np.ndarray:

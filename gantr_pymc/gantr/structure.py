@@ -6,18 +6,26 @@ from typing import NamedTuple
 import numpy as np
 
 from gantr_pymc.data import Outcome, Sample, event_quantiles
-from gantr_pymc.gantr.base import Base, Homogeneous, PooledSplines, WindowedSpline, default_knots
+from gantr_pymc.gantr.profiles import PooledSplines, Profile, WindowedSpline, default_knots
 from gantr_pymc.gantr.regression import LatentRisks, Regression, Stratified
 
 _MOST_RISKS = 20
-_NAMES = {1: ("all",), 2: ("early", "late"), 3: ("early", "middle", "late")}
+# From this many events on: so many spans between knots, and so many latent risks.
+_SIZES = ((0, 6, 3), (500, 8, 4), (2000, 9, 5))
+_NAMES = {
+    1: ("all",),
+    2: ("early", "late"),
+    3: ("early", "middle", "late"),
+    4: ("earliest", "early", "late", "latest"),
+    5: ("earliest", "early", "middle", "late", "latest"),
+}
 
 
 class Structure(NamedTuple):
     """The two parts of a model that depend on its formula and data."""
 
     regression: Regression
-    base: Base
+    profile: Profile
 
 
 def choose_structure(
@@ -29,12 +37,12 @@ def choose_structure(
     windows: Sequence[float] | None,
 ) -> Structure:
     """Resolve the arguments of `GANTR` that have the same names, and refuse clashes."""
-    if base not in ("learned", "homogeneous"):
-        raise ValueError(f'base must be "learned" or "homogeneous", not {base!r}.')
     if base == "homogeneous" and (knots is not None or windows is not None):
         raise ValueError(
             'knots and windows shape the learned base measure, not base="homogeneous".'
         )
+    if not isinstance(regression, Regression | None):
+        raise ValueError("regression must be such as Threshold(), or Custom(function, ...).")
     if regression is None and sample.design.strata:
         regression = Stratified()
     if regression is not None and (risks is not None or windows is not None):
@@ -45,18 +53,22 @@ def choose_structure(
         raise ValueError(f"risks must be a whole number from 1 to {_MOST_RISKS}, not {risks!r}.")
 
     outcome = sample.outcome
-    count = risks or (3 if sample.design.names else 1)
+    _, spans, latent = max(size for size in _SIZES if size[0] <= outcome.events)
+    count = risks or (latent if sample.design.names else 1)
     if base == "homogeneous":
-        return Structure(regression or LatentRisks(_numbered(count)), Homogeneous())
+        return Structure(regression or LatentRisks(_numbered(count)), Profile())
 
-    placed = default_knots(outcome) if knots is None else _read_times("knots", knots, 2, outcome)
+    placed = (
+        default_knots(outcome, spans) if knots is None else _read_times("knots", knots, 2, outcome)
+    )
     if regression is not None:
         count = len(regression.risks(sample))
         single = WindowedSpline(placed, placed[:1])
-        return Structure(regression, single if count == 1 else PooledSplines(placed, count))
+        pooled = PooledSplines(placed, levels=not regression.sets_levels)
+        return Structure(regression, single if count == 1 else pooled)
 
     if windows is None:
-        peaks = event_quantiles(outcome, np.linspace(0.1, 0.9, count))
+        peaks = event_quantiles(outcome, np.linspace(0.3 / count, 1 - 0.3 / count, count))
     else:
         peaks = _read_times("windows", windows, 1, outcome)
         if risks not in (None, len(peaks)) or len(peaks) > _MOST_RISKS:

@@ -25,7 +25,7 @@ def log_survival_steps(
 
     Interval j belongs to ``cell[j]``, or to none if that is not in ``range(cells)``.
     """
-    means, covariances, _ = increment_moments(line)
+    means, covariances = increment_moments(line)
     subjects, d = rates.shape
     highest = np.zeros(d)
     for row in range(subjects):
@@ -34,7 +34,7 @@ def log_survival_steps(
 
     steps = np.zeros((subjects, cells))
     cell_means, cell_covariances = np.zeros((cells, d)), np.zeros((cells, d, d))
-    jump, joined = empty_jump(line), np.empty((1, d))
+    jump, own, joined = empty_jump(line), np.empty((1, d)), np.empty((1, d))
     for j, c in enumerate(cell):
         if not 0 <= c < cells:
             continue
@@ -54,10 +54,11 @@ def log_survival_steps(
             if abs(variance) < coarseness * mean:
                 steps[row, c] += 0.5 * variance - mean
                 continue
-            steps[row, c] -= _added_exponent(line, j, line.at_risk, j, rates, row)
+            _rates_at(line, j, rates, row, own)
+            steps[row, c] -= _added_exponent(line, j, line.at_risk, j, own)
             if last > first:
                 for i in range(d):
-                    joined[0, i] = line.survivors[j, i] + rates[row, i]
+                    joined[0, i] = line.survivors[j, i] + own[0, i]
                 steps[row, c] += weigh_jump(line, j, joined, events, copies, jump) - without
 
     for row in range(subjects):
@@ -81,15 +82,19 @@ def _ratio_bound(highest: np.ndarray, means: np.ndarray, covariances: np.ndarray
 
 
 @inlined
-def _added_exponent(
-    line: Timeline, j: int, others: np.ndarray, at: int, rates: np.ndarray, row: int
-) -> float:
+def _rates_at(line: Timeline, j: int, rates: np.ndarray, row: int, own: np.ndarray) -> None:
+    for i in range(rates.shape[1]):
+        own[0, i] = rates[row, i] * line.profile[line.piece[j], i]
+
+
+@inlined
+def _added_exponent(line: Timeline, j: int, others: np.ndarray, at: int, own: np.ndarray) -> float:
     """How much the Laplace exponent over interval j grows when a subject joins ``others[at]``."""
     growth = 0.0
     for block, c in enumerate(line.component):
         if line.mass[j, c] > 0.0:
             before = 1.0 + project(others, at, line.nodes, block)
-            growth += line.mass[j, c] * total_log1p(project(rates, row, line.nodes, block) / before)
+            growth += line.mass[j, c] * total_log1p(project(own, 0, line.nodes, block) / before)
     return growth
 
 
@@ -98,8 +103,8 @@ def leave_one_out(
     line: Timeline, rates: np.ndarray, sets: RiskSets, coarseness: float
 ) -> np.ndarray:
     """log L(all) - log L(all but one subject of the row), (n,), for the fitted rows' rates."""
-    means, covariances, _ = increment_moments(line)
-    jump, others = empty_jump(line), np.empty((1, rates.shape[1]))
+    means, covariances = increment_moments(line)
+    jump, own, others = empty_jump(line), np.empty_like(means[:1]), np.empty_like(means[:1])
     observed = np.zeros(len(means))
     for j in range(len(means)):
         if line.offsets[j + 1] > line.offsets[j]:
@@ -112,26 +117,28 @@ def leave_one_out(
             if abs(variance) < coarseness * mean:
                 terms[row] -= mean + 0.5 * variance
                 continue
-            _take_out(line.at_risk, j, rates, row, others)
-            terms[row] -= _added_exponent(line, j, others, 0, rates, row)
+            _rates_at(line, j, rates, row, own)
+            _take_out(line.at_risk, j, own, others)
+            terms[row] -= _added_exponent(line, j, others, 0, own)
             first, last = line.offsets[j], line.offsets[j + 1]
             if last > first:
-                _take_out(line.survivors, j, rates, row, others)
+                _take_out(line.survivors, j, own, others)
                 events, copies = line.event_rates[first:last], line.copies[first:last]
                 terms[row] += observed[j] - weigh_jump(line, j, others, events, copies, jump)
 
     for e, row in enumerate(sets.event_rows):
         j = sets.stop[row]
-        _take_out(line.at_risk, j, rates, row, others)
-        terms[row] -= _added_exponent(line, j, others, 0, rates, row)
+        _rates_at(line, j, rates, row, own)
+        _take_out(line.at_risk, j, own, others)
+        terms[row] -= _added_exponent(line, j, others, 0, own)
         terms[row] += observed[j] - _without_event(line, j, e, jump)
     return terms
 
 
 @inlined
-def _take_out(sums: np.ndarray, j: int, rates: np.ndarray, row: int, rest: np.ndarray) -> None:
-    for i in range(rates.shape[1]):
-        rest[0, i] = max(sums[j, i] - rates[row, i], 0.0)
+def _take_out(sums: np.ndarray, j: int, own: np.ndarray, rest: np.ndarray) -> None:
+    for i in range(own.shape[1]):
+        rest[0, i] = max(sums[j, i] - own[0, i], 0.0)
 
 
 @compiled

@@ -5,8 +5,8 @@ With b = alpha + <Q_j, V> and a_l = <f_l, V> for the events l at break point j,
     log L = - gamma sum_j sum_c dkappa_cj mean_m log1p(<R_j, V_cm> / alpha)
             + sum over event times of log(gamma sum_c kappa_c'(T_j) mean_m J(b, {a_l})).
 
-A component whose base measure is exactly zero at a break point is skipped there, and the
-derivative with respect to that zero is reported as zero.
+A time profile multiplies the rates at each break point. A component whose base measure is exactly
+zero there is skipped, and the derivative with respect to that zero is not to be used.
 """
 
 import math
@@ -37,15 +37,16 @@ def log_likelihood(
     scores: np.ndarray,
     increments: np.ndarray,
     densities: np.ndarray,
+    profile: np.ndarray,
     alpha: float,
     gamma: float,
     sets: RiskSets,
-) -> tuple[float, np.ndarray, np.ndarray, np.ndarray, np.ndarray, float, float]:
-    """The log-likelihood, then its derivative with respect to each of the first six arguments.
+) -> tuple[float, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, float, float]:
+    """The log-likelihood, then its derivative with respect to each of the first seven arguments.
 
     Shapes are as in `lay_out`. Impossible values give -inf and zero derivatives.
     """
-    line = lay_out(rates, scores, increments, densities, alpha, gamma, sets)
+    line = lay_out(rates, scores, increments, densities, profile, alpha, gamma, sets)
     d = Slopes(
         np.zeros(line.nodes.shape),
         np.zeros(line.mass.shape),
@@ -56,18 +57,16 @@ def log_likelihood(
     )
     value, d_log_gamma = -math.inf, 0.0
     possible = 0.0 < alpha < math.inf and 0.0 < gamma < math.inf
-    possible &= _is_valid(rates) & _is_valid(scores) & _is_valid(line.mass)
-    if possible and _is_valid(line.density):
+    possible &= _is_valid(rates) & _is_valid(scores) & _is_valid(profile)
+    if possible and _is_valid(line.mass) and _is_valid(line.density):
         value, d_log_gamma = _sweep(line, d)
 
-    # R_j is Q_j plus the events, so they share its derivative.
-    d_survivors, d_at_risk = d.survivors.reshape(-1), d.at_risk.reshape(-1)
-    for at in range(len(d_survivors)):
-        d_survivors[at] += d_at_risk[at]
+    d_profile = np.zeros(profile.shape)
+    _pull_profile(line, d, rates, sets, d_profile)
     d_rates = sum_outlived(d.survivors, sets)
     for e, row in enumerate(sets.event_rows):
         for i in range(d_rates.shape[1]):
-            d_rates[row, i] += d.event_rates[e, i] + line.copies[e] * d.at_risk[sets.stop[row], i]
+            d_rates[row, i] += d.event_rates[e, i]
 
     components, count, risks = scores.shape
     blocks = len(line.nodes) // components
@@ -83,8 +82,27 @@ def log_likelihood(
     rescale(d_densities, gamma / count)
     if not math.isfinite(value + d_alpha + d_gamma):
         value, d_alpha, d_gamma = -math.inf, 0.0, 0.0
-        d_rates[:] = d_scores[:] = d_increments[:] = d_densities[:] = 0.0
-    return value, d_rates, d_scores, d_increments, d_densities, d_alpha, d_gamma
+        d_rates[:] = d_scores[:] = d_increments[:] = d_densities[:] = d_profile[:] = 0.0
+    return value, d_rates, d_scores, d_increments, d_densities, d_profile, d_alpha, d_gamma
+
+
+@inlined
+def _pull_profile(
+    line: Timeline, d: Slopes, rates: np.ndarray, sets: RiskSets, d_profile: np.ndarray
+) -> None:
+    """Fill ``d_profile``, and turn ``d`` into derivatives for the rates before the profile."""
+    # R_j is Q_j plus the events, so they share its derivative.
+    for j, piece in enumerate(line.piece):
+        for i in range(rates.shape[1]):
+            slope = d.survivors[j, i] + d.at_risk[j, i]
+            d_profile[piece, i] += slope * line.plain_survivors[j, i]
+            d.survivors[j, i] = slope * line.profile[piece, i]
+    for e, row in enumerate(sets.event_rows):
+        j = sets.stop[row]
+        for i in range(rates.shape[1]):
+            slope = d.event_rates[e, i] + line.copies[e] * d.at_risk[j, i]
+            d_profile[line.piece[j], i] += slope * rates[row, i]
+            d.event_rates[e, i] = slope * line.profile[line.piece[j], i]
 
 
 @inlined

@@ -9,13 +9,10 @@ from gantr_pymc.kernel.timeline import Timeline, project
 
 
 @compiled
-def increment_moments(line: Timeline) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Means (k, d) and covariances (k, d, d) of mu over (T_j-1, T_j], and the jumps' means.
-
-    The first two include the jump at T_j. Increments over different intervals are independent.
-    """
+def increment_moments(line: Timeline) -> tuple[np.ndarray, np.ndarray]:
+    """Means (k, d) and covariances (k, d, d) of mu over (T_j-1, T_j], which are independent."""
     (k, d), nodes, jump = line.at_risk.shape, line.nodes, empty_jump(line)
-    means, covariances, jumps = np.zeros((k, d)), np.zeros((k, d, d)), np.zeros((k, d))
+    means, covariances = np.zeros((k, d)), np.zeros((k, d, d))
     for j in range(k):
         if line.offsets[j + 1] > line.offsets[j]:
             weigh_observed_jump(line, j, jump)
@@ -24,7 +21,6 @@ def increment_moments(line: Timeline) -> tuple[np.ndarray, np.ndarray, np.ndarra
                 first, second = load(jump.mean, (block,)), load(jump.second, (block,))
                 _add_moments(chance * first, chance * second, nodes, block, means, covariances, j)
             for i in range(d):
-                jumps[j, i] = means[j, i]
                 for other in range(d):
                     covariances[j, i, other] -= means[j, i] * means[j, other]
 
@@ -33,7 +29,13 @@ def increment_moments(line: Timeline) -> tuple[np.ndarray, np.ndarray, np.ndarra
                 scale = 1.0 / (1.0 + project(line.at_risk, j, nodes, block))
                 first = line.mass[j, c] * scale
                 _add_moments(first, first * scale, nodes, block, means, covariances, j)
-    return means, covariances, jumps
+
+        piece = line.piece[j]
+        for i in range(d):
+            means[j, i] *= line.profile[piece, i]
+            for other in range(d):
+                covariances[j, i, other] *= line.profile[piece, i] * line.profile[piece, other]
+    return means, covariances
 
 
 @inlined

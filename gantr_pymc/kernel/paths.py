@@ -27,7 +27,7 @@ def add_exact_drift(line: Timeline, cell: np.ndarray, paths: np.ndarray, rng: Ge
             exposure = _dot(line.at_risk, j, line.nodes, node)
             for draw in range(len(paths) if mass > 0.0 else 0):
                 size = rng.standard_gamma(mass) / (1.0 + exposure)
-                _add_node(size, line.nodes, node, paths, draw, c)
+                _add_node(size, line, j, node, paths, draw, c)
 
 
 @compiled
@@ -50,7 +50,9 @@ def add_matched_drift(line: Timeline, cell: np.ndarray, paths: np.ndarray, rng: 
             if mass > 0.0:
                 share = mass / (1.0 + project(line.at_risk, j, nodes, block))
                 for i in range(d):
-                    mean[i] += total(share * load(nodes, (block, i)))
+                    mean[i] += line.profile[line.piece[j], i] * total(
+                        share * load(nodes, (block, i))
+                    )
         if j + 1 < len(cell) and cell[j + 1] == c:
             continue
 
@@ -60,7 +62,7 @@ def add_matched_drift(line: Timeline, cell: np.ndarray, paths: np.ndarray, rng: 
             at = _pick(shapes, first * blocks, (j + 1) * blocks, rng)
             node = (at % blocks) * WIDTH + int(rng.random() * WIDTH)
             exposure = _dot(line.at_risk, at // blocks, nodes, node)
-            _add_node(size * pull / (1.0 + exposure), nodes, node, paths, draw, c)
+            _add_node(size * pull / (1.0 + exposure), line, at // blocks, node, paths, draw, c)
             for i in range(d):
                 paths[draw, c, i] += size * (1.0 - pull) * mean[i] / shape
         mean[:], shape, first = 0.0, 0.0, j + 1
@@ -99,7 +101,7 @@ def add_jumps(
                 mean = jump.mean[node // WIDTH, node % WIDTH]
                 scale = jump.second[node // WIDTH, node % WIDTH] / mean - mean
                 size = scale * rng.standard_gamma(mean / scale)
-            _add_node(size, nodes, node, paths, draw, c)
+            _add_node(size, line, j, node, paths, draw, c)
 
 
 @inlined
@@ -123,10 +125,11 @@ def _dot(vectors: np.ndarray, row: int, nodes: np.ndarray, node: int) -> float:
 
 @inlined
 def _add_node(
-    size: float, nodes: np.ndarray, node: int, paths: np.ndarray, draw: int, cell: int
+    size: float, line: Timeline, j: int, node: int, paths: np.ndarray, draw: int, cell: int
 ) -> None:
-    for i in range(nodes.shape[1]):
-        paths[draw, cell, i] += size * nodes[node // WIDTH, i, node % WIDTH]
+    for i in range(paths.shape[2]):
+        score = line.nodes[node // WIDTH, i, node % WIDTH]
+        paths[draw, cell, i] += size * score * line.profile[line.piece[j], i]
 
 
 @inlined

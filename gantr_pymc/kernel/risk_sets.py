@@ -25,6 +25,8 @@ class RiskSets(NamedTuple):
         The rows that end in an event, in order of time.
     offsets : (k + 1,) int
         The events at break point j are ``event_rows[offsets[j]:offsets[j + 1]]``.
+    piece : (k,) int
+        The row of the time profile that holds on the interval ending at each break point.
     """
 
     start: np.ndarray
@@ -32,18 +34,25 @@ class RiskSets(NamedTuple):
     weights: np.ndarray
     event_rows: np.ndarray
     offsets: np.ndarray
+    piece: np.ndarray
 
 
 def index_risk_sets(
-    points: np.ndarray, entry: np.ndarray, time: np.ndarray, event: np.ndarray, weights: np.ndarray
+    points: np.ndarray,
+    cuts: np.ndarray,
+    entry: np.ndarray,
+    time: np.ndarray,
+    event: np.ndarray,
+    weights: np.ndarray,
 ) -> RiskSets:
-    """Index the rows against ``points``, which must hold every exit and positive entry time."""
+    """Index the rows against ``points``, which hold every exit, positive entry and profile cut."""
     last = np.searchsorted(points, time)
     start = np.where(entry > 0, np.searchsorted(points, entry, side="right"), 0)
     event_rows = np.flatnonzero(event & (weights > 0))
     event_rows = event_rows[np.argsort(last[event_rows], kind="stable")]
     offsets = np.searchsorted(last[event_rows], np.arange(len(points) + 1))
-    return RiskSets(start, last + ~event, weights.astype(float), event_rows, offsets)
+    piece = np.searchsorted(cuts, points)
+    return RiskSets(start, last + ~event, weights.astype(float), event_rows, offsets, piece)
 
 
 @compiled

@@ -47,8 +47,8 @@ def tie_integral(
 ) -> tuple[Lanes, Lanes, Lanes]:
     """log J, and the mean and second moment of z under J's integrand.
 
-    Row l of ``a``, which is positive, stands for ``copies[l]`` events, and row l of ``slopes`` receives the
-    derivative of log J with respect to it. The derivative with respect to b is minus the mean.
+    Row l of ``a``, which is positive, stands for ``copies[l]`` events. Row l of ``slopes``
+    receives the derivative of log J with respect to it; that for b is minus the mean.
     """
     m, a_sum, a_max = 0.0, splat(0.0), splat(0.0)
     for e in range(len(copies)):

@@ -1,7 +1,8 @@
 """The data and one set of parameter values, laid out along the break points.
 
-Alpha enters the model only through V / alpha, and gamma only as a factor of the base measure.
-Both are absorbed here, so the rest of the kernel works with alpha = gamma = 1.
+Alpha enters the model only through V / alpha, gamma only as a factor of the base measure, and the
+time profile only as a factor of the rates. All three are absorbed here, so the rest of the kernel
+works as if they were one.
 """
 
 from typing import NamedTuple
@@ -11,7 +12,6 @@ import numpy as np
 from gantr_pymc.kernel.compiling import compiled, inlined
 from gantr_pymc.kernel.lanes import WIDTH, Lanes, load, store, total
 from gantr_pymc.kernel.risk_sets import RiskSets, sum_survivors
-
 
 TIED = 2
 
@@ -37,6 +37,10 @@ class Timeline(NamedTuple):
         How many subjects each of those rows stands for.
     offsets : (k + 1,) int
         The events at break point j are those from ``offsets[j]`` up to ``offsets[j + 1]``.
+    profile, piece : (pieces, d) and (k,) int
+        The rates at break point j have been multiplied by ``profile[piece[j]]``.
+    plain_survivors : (k, d)
+        Q_j before that.
     """
 
     nodes: np.ndarray
@@ -48,6 +52,9 @@ class Timeline(NamedTuple):
     event_rates: np.ndarray
     copies: np.ndarray
     offsets: np.ndarray
+    profile: np.ndarray
+    piece: np.ndarray
+    plain_survivors: np.ndarray
 
 
 class Slopes(NamedTuple):
@@ -67,17 +74,24 @@ def lay_out(
     scores: np.ndarray,
     increments: np.ndarray,
     densities: np.ndarray,
+    profile: np.ndarray,
     alpha: float,
     gamma: float,
     sets: RiskSets,
 ) -> Timeline:
-    """Arrange rates (n, d), scores (components, M, d) and the base measure (k, components)."""
+    """Arrange the arguments.
+
+    Rates are (n, d), scores (components, M, d), the base measure's increments and densities
+    (k, components), and the profile (pieces, d).
+    """
     components, count, d = scores.shape
     k, events = len(sets.offsets) - 1, len(sets.event_rows)
     if rates.shape != (len(sets.stop), d):
         raise ValueError("rates needs one row per subject and one column per score coordinate")
     if increments.shape != (k, components) or densities.shape != (k, components):
         raise ValueError("the base measure needs one column per component of the scores")
+    if profile.shape[1] != d or len(profile) <= sets.piece[-1]:
+        raise ValueError("the profile needs one row more than it has cuts, and a column per risk")
 
     blocks = -(-count // WIDTH)
     nodes = np.zeros((components * blocks, d, WIDTH))
@@ -88,22 +102,38 @@ def lay_out(
             for i in range(d):
                 nodes[c * blocks + m // WIDTH, i, m % WIDTH] = scores[c, m, i] / alpha
 
-    survivors = sum_survivors(rates, sets)
-    at_risk = survivors.copy()
-    event_rates, copies = np.empty((events, d)), np.empty(events)
-    for e, row in enumerate(sets.event_rows):
-        copies[e] = sets.weights[row]
-        for i in range(d):
-            event_rates[e, i] = rates[row, i]
-            at_risk[sets.stop[row], i] += copies[e] * rates[row, i]
-
     # Every array is new, so one compiled kernel serves inputs of any layout.
-    mass, density, offsets = increments.copy(), densities.copy(), sets.offsets.copy()
-    rescale(mass, gamma / count)
-    rescale(density, gamma / count)
-    return Timeline(
-        nodes, component, mass, density, survivors, at_risk, event_rates, copies, offsets
+    line = Timeline(
+        nodes,
+        component,
+        increments.copy(),
+        densities.copy(),
+        np.empty((k, d)),
+        np.empty((k, d)),
+        np.empty((events, d)),
+        np.empty(events),
+        sets.offsets.copy(),
+        profile.copy(),
+        sets.piece.copy(),
+        sum_survivors(rates, sets),
     )
+    rescale(line.mass, gamma / count)
+    rescale(line.density, gamma / count)
+    _fill_rates(line, rates, sets)
+    return line
+
+
+@inlined
+def _fill_rates(line: Timeline, rates: np.ndarray, sets: RiskSets) -> None:
+    for j, piece in enumerate(line.piece):
+        for i in range(rates.shape[1]):
+            line.survivors[j, i] = line.plain_survivors[j, i] * line.profile[piece, i]
+            line.at_risk[j, i] = line.survivors[j, i]
+    for e, row in enumerate(sets.event_rows):
+        j, line.copies[e] = sets.stop[row], sets.weights[row]
+        for i in range(rates.shape[1]):
+            line.event_rates[e, i] = rates[row, i] * line.profile[line.piece[j], i]
+            line.at_risk[j, i] += line.copies[e] * line.event_rates[e, i]
 
 
 @inlined

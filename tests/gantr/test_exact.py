@@ -1,17 +1,21 @@
 import numpy as np
 import pytest
-from cases import power_base, problem, value
+from cases import CUTS, power_base, problem, value
 
 import gantr_pymc as gantr
 from gantr_pymc.gantr.scores import normal_points
 
 NEW = np.array([[1.0, 0.2], [0.0, 2.0]])
 TIMES = [0.5, 0.25, 1.0, 6.0]
+SHAPED = {
+    "base": power_base(np.array([0.8, 1.5])),
+    "profile": (CUTS, np.array([[1.0, 0.2], [0.5, 2.0], [1.5, 0.7]])),
+}
 
 
 @pytest.mark.parametrize("shape", [{}, {"ties": True}, {"ties": True, "entry": True}], ids=str)
 def test_mean_is_the_ratio_of_likelihoods_with_and_without_one_more_subject(shape):
-    given = problem(1, **shape) | {"base": power_base(np.array([0.8, 1.5]))}
+    given = problem(1, **shape) | SHAPED
     curves = gantr.mean_survival(**given, new_rates=NEW, times=TIMES, origin=0)
     for (subject, at), found in np.ndenumerate(curves):
         extra = {"time": [TIMES[at]], "event": [False], "rates": NEW[[subject]], "entry": [0]}
@@ -21,7 +25,7 @@ def test_mean_is_the_ratio_of_likelihoods_with_and_without_one_more_subject(shap
 
 @pytest.mark.parametrize("shape", [{}, {"ties": True}, {"ties": True, "entry": True}], ids=str)
 def test_paths_have_the_exact_first_and_second_moments(shape):
-    given = problem(2, n=14, **shape) | {"times": TIMES, "base": power_base(np.array([0.8, 1.5]))}
+    given = problem(2, n=14, **shape) | SHAPED | {"times": TIMES}
     paths = gantr.survival_paths(**given, new_rates=NEW, draws=40_000, random_seed=0)
     moments = [
         (paths, NEW),

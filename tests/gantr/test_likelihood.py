@@ -7,7 +7,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from cases import CONTINUOUS, power_base, problem, value, value_and_gradient
+from cases import CONTINUOUS, CUTS, power_base, problem, value, value_and_gradient
 from scipy import optimize
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.util import Surv
@@ -35,6 +35,19 @@ def test_matches_the_literal_formula_with_a_base_measure_for_each_component(shap
     assert value(**given) == pytest.approx(literal.log_likelihood(**given), rel=1e-11)
 
 
+def test_a_profile_is_a_mixture_of_rescaled_components_that_take_turns():
+    given = problem(1, ties=True, entry=True)
+    cuts, values = [0.5, 1.0], np.array([[1.0, 0.0], [0.3, 2.0], [1.5, 0.7]])
+
+    def turns(start, end):
+        on = np.eye(3)[np.searchsorted(cuts, end)]
+        return on * (end - start)[:, None], on
+
+    scores = given["scores"].reshape(1, -1, 2) * values[:, None, :]
+    expected = literal.log_likelihood(**given | {"scores": scores}, base=turns)
+    assert value(**given, profile=(cuts, values)) == pytest.approx(expected, rel=1e-11)
+
+
 @pytest.mark.parametrize(("d", "nodes"), [(1, 1), (2, 40), (3, 32), (6, 5)])
 def test_large_risk_sets_match_the_closed_form(d, nodes):
     given = problem(2, n=6000, d=d, nodes=nodes)
@@ -56,8 +69,9 @@ def test_large_risk_sets_match_the_closed_form(d, nodes):
 def test_gradient_matches_finite_differences(shape):
     given, rng = problem(3, **shape), np.random.default_rng(0)
     given["weights"] = np.where(rng.random(len(given["time"])) < 0.1, 3, 1)
-    function = value_and_gradient(given, base=power_base)
-    point = [given[name] for name in CONTINUOUS] + [np.linspace(0.8, 1.5, len(given["scores"]))]
+    function, risks = value_and_gradient(given, shaped=True), len(given["scores"])
+    point = [given[name] for name in CONTINUOUS]
+    point += [np.linspace(0.8, 1.5, risks), rng.lognormal(size=(len(CUTS) + 1, risks))]
     for at, slope in enumerate(function(*point)[1:]):
         step = 1e-5 * point[at] * rng.normal(size=np.shape(point[at]))
         up, down = ([*point[:at], point[at] + s * step, *point[at + 1 :]] for s in (1, -1))

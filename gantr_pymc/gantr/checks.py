@@ -1,4 +1,4 @@
-"""Whether the fixed score nodes are enough for the answer not to depend on them."""
+"""The checks that only a GANTR fit needs."""
 
 import numpy as np
 
@@ -28,3 +28,20 @@ def check_nodes(posterior: Posterior, used: Measure, finer: Measure) -> Check:
     shift = np.abs((change - change.mean()) @ scores / len(picks)).max(initial=0.0)
     advice = "The score nodes are too few for these data. Pass a larger nodes= to the model."
     return Check.at_most(NODE_CHECK, shift, 0.1, advice)
+
+
+def check_collapse(posterior: Posterior, measure: Measure) -> Check:
+    """Whether a free alpha has let a homogeneous model fall back on its constant hazard.
+
+    The posterior weighs the centre against the data as alpha against <R_j, V>.
+    """
+    picks = np.unique(np.linspace(0, posterior.count - 1, 20).astype(int))
+    weights = []
+    for line in measure.lines(posterior.draws.isel(sample=picks)):
+        nodes = line.nodes.transpose(0, 2, 1).reshape(-1, line.nodes.shape[1])
+        weights.append(1 / (1 + (line.at_risk @ nodes[nodes.any(axis=1)].mean(axis=0)).max()))
+    advice = (
+        "The fit has collapsed toward a constant hazard, whatever the data look like. "
+        'Leave alpha fixed, or use base="learned".'
+    )
+    return Check.at_most("Weight of the constant hazard", np.median(weights), 0.1, advice)

@@ -1,0 +1,177 @@
+"""The weights of equation (9), by which covariates sort subjects into subpopulations."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from gantr_pymc.data import Sample
+from gantr_pymc.gantr.model import GANTR
+from gantr_pymc.results.canvas import COLOURS, GUIDE, add_legend, as_typed, figure_of, new_axes
+from gantr_pymc.results.intervals import interval
+
+if TYPE_CHECKING:
+    from gantr_pymc.fit.fit import Fit
+
+_POINTS = 401
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Subpopulations:
+    """The rates along one covariate, written as f_j = f* w_j.
+
+    Attributes
+    ----------
+    rates : DataArray, (chain, draw, value, risk)
+        Draws of f_j(beta, X) at each value of the covariate.
+    estimate : DataArray, (value, risk)
+        The rates at the mode for a MAP fit, and otherwise their posterior mean.
+    observed : Series
+        The covariate in the training data.
+    """
+
+    rates: xr.DataArray
+    estimate: xr.DataArray
+    observed: pd.Series
+
+    @property
+    def total(self) -> xr.DataArray:
+        """f*, the sum of the rates: (chain, draw, value)."""
+        return self.rates.sum("risk").rename("total")
+
+    @property
+    def weights(self) -> xr.DataArray:
+        """w_j, each risk's share of the total: (chain, draw, value, risk)."""
+        return (self.rates / self.total).rename("weight")
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """The estimate and equal-tailed interval of each weight and of f*, at each value."""
+        total = self.estimate.sum("risk")
+        parts = {
+            f"w[{risk}]": (self.estimate.sel(risk=risk) / total, self.weights.sel(risk=risk))
+            for risk in self.rates["risk"].values
+        }
+        tables = {}
+        for name, (estimate, draws) in (parts | {"f*": (total, self.total)}).items():
+            lower, upper = interval(_stacked(draws), prob)
+            columns = {"estimate": estimate.to_numpy(), "lower": lower, "upper": upper}
+            tables[name] = pd.DataFrame(columns, self.rates["value"].values)
+        return pd.concat(tables, names=["quantity", self.observed.name])
+
+    def crossing(
+        self, first: str | None = None, second: str | None = None, prob: float = 0.95
+    ) -> pd.Series:
+        """The highest value of the covariate at which two risks' weights cross.
+
+        Parameters
+        ----------
+        first, second : str, optional
+            By default the first and last risk.
+        prob : float
+
+        Returns
+        -------
+        Series
+            Where the estimated weights cross, an interval over the draws in which the weights
+            do, and the share of such draws. What does not exist is NaN.
+        """
+        risks = list(self.rates["risk"].values)
+        first, second = first or risks[0], second or risks[-1]
+        if first == second or first not in risks or second not in risks:
+            raise ValueError(f"Name two different risks from {[str(risk) for risk in risks]}.")
+        values = self.rates["value"].to_numpy()
+        estimate, draws = (
+            _last_zero(values, _stacked(rates.sel(risk=first) - rates.sel(risk=second)))
+            for rates in (self.estimate, self.rates)
+        )
+        found = draws[np.isfinite(draws)]
+        lower, upper = interval(found, prob) if len(found) else (np.nan, np.nan)
+        row = {"estimate": estimate.item(), "lower": lower, "upper": upper}
+        return pd.Series(row | {"probability": len(found) / len(draws)}, name=self.observed.name)
+
+    def plot(self, prob: float = 0.95, ax: Axes | None = None) -> Figure:
+        """The weights and their bands over a rug of the data, as in the paper's Figure 2."""
+        ax, table = new_axes(ax, 7, 4), self.summary(prob)
+        risks, lines = self.rates["risk"].values, []
+        for at, risk in enumerate(risks):
+            part, colour = table.loc[f"w[{risk}]"], COLOURS[at % len(COLOURS)]
+            ax.fill_between(
+                part.index, part["lower"], part["upper"], color=colour, alpha=0.16, lw=0
+            )
+            lines += ax.plot(part.index, part["estimate"], color=colour, lw=2)
+        labels = list(risks)
+        if len(risks) == 2 and np.isfinite(crossing := self.crossing()["estimate"]):
+            lines.append(ax.axvline(crossing, **GUIDE))
+            labels.append(f"crossing at {crossing:.3g}")
+        rug = np.unique(self.observed)
+        ax.plot(rug, np.full(len(rug), -0.04), "|", color="0.3", ms=6, mew=0.6)
+        ax.set(
+            xlabel=as_typed(self.observed.name), ylabel="Weight of each risk", ylim=(-0.08, 1.03)
+        )
+        add_legend(ax, lines, labels)
+        return figure_of(ax)
+
+    def __repr__(self) -> str:
+        values = self.rates["value"].values[:: (_POINTS - 1) // 4]
+        return self.summary().loc[:, values, :].sort_index().to_string(float_format="{:.3g}".format)
+
+
+def subpopulations(fit: "Fit", along: str, at: Mapping[str, Any] | None = None) -> Subpopulations:
+    """How a GANTR fit weighs its risks along one covariate (equation 9).
+
+    Parameters
+    ----------
+    fit : Fit
+    along : str
+        A numeric column of the formula. It runs over its range in the training data.
+    at : dict, optional
+        Values for the other columns. By default, their medians or commonest levels.
+
+    Returns
+    -------
+    Subpopulations
+    """
+    model, posterior = fit.model, fit.posterior
+    if not isinstance(model, GANTR):
+        raise ValueError(f"Only GANTR has latent risks, and this is a {type(model).__name__}.")
+    grid = _grid(model.sample, along, at or {})
+    rows = model.sample.design.encode(grid)
+    coords = {"value": grid[along].to_numpy(), "risk": list(model.risk_names)}
+    rates = posterior.label(model.rates(posterior.draws, rows), **coords)
+    estimate = rates.mean(("chain", "draw"))
+    if posterior.mode is not None:
+        estimate = estimate.copy(data=model.rates(posterior.mode, rows)[0])
+    return Subpopulations(rates, estimate, model.sample.frame[along])
+
+
+def _grid(sample: Sample, along: str, at: Mapping[str, Any]) -> pd.DataFrame:
+    frame = sample.frame[list(sample.design.variables)]
+    numeric = list(frame.select_dtypes("number"))
+    if along not in numeric:
+        raise ValueError(f"along must be one of the formula's numeric columns, {numeric}.")
+    if unknown := [name for name in at if name not in frame or name == along]:
+        raise ValueError(f"at cannot set {unknown}. The formula has {list(frame)}.")
+    typical = {
+        name: column.quantile(interpolation="lower") if name in numeric else column.mode().iloc[0]
+        for name, column in frame.items()
+    }
+    values = np.linspace(frame[along].min(), frame[along].max(), _POINTS)
+    return pd.DataFrame({**typical, **at, along: values})
+
+
+def _stacked(values: xr.DataArray) -> np.ndarray:
+    return values.to_numpy().reshape(-1, values.sizes["value"])
+
+
+def _last_zero(values: np.ndarray, curves: np.ndarray) -> np.ndarray:
+    """Where each row last changes sign, by linear interpolation, or NaN."""
+    changes = (curves[:, :-1] > 0) != (curves[:, 1:] > 0)
+    at, rows = changes.shape[1] - 1 - changes[:, ::-1].argmax(axis=1), np.arange(len(curves))
+    left, right = curves[rows, at], curves[rows, at + 1]
+    share = np.divide(left, left - right, out=np.full(len(at), np.nan), where=changes.any(axis=1))
+    return values[at] + share * (values[at + 1] - values[at])
