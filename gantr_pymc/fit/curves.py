@@ -11,6 +11,7 @@ from gantr_pymc.fit.populations import split_by
 from gantr_pymc.results.canvas import COLOURS
 from gantr_pymc.results.grids import tracing_times
 from gantr_pymc.results.intervals import check_prob, limits
+from gantr_pymc.results.landmark import after
 from gantr_pymc.results.plots import GroupCurve
 
 
@@ -22,24 +23,34 @@ def groups(sample: Sample, by: str | None) -> dict[str, np.ndarray]:
 
 
 def group_curves(
-    posterior: Posterior, by: str | None, until: float | None, prob: float, simultaneous: bool
+    posterior: Posterior,
+    by: str | None,
+    until: float | None,
+    prob: float,
+    simultaneous: bool = False,
+    given: float | None = None,
 ) -> Iterator[GroupCurve]:
     """Each group's average curve and its band, over that group's follow-up."""
     check_prob(prob)
     whole = posterior.model.sample
-    origin = whole.outcome.origin
+    start = whole.outcome.origin if given is None else given
     end = whole.outcome.end if until is None else whole.outcome.query(until).item()
-    if end <= origin:
-        raise ValueError(f"until must be after {origin:g}, where the curves start.")
+    if end <= start:
+        raise ValueError(f"The curves start at {start:g}, so they cannot end at {end:g}.")
     for label, positions in groups(whole, by).items():
         group = whole.subset(positions)
-        times = tracing_times(whole.outcome, origin, min(end, max(group.outcome.end, origin)))
+        times = tracing_times(whole.outcome, start, min(end, max(group.outcome.end, start)))
         kept, shares = condense(posterior, [group.rows], group.outcome.weights, times)
-        draws = posterior.average(group.rows[kept], shares, times)
+        draws = _from_start(posterior.average(group.rows[kept], shares, times), given)
         if posterior.mode is None:
             mean = draws.mean(axis=0)
         else:
-            mean = posterior.average_mean(group.rows[kept], shares, times)
+            mean = _from_start(posterior.average_mean(group.rows[kept], shares, times), given)
         column = draws[:, None]
         [lower], [upper] = limits(column, column, prob, simultaneous)
-        yield GroupCurve(label, times, mean, lower, upper, group.outcome, draws)
+        yield GroupCurve(label, times, mean, lower, upper, after(group.outcome, given), draws)
+
+
+def _from_start(curves: np.ndarray, given: float | None) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return curves if given is None else curves / curves[..., :1]

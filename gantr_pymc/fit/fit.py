@@ -118,6 +118,7 @@ class Fit(Estimands):
         self,
         by: str | None = None,
         *,
+        given: float | None = None,
         until: float | None = None,
         prob: float = 0.95,
         simultaneous: bool = False,
@@ -130,6 +131,9 @@ class Fit(Estimands):
         by : str, optional
             A column of the training data. Each group's curve is the average over its own rows,
             so it estimates what the group's Kaplan-Meier curve does.
+        given : float, optional
+            Start here, among those who survive so far. With delayed entry, choose a time when
+            enough are at risk.
         until : float, optional
             Where the time axis ends. By default each curve ends with its group's follow-up.
         prob : float
@@ -142,7 +146,8 @@ class Fit(Estimands):
         -------
         Figure
         """
-        curves = list(group_curves(self.posterior, by, until, prob, simultaneous))
+        given = self._read_time("given", given, False)
+        curves = list(group_curves(self.posterior, by, until, prob, simultaneous, given))
         band = f"{100 * prob:g}% {'simultaneous ' * simultaneous}band"
         return plot_curves(curves, by, self.model.sample.outcome, band, ax)
 
@@ -171,6 +176,7 @@ class Fit(Estimands):
         self,
         by: str | None = None,
         *,
+        given: float | None = None,
         draws: int = 200,
         prob: float = 0.95,
         random_seed: int | None = None,
@@ -182,13 +188,14 @@ class Fit(Estimands):
 
         Parameters
         ----------
-        by, prob, ax
+        by, given, prob, ax
             As in `plot_survival`. The column need not be in the model.
         draws, random_seed
             As in `posterior_predictive`.
         """
         seed = self.random_seed if random_seed is None else random_seed
-        curves = replicate_curves(self.posterior, by, draws, prob, seed)
+        given = self._read_time("given", given, False)
+        curves = replicate_curves(self.posterior, by, draws, prob, seed, given)
         return plot_replicates(curves, by, self.model.sample.outcome, prob, ax)
 
     def loo(self, draws: int | None = None) -> Any:

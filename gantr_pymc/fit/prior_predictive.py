@@ -37,7 +37,7 @@ class PriorPredictive(Estimands):
         ax: Axes | None = None,
     ) -> Figure:
         """Plot some prior curves and their band. The arguments are as in `Fit.plot_survival`."""
-        curves = list(group_curves(self.posterior, by, until, prob, False))
+        curves = list(group_curves(self.posterior, by, until, prob))
         return plot_prior_curves(curves, by, self.model.sample.outcome, prob, ax)
 
     def __repr__(self) -> str:

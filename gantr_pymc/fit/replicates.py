@@ -12,16 +12,19 @@ from gantr_pymc.data.kaplan_meier import risk_set_sizes
 from gantr_pymc.fit.curves import groups
 from gantr_pymc.results.grids import FARTHEST, crossing_times, tracing_times
 from gantr_pymc.results.intervals import interval
+from gantr_pymc.results.landmark import after
 from gantr_pymc.results.plots import GroupCurve
 from gantr_pymc.results.sizes import refuse_large
 
 
-def predictive_tree(posterior: Posterior, draws: int, seed: int) -> xr.DataTree:
+def predictive_tree(posterior: Posterior, draws: int, extrapolate: bool, seed: int) -> xr.DataTree:
     """Do the work of `Fit.posterior_predictive`."""
     rng = np.random.default_rng([seed, 2])
     subjects = _one_row_each(posterior.model.sample, draws)
     outcome = subjects.outcome
     times = event_times(posterior, subjects, draws, rng)
+    if not extrapolate:
+        times = np.minimum(times, outcome.end * (1 + 1e-6))
     # ArviZ counts equal times as one subject, so ties are parted by less than a rounding error.
     hair = 1e-11 * rng.random(times.shape)
     times = np.where(times > 0, times * (1 - hair), hair * outcome.end)
@@ -41,11 +44,21 @@ def predictive_tree(posterior: Posterior, draws: int, seed: int) -> xr.DataTree:
 
 
 def replicate_curves(
-    posterior: Posterior, by: str | None, draws: int, prob: float, seed: int
+    posterior: Posterior,
+    by: str | None,
+    draws: int,
+    prob: float,
+    seed: int,
+    given: float | None = None,
 ) -> list[GroupCurve]:
     """For each group, the Kaplan-Meier curves of studies like this one, censoring and all."""
     rng = np.random.default_rng([seed, 2])
     subjects = _one_row_each(posterior.model.sample, draws)
+    if given is not None:
+        subjects = replace(subjects, outcome=after(subjects.outcome, given))
+        subjects = subjects.subset(subjects.outcome.informative)
+        if not len(subjects.rows):
+            raise ValueError(f"Nobody is followed after {given:g}. Give an earlier time.")
     members = groups(subjects, by)
     events = event_times(posterior, subjects, draws, rng)
     curves = []

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import arviz as az
 import matplotlib.pyplot as plt
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from gantr_pymc.fit.fit import Fit
 
 _MOST_PANELS = 12
+_MOST_SIMULATED, _FEWEST_STUDIES = 1_000_000, 40
 _MOST_DEFAULT_GROUPS = 4
 
 
@@ -78,11 +79,15 @@ def _data_table(sample: Sample, by: str | None) -> pd.DataFrame:
 def _add_results(page: Page, fit: "Fit", by: str | None, estimands: Sequence[Estimand]) -> None:
     page.heading("Curves")
     page.figure(fit.plot_survival(by), "Each group's average fitted curve, over Kaplan-Meier.")
-    page.figure(
-        fit.plot_predictive(by, draws=100),
-        "Kaplan-Meier from the data, among those of 100 studies simulated from the fit. "
-        "A long stretch outside the band is a sign of misfit.",
-    )
+    studies = min(100, _MOST_SIMULATED // int(fit.model.sample.outcome.weights.sum()))
+    if studies >= _FEWEST_STUDIES:
+        page.figure(
+            fit.plot_predictive(by, draws=studies),
+            f"Kaplan-Meier from the data, among those of {studies} studies simulated from the "
+            "fit. A long stretch outside the band is a sign of misfit.",
+        )
+    else:
+        page.text("The predictive check is slow at this size. Make it with plot_predictive().")
     if estimands:
         page.heading("Estimands")
     for estimand in estimands:
@@ -112,14 +117,15 @@ def _add_chains(page: Page, fit: "Fit") -> None:
 
     size = (9, 0.4 + 1.7 * -(-len(labels) // 3))
     shared = {"backend": "matplotlib", "col_wrap": 3, "labeller": _EntryLabeller()}
-    plots = [
-        (az.plot_trace, size, shared, "Traces. The chains should overlap, with no drift."),
-        (az.plot_rank, size, shared, "Ranks. Every chain should stay near the zero line."),
-    ]
+    plots = [(az.plot_trace, size, shared, "Traces. The chains should overlap, with no drift.")]
+    if draws.sizes["chain"] > 1:
+        plots.append(
+            (az.plot_rank, size, shared, "Ranks. No chain should stray far from the rest.")
+        )
     if "energy" in stats:
         caption = "Energy. The two distributions should be about as wide as each other."
         plots.append((az.plot_energy, (9, 3), {"backend": "matplotlib"}, caption))
-    style = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9}
+    style: Any = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9}
     for plot, figsize, options, caption in plots:
         with warnings.catch_warnings(), plt.rc_context(style):
             warnings.simplefilter("ignore")

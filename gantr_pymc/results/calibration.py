@@ -1,7 +1,5 @@
 """Predicted survival against Kaplan-Meier, in groups of similar prediction."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -10,7 +8,7 @@ from scipy.special import ndtri
 
 from gantr_pymc.data import Outcome
 from gantr_pymc.data.kaplan_meier import risk_set_sizes
-from gantr_pymc.results.canvas import COLOURS, as_typed, figure_of, new_axes
+from gantr_pymc.results.canvas import COLOURS, GUIDE, as_typed, figure_of, new_axes
 from gantr_pymc.results.intervals import check_prob
 
 
@@ -32,12 +30,6 @@ def calibration_table(
     return pd.DataFrame(rows, columns=["subjects", "predicted", "observed", "lower", "upper"])
 
 
-def after(outcome: Outcome, start: float) -> Outcome:
-    """The same rows, followed from ``start`` only. Those who left before it add nothing."""
-    entry = np.minimum(np.maximum(outcome.entry, start), outcome.time)
-    return replace(outcome, entry=entry, event=outcome.event & (outcome.time > start))
-
-
 def _observed(outcome: Outcome, time: float, prob: float) -> tuple[float, float, float]:
     """Kaplan-Meier, with Greenwood's interval on the log(-log) scale."""
     counted = outcome.event & (outcome.time <= time)
@@ -57,7 +49,7 @@ def _observed(outcome: Outcome, time: float, prob: float) -> tuple[float, float,
 def plot_calibration(table: pd.DataFrame, title: str, prob: float, ax: Axes | None) -> Figure:
     """Draw a `calibration_table` around the diagonal on which a perfect model lies."""
     ax = new_axes(ax, 4.8, 4.8)
-    ax.axline((0, 0), slope=1, color="0.6", lw=0.8, ls="--")
+    ax.axline((0, 0), slope=1, **GUIDE)
     ax.vlines(table["predicted"], table["lower"], table["upper"], color=COLOURS[0])
     ax.plot(table["predicted"], table["observed"], "o", color=COLOURS[0], clip_on=False)
     ax.set(xlim=(0, 1), ylim=(0, 1), aspect="equal", title=as_typed(title))

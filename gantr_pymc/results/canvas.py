@@ -1,14 +1,18 @@
 """What all plots share: colours, axes, and showing a user's text as it was typed."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import matplotlib.pyplot as plt
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+#: The style of a line that marks no effect, or perfect agreement.
+GUIDE: dict[str, Any] = {"color": "0.5", "lw": 0.8, "ls": "--"}
 
 
 def as_typed(text: object) -> str:
@@ -45,9 +49,9 @@ def add_legend(
 def draw_forest(
     ax: Axes,
     labels: Sequence[object],
-    centre: Sequence[float],
-    lower: Sequence[float],
-    upper: Sequence[float],
+    centre: ArrayLike,
+    lower: ArrayLike,
+    upper: ArrayLike,
     trusted: Sequence[bool],
 ) -> None:
     """One point and interval for each label, from the top down. Doubtful points are hollow."""

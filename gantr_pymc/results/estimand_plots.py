@@ -12,6 +12,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from gantr_pymc.results.canvas import (
     COLOURS,
+    GUIDE,
     add_legend,
     as_typed,
     draw_forest,
@@ -25,14 +26,13 @@ if TYPE_CHECKING:
 _FOREST_ROWS = 60
 # With fewer times than this, joining them up would suggest a curve that was not computed.
 _FEWEST_JOINED = 10
-_NULL_LINE = {"color": "0.5", "lw": 0.8, "ls": "--"}
 
 
 def plot_estimand(estimand: "Estimand", prob: float, simultaneous: bool, ax: Axes | None) -> Figure:
     """Do the work of `Estimand.plot`."""
     points, labels = estimand.points, estimand.labels
-    in_time = points is not None and points.name != "quantile"
-    in_time = in_time and (isinstance(points, pd.IntervalIndex) or np.size(points) > 1)
+    several_times = points is not None and points.name == "time" and len(points) > 1
+    in_time = several_times or isinstance(points, pd.IntervalIndex)
     if not in_time:
         labels = entry_labels(estimand)
     if len(labels) > (most := len(COLOURS) if in_time else _FOREST_ROWS):
@@ -50,7 +50,7 @@ def plot_estimand(estimand: "Estimand", prob: float, simultaneous: bool, ax: Axe
     for at, (rows, colour) in enumerate(zip(values, COLOURS, strict=False)):
         _draw_in_time(ax, points, rows, colour, at - (len(labels) - 1) / 2)
     if estimand.null is not None:
-        ax.axhline(estimand.null, **_NULL_LINE)
+        ax.axhline(estimand.null, **GUIDE)
     if estimand.null == 1:
         _use_ratio_scale(ax, "y")
     handles = [Line2D([], [], color=colour, lw=2) for colour in COLOURS[: len(labels)]]
@@ -84,10 +84,10 @@ def plot_forest(
     values = table[["estimate", "lower", "upper"]].to_numpy()
     unbounded = np.isinf(values) | ((values == 0) & (estimand.null == 1))
     finite = np.where(unbounded, np.nan, values)
-    draw_forest(ax, labels, *finite.T, trusted)
+    draw_forest(ax, labels, finite[:, 0], finite[:, 1], finite[:, 2], trusted)
     ax.plot(finite.ravel(), np.arange(len(labels)).repeat(3), alpha=0, ls="")
     if estimand.null is not None:
-        ax.axvline(estimand.null, **_NULL_LINE)
+        ax.axvline(estimand.null, **GUIDE)
     if estimand.null == 1:
         _use_ratio_scale(ax, "x")
     left, right = ax.set_xlim(ax.get_xlim())

@@ -58,10 +58,10 @@ def _spread(outcome: Outcome, start: float, end: float, count: int) -> np.ndarra
     """Evenly over time, evenly over events, and ever finer towards the start for high risks."""
     seen = min(end, max(outcome.end, start))
     points = [
-        [start, end],
+        np.array([start, end]),
         np.linspace(start, seen, count + 1),
         event_quantiles(outcome, np.linspace(0, 1, count + 1)),
-        start + (seen - start) * np.geomspace(2**-10, 2**-3, count // 2),
+        start + (seen - start) * np.geomspace(2**-16, 2**-3, count),
     ]
     if end > seen:
         points.append(seen + (end - seen) * np.geomspace(2**-12, 1, 2 * count))

@@ -85,8 +85,8 @@ def _finish(
         handles.append(Line2D([], [], color=colour, lw=2))
     handles += [Patch(color="0.4", alpha=0.2, lw=0), Line2D([], [], color="0.4", lw=0.8)]
     add_legend(ax, handles, [*(curve.label for curve in curves), band, thin], title)
-    given = f", given survival to {whole.origin:g}" if whole.origin else ""
     start, end = min(c.times[0] for c in curves), max(c.times[-1] for c in curves)
+    given = f", given survival to {start:g}" if start else ""
     ax.set(xlim=(start, end), ylim=(0, 1.02), xlabel=as_typed(whole.label))
     ax.set_ylabel(f"Survival probability{given}")
 

@@ -42,11 +42,13 @@ class Estimate:
         return type(self)(self.value - other.value, self.influence - other.influence, self.weights)
 
 
-def brier_terms(outcome: Outcome, survival: np.ndarray, times: np.ndarray) -> np.ndarray:
+def brier_terms(
+    outcome: Outcome, survival: np.ndarray, times: np.ndarray, events_first: bool = True
+) -> np.ndarray:
     """Squared errors, weighted by the inverse probability of not being censored: (row, time)."""
     if outcome.entry.any():
         raise ValueError("The Brier score is not defined with delayed entry. Use the log score.")
-    dead, alive = _status_weights(outcome, times)
+    dead, alive = _status_weights(outcome, times, events_first)
     return dead * survival**2 + alive * (1 - survival) ** 2
 
 
@@ -101,15 +103,21 @@ def concordance(
     return Estimate(float(value), (right - value * pairs) / count, weights)
 
 
-def _status_weights(outcome: Outcome, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _status_weights(
+    outcome: Outcome, times: np.ndarray, events_first: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
     """The weight of each row as known to be dead, and as known to be alive: both (row, time)."""
     distinct, position = np.unique(outcome.time, return_inverse=True)
     leaving = np.bincount(position, outcome.weights)
     censored = np.bincount(position, outcome.weights * ~outcome.event)
-    exposed = leaving.sum() - np.cumsum(leaving) + censored
+    exposed = leaving.sum() - np.cumsum(leaving) + (censored if events_first else leaving)
     # The chance of not being censored before each distinct time, and after the last.
     followed = np.append(1.0, np.cumprod(1 - censored / np.maximum(exposed, 1)))
     inverse = np.divide(1, followed, out=np.zeros_like(followed), where=followed > 0)
     dead = outcome.event[:, None] & (outcome.time[:, None] <= times)
-    alive = ~dead & (outcome.time[:, None] >= times)
-    return dead * inverse[position, None], alive * inverse[np.searchsorted(distinct, times)]
+    # One censored at the very time was alive then, and may be the last to say so.
+    alive = (
+        ~dead & (outcome.time[:, None] >= times) if events_first else outcome.time[:, None] > times
+    )
+    passed = np.searchsorted(distinct, times, side="left" if events_first else "right")
+    return dead * inverse[position, None], alive * inverse[passed]

@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from gantr_pymc.results.canvas import draw_forest, new_axes
+from gantr_pymc.results.canvas import GUIDE, draw_forest, new_axes
 from gantr_pymc.results.scores import Estimate
 from gantr_pymc.workflow.validation import NO_BRIER, Candidate, CrossValidation, validate_all
 
@@ -80,7 +80,7 @@ class Comparison:
         figure, axes = plt.subplots(1, len(scores), figsize=size, sharey=True, layout="constrained")
         for ax, score in zip(axes, scores, strict=True):
             gap, reach = table[f"{score}_diff"], 2 * table[f"{score}_diff_se"]
-            new_axes(ax, *size).axvline(0, color="0.6", lw=0.8, ls="--")
+            new_axes(ax, *size).axvline(0, **GUIDE)
             draw_forest(ax, table.index, gap, gap - reach, gap + reach, table["passed"])
             ax.set_title(_TITLES[score], fontsize="medium")
             ax.locator_params(axis="x", nbins=4)

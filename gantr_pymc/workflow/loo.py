@@ -35,8 +35,8 @@ def leave_one_out(posterior: Posterior, draws: int | None) -> Any:
     picks = picks.isel(draw=slice(None, None, _thinning(posterior, draws)))
     mend = "Use cross_validate, or fewer draws=."
     refuse_large(mend, draws=picks.size, rows=len(sample.rows))
-    terms = posterior.model.leave_one_out(posterior.draws.isel(sample=picks.to_numpy().ravel()))
-    terms = xr.DataArray(terms.reshape(*picks.shape, -1), picks.coords, (*picks.dims, "subject"))
+    found = posterior.model.leave_one_out(posterior.draws.isel(sample=picks.to_numpy().ravel()))
+    terms = xr.DataArray(found.reshape(*picks.shape, -1), picks.coords, (*picks.dims, "subject"))
     # A row that adds nothing has no tail to smooth, and no score.
     terms = terms.isel(subject=sample.outcome.informative)
     weights = sample.outcome.weights[sample.outcome.informative]

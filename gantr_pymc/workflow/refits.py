@@ -18,7 +18,7 @@ type Task = Callable[[], tuple[Any, Diagnosis | None]]
 
 # PyTensor's settings and Python's warning filters belong to the whole process, so the threads of
 # one worker take turns.
-_ONE_AT_A_TIME = threading.Lock()
+_ONE_AT_A_TIME = threading.RLock()
 
 
 @dataclass(frozen=True, eq=False)

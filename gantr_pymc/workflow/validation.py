@@ -15,8 +15,9 @@ from numpy.typing import ArrayLike
 
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.data import Outcome, Sample
-from gantr_pymc.results.calibration import after, calibration_table, plot_calibration
+from gantr_pymc.results.calibration import calibration_table, plot_calibration
 from gantr_pymc.results.diagnostics import Diagnosis
+from gantr_pymc.results.landmark import after
 from gantr_pymc.results.scores import Estimate, brier_terms, concordance, log_terms
 from gantr_pymc.workflow.folds import make_folds, scoring_times
 from gantr_pymc.workflow.refits import Refit, Task, report_problems, run_refits, tabulate
@@ -69,9 +70,18 @@ class CrossValidation:
         rows = {name: (each.value, each.standard_error) for name, each in self._scores.items()}
         return pd.DataFrame.from_dict(rows, orient="index", columns=["score", "se"])
 
-    def brier_by_time(self) -> pd.Series:
-        """The Brier score at each time. `summary` gives their average."""
-        terms = brier_terms(self.outcome, self.survival.to_numpy(), self.times)[self.predicted]
+    def brier_by_time(self, *, events_first: bool = True) -> pd.Series:
+        """The Brier score at each time. `summary` gives their average.
+
+        Parameters
+        ----------
+        events_first : bool
+            Whether an event precedes a censoring at the same time, which makes the weights
+            unbiased. If not, they come from Kaplan-Meier with the event indicator flipped, as
+            in many published scores. The two differ only where times are tied.
+        """
+        curves = self.survival.to_numpy()
+        terms = brier_terms(self.outcome, curves, self.times, events_first)[self.predicted]
         values = np.average(terms, axis=0, weights=self.outcome.weights[self.predicted])
         return pd.Series(values, pd.Index(self.times, name="time"), name="brier")
 
