@@ -21,28 +21,33 @@ class Design:
         """The covariate values at which curves are judged."""
         return pd.DataFrame({"group": [-1.0, 1.0] if self.share is None else [0, 1]})
 
-    def survival(self, times: np.ndarray) -> np.ndarray:
-        """The true curves of `subjects`."""
+    def survival(self, times: np.ndarray, step: float | None = None) -> np.ndarray:
+        """The true curves of `subjects`, for event times that are rounded up to ``step``."""
+        if step:
+            times = np.floor(times / step + 1e-9) * step
         return np.exp([-self.hazard(times, x) for x in self.subjects["group"]])
 
     def draw(self, n: int, seed: int, steps: int | None = None) -> pd.DataFrame:
-        """A data set. With ``steps``, times are rounded up to that many equal steps."""
+        """A data set. With ``steps``, times are rounded up to multiples of ``attrs["step"]``.
+
+        Rounding comes before censoring and truncation, which then stay independent of the event.
+        """
         rng, size = np.random.default_rng(seed), 4 * n if self.entry else n
         x = rng.normal(size=size) if self.share is None else 1 * (rng.random(size) < self.share)
-        target, low, high = rng.exponential(size=size), np.zeros(size), np.full(size, 1e3)
+        target, low, death = rng.exponential(size=size), np.zeros(size), np.full(size, 1e3)
         for _ in range(60):
-            middle = (low + high) / 2
+            middle = (low + death) / 2
             early = self.hazard(middle, x) < target
-            low, high = np.where(early, middle, low), np.where(early, high, middle)
+            low, death = np.where(early, middle, low), np.where(early, death, middle)
         entry = self.entry * rng.random(size) * (rng.random(size) < 0.75)
         limit = entry + rng.uniform(*self.censoring, size) if self.censoring else np.inf
-        data = pd.DataFrame({"entry": entry, "time": np.minimum(high, limit), "group": x})
-        data["event"] = high <= limit
+        step = np.minimum(death, limit).max() / steps if steps else None
+        if step:
+            entry, death, limit = (np.ceil(t / step - 1e-9) * step for t in (entry, death, limit))
+        data = pd.DataFrame({"entry": entry, "time": np.minimum(death, limit), "group": x})
+        data["event"] = death <= limit
         data = data[data["time"] > data["entry"]].head(n).reset_index(drop=True)
-        if steps:
-            step = data["time"].max() / steps
-            data["time"] = np.ceil(data["time"] / step - 1e-9) * step
-            data["entry"] = np.floor(data["entry"] / step) * step
+        data.attrs["step"] = step
         return data
 
 
