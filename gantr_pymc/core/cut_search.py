@@ -51,7 +51,8 @@ def search_cuts(density: LogDensity, cut: Tensor, values: np.ndarray, maxiter: i
         for low, high, log_prior in zip(edges[:-1], edges[1:], log_priors, strict=True):
             summit = climb(density.with_data(cut.name, (low + high) / 2), start, maxiter)
             gaps.append(Gap(low, high, log_prior, summit))
-            start = summit.point
+            # Not from a boundary, where the gradient vanishes and every later climb would stay.
+            start = np.clip(summit.point, density.start - 3, density.start + 3)
         heights = np.array([gap.height for gap in gaps])
         kept = np.flatnonzero(heights > heights.max() - NEGLIGIBLE)
         narrower = places[max(kept[0] - 1, 0)], places[min(kept[-1] + 2, len(gaps))]

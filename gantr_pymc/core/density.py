@@ -1,32 +1,21 @@
 """A PyMC model's log density and gradient as a function of one flat vector."""
 
 import math
-from collections import deque
-from collections.abc import Callable
 from copy import copy
 from typing import Any, Self
 
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 import xarray as xr
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, dict_to_dataset, find_constants
 from pymc.initial_point import make_initial_point_expression
-from pymc.pytensorf import rewrite_pregrad
-from pytensor.compile.mode import Mode, get_mode
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import equal_computations
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import graph_inputs
-from pytensor.link.numba.dispatch.basic import numba_njit
-from pytensor.link.numba.linker import NumbaLinker
 
-from gantr_pymc.core.graphs import NUMPY_MODE, Tensor, batched
-
-# Compiling takes longer than most fits. Folds, scenarios and simulations repeat a graph with
-# other data, so the last few compiled graphs are kept.
-_COMPILED: deque[tuple[Tensor, list[Tensor], Callable[..., Any]]] = deque(maxlen=16)
+from gantr_pymc.core.compiling import compile_gradient
+from gantr_pymc.core.graphs import NUMPY_MODE, batched
 
 
 class LogDensity:
@@ -70,7 +59,7 @@ class LogDensity:
         slots = [each.type() for each in data]
         values = dict(zip(model.value_vars, self.unravel(flat).values(), strict=True))
         logp = clone_replace(logp, values | dict(zip(data, slots, strict=True)))
-        self._function = _compile(logp, [flat, *slots])
+        self._function = compile_gradient(logp, [flat, *slots])
         self._names = [each.name for each in data]
         self._data = [np.asarray(each.get_value(borrow=True)) for each in data]
 
@@ -78,6 +67,11 @@ class LogDensity:
         """The value and the gradient."""
         value, gradient = self._function(np.array(point), *self._data)
         return float(value), gradient
+
+    @property
+    def is_large(self) -> bool:
+        """Whether a call takes long enough to be worth a thread."""
+        return sum(each.size for each in self._data) > 50_000
 
     def with_data(self, name: str, value: float) -> Self:
         """The same density with another value for one of the model's data."""
@@ -102,10 +96,6 @@ class LogDensity:
             start = stop
         return named
 
-    def ravel(self, named: Any) -> np.ndarray:
-        """Join one value of each of the model's value variables."""
-        return np.concatenate([np.ravel(named[name]) for name in self._shapes])
-
     def constrain(self, points: np.ndarray) -> xr.Dataset:
         """The model's variables at points laid out as (chain, draw, value)."""
         variables = self.model.unobserved_RVs
@@ -127,28 +117,3 @@ class LogDensity:
     def _labelled(self, named: dict[str, np.ndarray], sample_dims: list[str]) -> xr.Dataset:
         coords, dims = coords_and_dims_for_inferencedata(self.model)
         return dict_to_dataset(named, coords=coords, dims=dims, sample_dims=sample_dims)
-
-
-class _ThreadLinker(NumbaLinker):
-    """Compiles functions that release the interpreter lock, so that chains run in parallel."""
-
-    def jit_compile(self, converted: tuple[Any, str | None]) -> Any:
-        function, key = converted[0].py_func, converted[1]
-        function.__qualname__ += "_nogil"  # or Numba would load a cached version that holds it
-        return numba_njit(function, final_function=True, cache=key is not None, nogil=True)
-
-
-def _compile(logp: Tensor, inputs: list[Tensor]) -> Callable[..., Any]:
-    types = [each.type for each in inputs]
-    for known, known_inputs, function in _COMPILED:
-        if types == [each.type for each in known_inputs] and equal_computations(
-            [logp], [known], inputs, known_inputs
-        ):
-            return function
-    value = rewrite_pregrad(clone_replace(logp))
-    mode = Mode(_ThreadLinker(), get_mode("NUMBA").provided_optimizer)
-    function = pm.compile(
-        inputs, [value, pytensor.grad(value, inputs[0], disconnected_inputs="ignore")], mode=mode
-    ).vm.jit_fn
-    _COMPILED.appendleft((logp, inputs, function))
-    return function

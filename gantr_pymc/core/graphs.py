@@ -18,10 +18,14 @@ NUMPY_MODE = "FAST_COMPILE"
 _CHUNK_ELEMENTS = 4_000_000
 
 
-def as_data(values: Any, name: str | None = None) -> Tensor:
-    """Put an array in a graph by reference, so that compiled code serves other data too."""
+def as_data(values: Any, name: str | None = None, varying: Sequence[int] | None = None) -> Tensor:
+    """Put an array in a graph by reference, so that compiled code serves other data too.
+
+    Only the axes in ``varying``, by default all, may have other lengths in those data.
+    """
     values = np.asarray(values, order="C")
-    return pytensor.shared(values, name=name)
+    shape = [None if varying is None or at in varying else n for at, n in enumerate(values.shape)]
+    return pytensor.shared(values, name=name, shape=tuple(shape))
 
 
 def chunks(count: int, elements_each: int) -> Iterator[slice]:

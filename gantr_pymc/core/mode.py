@@ -1,20 +1,17 @@
 """The posterior mode, and a Laplace approximation around it and any other peaks."""
 
-import warnings
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
-from pymc.model.fgraph import clone_model
-from pytensor import config
 from scipy.special import softmax
 
 from gantr_pymc.core.cut_search import search_cuts
 from gantr_pymc.core.density import LogDensity
-from gantr_pymc.core.graphs import NUMPY_MODE, as_data
+from gantr_pymc.core.finishing import find_map
+from gantr_pymc.core.graphs import as_data
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.peaks import NEGLIGIBLE, Laplace, Summit, climb, explore
 
@@ -56,7 +53,7 @@ def _over_starts(
 ) -> xr.DataTree:
     target = LogDensity(model.pymc_model, search.jacobian, search.initvals)
     summits = explore(target, search.starts, search.jitter, search.maxiter)
-    summits[0].point = _find_map(target, summits[0].point, search)
+    summits[0].point = find_map(target, summits[0].point, search.maxiter)
     full = target if search.jacobian else LogDensity(model.pymc_model)
     near = [each for each in summits if each.height >= summits[0].height - NEGLIGIBLE]
     normals = [_laplace(full, summit, search) for summit in near]
@@ -85,7 +82,7 @@ def _over_cuts(
     best = gaps[0]
     given[name].set_value(best.middle)
     target = target.with_data(name, best.middle)
-    best.summit.point = _find_map(target, best.summit.point, search)
+    best.summit.point = find_map(target, best.summit.point, search.maxiter)
     full = target if search.jacobian else LogDensity(given)
     normals = [_laplace(full.with_data(name, gap.middle), gap.summit, search) for gap in gaps]
     lows, highs, log_priors = np.transpose([(gap.low, gap.high, gap.log_prior) for gap in gaps])
@@ -127,40 +124,9 @@ def _gather(
     }
     groups = {
         "posterior": posterior,
-        "mode": peaks[list(posterior.data_vars)].isel(draw=[0]),
+        "mode": peaks.isel(draw=[0]).drop_vars(["log_density", "starts"]),
         "peaks": peaks,
         "constant_data": target.fixed_values().drop_vars(posterior.data_vars, errors="ignore"),
         "optimizer_result": xr.Dataset(result),
     }
     return xr.DataTree.from_dict(groups)
-
-
-def _find_map(target: LogDensity, start: np.ndarray, search: _Search) -> np.ndarray:
-    """Finish from the best start. That takes few steps, so it is not worth compiling for."""
-    if start.size == 0:
-        return start
-    with warnings.catch_warnings(), np.errstate(all="ignore"), config.change_flags(mode=NUMPY_MODE):
-        # The fit judges convergence itself, by the distance left to the mode.
-        warnings.filterwarnings("ignore", "The optimizer did not converge")
-        idata = pm.find_MAP(
-            model=_with_jacobian(target.model) if search.jacobian else target.model,
-            initvals=target.unravel(start),
-            jitter=False,
-            progressbar=False,
-            return_inferencedata=True,
-            idata_kwargs={"include_transformed": True},
-            maxiter=search.maxiter,
-        )
-    return target.ravel(idata["posterior"])
-
-
-def _with_jacobian(model: pm.Model) -> pm.Model:
-    """A copy with the Jacobian as a potential, since ``pm.find_MAP`` leaves it out."""
-    with clone_model(model) as copy:
-        terms = [pt.zeros(())]
-        for variable in copy.free_RVs:
-            if transform := copy.rvs_to_transforms[variable]:
-                value = transform.forward(variable, *variable.owner.inputs)
-                terms.append(transform.log_jac_det(value, *variable.owner.inputs).sum())
-        pm.Potential("jacobian", pt.add(*terms))
-    return copy

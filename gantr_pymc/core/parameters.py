@@ -43,7 +43,7 @@ class Parameter:
 
     prior: Belief | dict[str, Belief]
     support: tuple[float, float] = REAL
-    coords: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    coords: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     scale: np.ndarray | None = None
     variable: str | None = None
 
@@ -137,7 +137,7 @@ def _declare(
         return belief.declare(name, **options)
     # Starting points and step sizes should not depend on a covariate's unit.
     standardised = belief.times(scale).declare(f"{name}_standardised", **options)
-    value = pt.specify_shape(standardised / as_data(scale, f"{name}.scale"), shape)
+    value = standardised / as_data(scale, f"{name}.scale", varying=())
     return pm.Deterministic(name, value, dims=dims or None)
 
 

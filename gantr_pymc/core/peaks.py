@@ -1,12 +1,14 @@
 """Climbing a log density to its peaks, and fitting a normal distribution to each."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 from scipy import optimize
 
 from gantr_pymc.core.density import LogDensity
+from gantr_pymc.core.threads import run_all
 
 # In a direction with no curvature, the approximation is cut off at this standard deviation.
 _WIDEST = 3.0
@@ -83,7 +85,8 @@ def explore(density: LogDensity, starts: int, jitter: float, maxiter: int) -> li
     # The jitter is fixed so that the mode does not depend on the seed.
     shifts = np.random.default_rng(0).uniform(-jitter, jitter, (starts, len(density.start)))
     shifts[0] = 0
-    ends = [climb(density, density.start + shift, maxiter) for shift in shifts]
+    climbs = (partial(climb, density, density.start + shift, maxiter) for shift in shifts)
+    ends = run_all(climbs, heavy=density.is_large)
     summits: list[Summit] = []
     for end in sorted(ends, key=lambda end: -end.height):
         hill = next((each for each in summits if not _is_parted(density, end, each)), None)

@@ -1,5 +1,6 @@
 """Prior distributions as plain data, so that they can be printed, compared and saved."""
 
+import inspect
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +61,11 @@ class Prior:
     def __init__(self, dist: str, **kwargs: Any) -> None:
         if dist not in _FAMILIES:
             raise ValueError(f"Unknown distribution {dist!r}. Choose from {', '.join(_FAMILIES)}.")
+        # PyMC takes a misspelt argument in silence, and uses its default.
+        signature = inspect.signature(getattr(pm, dist).dist).parameters
+        known = [name for name in signature if name not in ("args", "kwargs")]
+        if unknown := [name for name in kwargs if name not in known]:
+            raise ValueError(f"{dist} takes {', '.join(known)}, and not {unknown}.")
         try:
             numbers = {key: np.asarray(value, float).tolist() for key, value in kwargs.items()}
         except (TypeError, ValueError) as error:

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from copy import copy
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
 from gantr_pymc.core.graphs import OverDraws, Parameters, Tensor, chunks
+from gantr_pymc.core.threads import run_all
 from gantr_pymc.data import Outcome
 from gantr_pymc.gantr.arrays import break_points, kernel_arguments, kernel_arrays
 from gantr_pymc.gantr.cells import Cells
@@ -17,11 +19,12 @@ from gantr_pymc.kernel.likelihood import log_likelihood
 from gantr_pymc.kernel.paths import add_jumps, add_matched_drift
 from gantr_pymc.kernel.timeline import Timeline, lay_out
 
-#: Rates, scores and the profile's values, as expressions of the parameters.
-type Ingredients = Callable[[Parameters], tuple[Tensor, Tensor, Tensor]]
+#: Rates, scores, the profile's values and gamma, as expressions of the parameters.
+type Ingredients = Callable[[Parameters], tuple[Tensor, ...]]
 
 # Keeps mean curves within 0.001 of Corollary 1. See `kernel.expectations`.
 _COARSENESS = 0.04
+_MANY_POINTS = 2000
 
 
 class Measure:
@@ -35,9 +38,9 @@ class Measure:
         self._evaluate = OverDraws(self._arguments)
 
     def _arguments(self, parameters: Parameters) -> list[Tensor]:
-        rates, scores, profile = self.ingredients(parameters)
+        rates, scores, profile, gamma = self.ingredients(parameters)
         arrays = kernel_arrays(self.points, len(self.sets.stop), rates, scores, None, profile)
-        return [*arrays, parameters["alpha"], parameters["gamma"]]
+        return [*arrays, parameters["alpha"], gamma]
 
     def without_data(self) -> Self:
         """The same measure with nobody at risk, which is its prior."""
@@ -60,16 +63,15 @@ class Measure:
 
     def log_likelihood(self, draws: xr.Dataset) -> np.ndarray:
         """Proposition 1 at each draw."""
-        return np.array([log_likelihood(*arguments)[0] for arguments in self.arguments(draws)])
+        return self._each(lambda _, *arguments: log_likelihood(*arguments)[0], draws)
 
     def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
         """log L(all) - log L(all but one subject of the row): (sample, row)."""
-        return np.array(
-            [
-                leave_one_out(lay_out(*arguments), arguments[0], self.sets, _COARSENESS)
-                for arguments in self.arguments(draws)
-            ]
-        )
+
+        def terms(_: int, rates: np.ndarray, *others: Any) -> np.ndarray:
+            return leave_one_out(lay_out(rates, *others), rates, self.sets, _COARSENESS)
+
+        return self._each(terms, draws)
 
     def mean_survival(self, line: Timeline, rates: np.ndarray, cells: Cells) -> np.ndarray:
         """Corollary 1 for one draw: (subject, time)."""
@@ -88,10 +90,18 @@ class Measure:
         drift_cell = np.searchsorted(grid, self.points)
         jump_cell = np.maximum(drift_cell, np.searchsorted(grid, self.points, side="right") - 1)
         drift_cell, jump_cell = (np.where(counted, each, -1) for each in (drift_cell, jump_cell))
-        found = []
-        for line in self.lines(draws):
+        streams = rng.spawn(draws.sizes["sample"])
+
+        def path(at: int, *arguments: Any) -> np.ndarray:
+            line = lay_out(*arguments)
             steps = np.zeros((1, len(grid), line.nodes.shape[1]))
-            add_matched_drift(line, drift_cell, steps, rng)
-            add_jumps(line, jump_cell, steps, False, rng)
-            found.append(steps.cumsum(axis=1).astype(np.float32))
-        return np.concatenate(found)
+            add_matched_drift(line, drift_cell, steps, streams[at])
+            add_jumps(line, jump_cell, steps, False, streams[at])
+            return steps[0].cumsum(axis=0).astype(np.float32)
+
+        return self._each(path, draws)
+
+    def _each(self, work: Callable[..., Any], draws: xr.Dataset) -> np.ndarray:
+        """Stack ``work(position, *arguments)`` over the draws."""
+        tasks = (partial(work, at, *each) for at, each in enumerate(self.arguments(draws)))
+        return np.array(run_all(tasks, heavy=len(self.points) > _MANY_POINTS))

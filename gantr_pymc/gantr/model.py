@@ -160,14 +160,10 @@ class GANTR(SurvivalModel):
         pm.modelcontext(None).add_coord("risk", self.risk_names)
         parameters |= self.structure.regression.declare(parameters, self.sample)
         parameters |= self.structure.profile.declare(parameters)
-        rates, scores, profile = self._ingredients(self.node_count, parameters)
+        rates, scores, profile, gamma = self._ingredients(self.node_count, parameters)
         alpha, outcome = parameters["alpha"], self._pooled[0]
-        if "median" in parameters:
-            # The prior is on the centre's hazard, so that alpha and delta move without moving it.
-            jump = pt.log1p(scores.mean() / alpha)
-            gamma = pm.Deterministic("gamma", np.log(2) / (parameters["median"] * jump))
-        else:
-            gamma = parameters["gamma"]
+        if "median" in self.parameters:
+            gamma = pm.Deterministic("gamma", gamma)
         return marginal_log_likelihood(
             outcome.time,
             outcome.event,
@@ -270,11 +266,16 @@ class GANTR(SurvivalModel):
         rates: Any = self.structure.regression.rates
         return OverDraws(lambda parameters, *rows: [rates(parameters, *rows, self.sample)])
 
-    def _ingredients(self, nodes: int, parameters: Parameters) -> tuple[Tensor, Tensor, Tensor]:
-        (regression, profile), rows = self.structure, self._pooled[1]
-        matrix, strata = as_data(rows.matrix, "rows.matrix"), as_data(rows.strata, "rows.strata")
-        return (
-            regression.rates(parameters, matrix, strata, self.sample),
-            self.score.nodes(parameters, len(self.risk_names), nodes),
-            profile.values(parameters, len(self.risk_names)),
-        )
+    def _ingredients(self, nodes: int, parameters: Parameters) -> tuple[Tensor, ...]:
+        (regression, profile), rows, risks = self.structure, self._pooled[1], len(self.risk_names)
+        matrix = as_data(rows.matrix, "rows.matrix", varying=[0])
+        strata = as_data(rows.strata, "rows.strata")
+        rates = regression.rates(parameters, matrix, strata, self.sample)
+        scores = self.score.nodes(parameters, risks, nodes)
+        if "median" in self.parameters:
+            # The prior is on the centre's hazard, so that alpha and delta move without moving it.
+            jump = pt.log1p(scores.mean() / parameters["alpha"])
+            gamma = np.log(2) / (parameters["median"] * jump)
+        else:
+            gamma = parameters["gamma"]
+        return rates, scores, profile.values(parameters, risks), gamma

@@ -1,5 +1,7 @@
 """The PyTensor Op over the likelihood kernel."""
 
+import zlib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,8 @@ from pytensor.graph.op import Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
 from gantr_pymc.core.graphs import Tensor
+from gantr_pymc.gantr.arrays import kernel_arguments
+from gantr_pymc.gantr.linking import by_address
 from gantr_pymc.kernel.compiling import DIGEST
 from gantr_pymc.kernel.likelihood import log_likelihood
 from gantr_pymc.kernel.risk_sets import RiskSets
@@ -30,9 +34,9 @@ class MarginalLogLikelihood(Op):
         return Apply(self, [*continuous, *sets], outputs)
 
     def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
-        arrays = [np.require(each, requirements=["C", "W"]) for each in inputs]
-        for output, result in zip(outputs, _run(*arrays), strict=True):
-            output[0] = result
+        arrays = [np.require(each, requirements="W") for each in inputs]
+        for output, result in zip(outputs, log_likelihood(*_arguments(arrays)), strict=True):
+            output[0] = np.asarray(result)
 
     def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
         return [(), *shapes[:_CONTINUOUS]]
@@ -50,30 +54,24 @@ class MarginalLogLikelihood(Op):
         return slopes + [disconnected_type() for _ in inputs[_CONTINUOUS:]]
 
 
-def _run(
-    rates: Any,
-    scores: Any,
-    increments: Any,
-    densities: Any,
-    profile: Any,
-    alpha: Any,
-    gamma: Any,
-    *sets: Any,
-) -> tuple[np.ndarray, ...]:
-    found = log_likelihood(
-        np.ascontiguousarray(rates),
-        np.ascontiguousarray(scores),
-        np.ascontiguousarray(increments),
-        np.ascontiguousarray(densities),
-        np.ascontiguousarray(profile),
-        alpha.item(),
-        gamma.item(),
-        RiskSets(*sets),
-    )
-    return (np.asarray(found[0]), *found[1:6], np.asarray(found[6]), np.asarray(found[7]))
-
-
 @register_funcify_default_op_cache_key(MarginalLogLikelihood)
 def _for_numba(op: Op, node: Apply, **kwargs: Any) -> tuple[Any, int]:
-    # PyTensor's cache key never looks at the kernel's code, so the digest has to stand for it.
-    return numba_njit(_run), int(DIGEST, 16)
+    blanks = [np.zeros((1,) * each.ndim, each.dtype) for each in node.inputs]
+    kernel = by_address(log_likelihood, _arguments(blanks))
+    packed = np.ascontiguousarray
+
+    @numba_njit
+    def likelihood(*inputs: Any) -> tuple[np.ndarray, ...]:
+        rates, scores, increments, densities, profile, alpha, gamma = inputs[:_CONTINUOUS]
+        arrays = packed(rates), packed(scores), packed(increments), packed(densities)
+        sets = RiskSets(*inputs[_CONTINUOUS:])
+        found = kernel((*arrays, packed(profile), alpha.item(), gamma.item(), sets))
+        return (np.asarray(found[0]), *found[1:6], np.asarray(found[6]), np.asarray(found[7]))
+
+    # PyTensor's cache key never looks at code, so a digest of the code has to stand for it.
+    own = b"".join(Path(__file__).with_name(name).read_bytes() for name in ("op.py", "linking.py"))
+    return likelihood, int(DIGEST, 16) ^ zlib.crc32(own)
+
+
+def _arguments(inputs: list[np.ndarray]) -> tuple:
+    return kernel_arguments(inputs[:_CONTINUOUS], RiskSets(*inputs[_CONTINUOUS:]))

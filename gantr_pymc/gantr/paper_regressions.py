@@ -78,7 +78,7 @@ class Threshold(Regression):
         self, parameters: Parameters, matrix: Tensor, strata: Tensor, sample: Sample
     ) -> Tensor:
         # The true gradient is zero, on which samplers and optimisers would fail in silence.
-        above = pt.where(matrix[:, :1] > undefined_grad(parameters["cut"]), 1.0, 0.0)
+        above = pt.where(matrix[:, 0, None] > undefined_grad(parameters["cut"]), 1.0, 0.0)
         return above * np.array([-1.0, 1.0]) + np.array([1.0, 0.0])
 
 
@@ -106,7 +106,7 @@ class Lagrange(Regression):
     ) -> Tensor:
         knots = _five_numbers(_only_covariate(self, sample), sample)
         # Past the data the polynomial would swing, so it stays at its value at the nearer end.
-        z = pt.clip(matrix[:, :1], knots[0], knots[-1])
+        z = pt.clip(matrix[:, 0, None], knots[0], knots[-1])
         polynomial = pt.zeros_like(z)
         for at, knot in enumerate(knots[:-1]):
             others = np.delete(knots, at)

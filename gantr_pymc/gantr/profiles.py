@@ -99,7 +99,7 @@ class Spline(Profile, ABC):
         """(steps, curves), from coefficients (curves, basis)."""
         padded = np.pad(self.knots, _DEGREE, mode="edge")
         basis = block_diag(BSpline.design_matrix(self._middles[:-1], padded, _DEGREE).toarray(), 1)
-        return (as_data(basis, "profile.basis")[:, None, :] * coefficients).sum(axis=-1)
+        return (as_data(basis, "profile.basis", varying=[0])[:, None] * coefficients).sum(axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,8 +117,8 @@ class WindowedSpline(Spline):
 
     def values(self, parameters: Parameters, risks: int) -> Tensor:
         hats = [np.interp(self._middles, self.windows, peak) for peak in np.eye(risks)]
-        spline = pt.specify_broadcastable(self._curves(parameters["spline"][None, :]), 1)
-        return spline * as_data(np.column_stack(hats), "profile.windows")
+        spline = self._curves(parameters["spline"][None, :])
+        return spline * as_data(np.column_stack(hats), "profile.windows", varying=[0])
 
     def placement(self) -> dict[str, list[float]]:
         windows = {"windows": self.windows.tolist()} if len(self.windows) > 1 else {}

@@ -84,7 +84,7 @@ class LatentRisks(Regression):
             shape=(len(design.names), len(contrasts)),
             dims=("covariate", "contrast"),
         )
-        per_unit = parameters["b_scale"] / as_data(design.scale, "design.scale")
+        per_unit = parameters["b_scale"] / as_data(design.scale, "design.scale", varying=())
         b = (per_unit[:, None, None] * raw[:, :, None] * contrasts).sum(axis=1)
         return {"b": pm.Deterministic("b", b, dims=("covariate", "risk"))}
 
@@ -129,7 +129,8 @@ def linear_predictor(parameters: Parameters, matrix: Tensor, sample: Sample) -> 
 
 def centred_dot(matrix: Tensor, slopes: Tensor, sample: Sample) -> Tensor:
     """(matrix - its training mean) @ slopes, without a pass over the matrix to centre it."""
-    return pt.dot(matrix, slopes) - pt.dot(as_data(sample.design.center, "design.center"), slopes)
+    center = as_data(sample.design.center, "design.center", varying=())
+    return pt.dot(matrix, slopes) - (center * slopes.T).sum(axis=-1)
 
 
 # A multivariate t, so that one covariate can depart far from proportional hazards in any direction

@@ -126,7 +126,7 @@ def delta_lognormal_nodes(
     log_variance = pt.log1p(variance / mean**2)
     points = normal_points(count, risks)
     normals = np.stack([np.roll(points, own, axis=1) for own in range(risks)])
-    normals = pt.specify_shape(as_data(normals, "normal_points"), (risks, None, risks))
+    normals = as_data(normals, "normal_points", varying=[1])
     # The tiny addend keeps the gradient finite where the variance is zero.
     return mean * pt.exp(pt.sqrt(log_variance + 1e-300) * normals - log_variance / 2)
 

@@ -53,7 +53,7 @@ def simulate(
     if not isinstance(model, GANTR):
         raise ValueError("simulate takes a GANTR model or a fit of one.")
     sample, outcome, rng = model.sample, model.sample.outcome, np.random.default_rng(random_seed)
-    count = outcome.weights.sum() if newdata is None else len(newdata)
+    count = int(outcome.weights.sum()) if newdata is None else len(newdata)
     if count > _MOST_ROWS:
         raise ValueError(f"At most {_MOST_ROWS:,} subjects can be simulated, not {count:,}.")
     if newdata is None:

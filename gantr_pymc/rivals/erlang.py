@@ -157,7 +157,7 @@ class ErlangMixture(IndependentRival):
             spectrum = pt.tile(_BASIS.spectrum(parameters["lengthscale"]), len(self._smoothed))
             sizes = pt.join(0, sizes, parameters["amplitude"] * spectrum)
 
-        found = {}
+        found: dict[str, tuple[Tensor, tuple[str, ...]]] = {}
         for name, beta in [("rate_effect", "beta"), ("logit_effect", "beta_weights")]:
             if beta in parameters:
                 effect = self.slopes(parameters, beta)

@@ -115,7 +115,8 @@ def _for_each_subject(
         for each in (result.elpd_i, result.pareto_k)
     )
     peak = terms.max(("chain", "draw"))
-    within = (peak + np.log(np.exp(terms - peak).mean(("chain", "draw")))).to_numpy() @ weights
+    ratios = xr.ufuncs.exp(terms - peak).mean(("chain", "draw"))
+    within = (peak + np.log(ratios)).to_numpy() @ weights
     total = scores.sum().item()
     return replace(
         result,

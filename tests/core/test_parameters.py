@@ -25,7 +25,6 @@ def prior_draws(data, name, priors):
         ("gamma", {"dist": "Exponential", "kwargs": {"lam": 50}}, stats.expon(scale=0.02)),
         ("delta", pm.Beta.dist(2, 5), stats.beta(2, 5)),
     ],
-    ids=str,
 )
 def test_a_users_prior_is_on_the_users_scale(veteran, name, given, expected):
     draws = prior_draws(veteran, name, {name: given}).reshape(2000, -1)[:, -1]
@@ -54,14 +53,13 @@ def test_departures_sum_to_zero_and_have_the_stated_density(veteran):
         ({"alpha": Prior("Normal", mu=5, sigma=1)}, "must be positive"),
         ({"delta": Prior("Gamma", alpha=2, beta=9)}, "between 0 and 1"),
         ({"delta": np.nan}, "between 0 and 1"),
-        ({"alpha": Prior("LogNormal", mu=0, sd=1)}, "takes mu, sigma"),
+        ({"alpha": {"dist": "LogNormal", "kwargs": {"sd": 1}}}, "takes mu, sigma"),
         ({"alpha": Prior("LogNormal", mu=0, sigma=-1)}, "valid"),
         ({"alpha": "wide"}, "Cannot read"),
         ({"beta": [1, 2, 3]}, "shape"),
         ({"beta": {"Karno": 0}}, "karno"),
         ({"beta": pm.Normal.dist(pm.Normal.dist())}, "hierarchy"),
     ],
-    ids=str,
 )
 def test_bad_priors_are_named(veteran, priors, message):
     with pytest.raises(ValueError, match=message):

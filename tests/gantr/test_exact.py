@@ -33,8 +33,10 @@ def test_paths_have_the_exact_first_and_second_moments(shape):
         (paths[:, :1] * paths[:, 1:], NEW.sum(axis=0)),  # one path serves both subjects
     ]
     for draws, rates in moments:
-        error = draws.mean(axis=0) - gantr.mean_survival(**given, new_rates=rates)
-        assert (np.abs(error) < 4 * draws.std(axis=0) / np.sqrt(len(draws))).all()
+        # The standard error is exact too: far in the tail, the draws miss most of their variance.
+        mean, square = (gantr.mean_survival(**given, new_rates=k * rates) for k in (1, 2))
+        error = np.sqrt((square - mean**2) / len(draws))
+        assert (np.abs(draws.mean(axis=0) - mean) < 4 * error).all()
 
 
 def test_jump_is_exact_when_everyone_dies_together():

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from benchmarks.designs import DESIGNS
 from conftest import VETERAN
 
 import gantr_pymc as gantr
+from benchmarks.designs import DESIGNS
 from gantr_pymc.core.density import LogDensity
 
 GROUP = "Surv(time, event) ~ group"
@@ -40,18 +40,20 @@ def test_default_nuts_converges_on_the_bundled_data(name):
 
 
 def exact_arguments(model, draw):
-    """The public functions' arguments at one draw, rebuilt from the posterior's variables."""
+    """The public functions' arguments at one draw, rebuilt as printing the model says."""
     values = {name: draw[name].values[0] for name in draw.data_vars}
     profile, risks, outcome = model.structure.profile, len(model.risk_names), model.sample.outcome
     steps = profile.values(values, risks)
+    scores = gantr.delta_lognormal_nodes(values["delta"], risks, model.node_count)
+    jump = np.log1p(scores.eval(mode="FAST_COMPILE").mean() / values["alpha"])
     return {
         "time": outcome.time,
         "event": outcome.event,
         "entry": outcome.entry,
         "rates": model.rates(draw, model.sample.rows)[0],
-        "scores": gantr.delta_lognormal_nodes(values["delta"], risks, model.node_count),
+        "scores": scores,
         "alpha": values["alpha"],
-        "gamma": values["gamma"],
+        "gamma": np.log(2) / (values["median"] * jump),
         "profile": (profile.cuts, steps),
     }
 
@@ -61,7 +63,6 @@ def test_a_fits_fast_curves_agree_with_the_exact_ones(veteran_map, alpha):
     model, times = veteran_map.model, np.array([1, 8, 30.5, 100, 400, 999])
     mode = veteran_map.posterior.mode
     draw = mode.assign(alpha=0 * mode["alpha"] + alpha)
-    draw["gamma"] = mode["gamma"] * np.log1p(1 / mode["alpha"]) / np.log1p(1 / alpha)
     given, rows = exact_arguments(model, draw), model.sample.rows[::20]
     rates = model.rates(draw, rows)[0]
     first, second = (gantr.mean_survival(**given, new_rates=k * rates, times=times) for k in (1, 2))
