@@ -49,5 +49,7 @@ class _ThreadLinker(NumbaLinker):
         function, key = converted[0].py_func, converted[1]
         cache = key is not None and pytensor.config.numba__cache
         if cache:
+            # Numba files the code under its source's name, which is that of a temporary file.
+            function.__code__ = function.__code__.replace(co_filename="<graph>")
             CACHED_SRC_FUNCTIONS[function] = f"{key}_nogil{pytensor.config.numba__fastmath:d}"
         return numba_njit(function, final_function=True, cache=cache, nogil=True)

@@ -7,6 +7,7 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import xarray as xr
+from pytensor.compile.mode import get_mode
 from pytensor.graph.replace import vectorize_graph
 
 #: A PyTensor variable, or an array or number that PyTensor will take as one.
@@ -41,9 +42,8 @@ def batched(
     stacks = [pt.tensor(dtype=each.dtype, shape=(None, *each.type.shape)) for each in inputs]
     outputs = [pt.as_tensor(each) for each in outputs]
     results = vectorize_graph(outputs, dict(zip(inputs, stacks, strict=True)))
-    function = pytensor.function(
-        [*stacks, *others], results, mode=NUMPY_MODE, on_unused_input="ignore"
-    )
+    mode = get_mode(NUMPY_MODE).clone(optimizer="merge")  # more rewriting costs more than it saves
+    function = pytensor.function([*stacks, *others], results, mode=mode, on_unused_input="ignore")
 
     def evaluate(count: int, *values: np.ndarray) -> list[np.ndarray]:
         # Both branches of a switch are computed, and the unused one may be undefined.
