@@ -52,8 +52,8 @@ class GANTR(SurvivalModel):
     data : DataFrame
         Never changed.
     risks : int, optional
-        The number d of latent risks. One gives proportional hazards. The default is three, four
-        from 500 events, and five from 2,000.
+        The number d of latent risks. One gives proportional hazards. The default is three; four
+        from 500 events, or from 150 for each covariate; and five from 2,000.
     base : {"learned", "homogeneous"}
         The measure's shape in time: learned as a spline, which is the default, or flat as in the
         paper. With the latter, alpha and gamma are fixed unless ``priors`` frees them.

@@ -12,6 +12,8 @@ from gantr_pymc.gantr.regression import LatentRisks, Regression, Stratified
 _MOST_RISKS = 20
 # From this many events on: so many spans between knots, and so many latent risks.
 _SIZES = ((0, 6, 3), (500, 8, 4), (2000, 9, 5))
+# With this many events for each covariate, even a small sample can afford a fourth risk.
+_EVENTS_EACH = 150
 _NAMES = {
     1: ("all",),
     2: ("early", "late"),
@@ -54,7 +56,10 @@ def choose_structure(
 
     outcome = sample.outcome
     _, spans, latent = max(size for size in _SIZES if size[0] <= outcome.events)
-    count = risks or (latent if sample.design.names else 1)
+    covariates = len(sample.design.names)
+    if outcome.events >= _EVENTS_EACH * covariates:
+        latent = max(latent, 4)
+    count = risks or (latent if covariates else 1)
     if base == "homogeneous":
         return Structure(regression or LatentRisks(_numbered(count)), Profile())
 
@@ -68,7 +73,8 @@ def choose_structure(
         return Structure(regression, single if count == 1 else pooled)
 
     if windows is None:
-        peaks = event_quantiles(outcome, np.linspace(0.3 / count, 1 - 0.3 / count, count))
+        # Effects are constant before the first peak, and an error there stays in the whole curve.
+        peaks = event_quantiles(outcome, np.linspace(0.075 / count, 1 - 0.3 / count, count))
     else:
         peaks = _read_times("windows", windows, 1, outcome)
         if risks not in (None, len(peaks)) or len(peaks) > _MOST_RISKS:
