@@ -40,14 +40,18 @@ def main() -> None:
     peer = nutpie.compile_pymc_model(piecewise_exponential(data, matrix, edges))
     model.fit("map")  # compiles
 
-    def ours(seed: int) -> tuple[float, xr.DataArray]:
+    def ours(seed: int) -> dict[str, tuple[float, xr.DataArray]]:
         began = time.perf_counter()
         fit = model.fit(random_seed=seed, progressbar=False, **SAMPLING)
-        return time.perf_counter() - began, fit.survival(data.iloc[picks], times)
+        seconds, curves = time.perf_counter() - began, fit.survival(data.iloc[picks], times)
+        return {
+            "GANTR, with its paths and checks": (seconds, curves),
+            "GANTR, sampling alone": (fit.idata["posterior"].attrs["sampling_time"], curves),
+        }
 
-    def theirs(seed: int) -> tuple[float, xr.DataArray]:
-        began = time.perf_counter()
-        draws = nutpie.sample(peer, seed=seed, progress_bar=False, **SAMPLING)["posterior"]
+    def theirs(seed: int, adaptation: str) -> dict[str, tuple[float, xr.DataArray]]:
+        began, options = time.perf_counter(), {"adaptation": adaptation, **SAMPLING}
+        draws = nutpie.sample(peer, seed=seed, progress_bar=False, **options)["posterior"]
         seconds = time.perf_counter() - began
         spans = np.clip(times[:, None] - edges[:-1], 0, np.diff(edges))
         risks, baseline = (
@@ -55,16 +59,17 @@ def main() -> None:
             np.exp(draws["level"].values),
         )
         curves = np.exp(-risks[..., None] * (baseline @ spans.T)[..., None, :])
-        return seconds, xr.DataArray(curves, dims=("chain", "draw", "subject", "time"))
+        curves = xr.DataArray(curves, dims=("chain", "draw", "subject", "time"))
+        return {f"Piecewise exponential, {adaptation} mass matrix": (seconds, curves)}
 
     rows = []
     for seed in range(3):
-        for name, run in {"GANTR": ours, "piecewise exponential": theirs}.items():
-            seconds, curves = run(seed)
+        runs = ours(seed) | theirs(seed, "low_rank") | theirs(seed, "diag")
+        for name, (seconds, curves) in runs.items():
             rows.append({"model": name, "seconds": seconds, "ESS": az.ess(curves).median().item()})
     table = pd.DataFrame(rows).groupby("model").mean()
     table["ms per effective draw"] = 1e3 * table["seconds"] / table["ESS"]
-    print(table.round(2))
+    print(table.round(2).to_string())
 
 
 if __name__ == "__main__":

@@ -92,6 +92,8 @@ def _run_nutpie(
         make_initial_point_fn=start,
     )
     nuts = {"maxdepth" if key == "max_treedepth" else key: value for key, value in nuts.items()}
+    # A baseline's coefficients are correlated. Learning that takes a third off the steps.
+    nuts = {"adaptation": "low_rank"} | nuts
     began = time.perf_counter()
     trace = nutpie.sample(
         target,

@@ -24,6 +24,9 @@ _INTEGERS = ir.VectorType(ir.IntType(64), WIDTH)
 _FUSABLE = ("contract",)  # lets a multiply and an add become one instruction
 _FRACTION_BITS = 52
 _EXPONENT_BIAS = 1023
+# A whole number added to this sits in the lowest bits. Before AVX-512, a real conversion between
+# integers and doubles would go lane by lane.
+_SHIFT = 2.0**_FRACTION_BITS
 
 
 class _LanesType(types.Type):
@@ -147,7 +150,8 @@ def _square_root(builder: Any, x: Any) -> Any:
 
 def _exponent(builder: Any, x: Any) -> Any:
     field = builder.lshr(builder.bitcast(x, _INTEGERS), _INTEGERS(_FRACTION_BITS))
-    return builder.sitofp(builder.sub(field, _INTEGERS(_EXPONENT_BIAS)), _DOUBLES)
+    shifted = builder.or_(field, builder.bitcast(_DOUBLES(_SHIFT), _INTEGERS))
+    return builder.fsub(builder.bitcast(shifted, _DOUBLES), _DOUBLES(_SHIFT + _EXPONENT_BIAS))
 
 
 def _mantissa(builder: Any, x: Any) -> Any:
@@ -157,7 +161,7 @@ def _mantissa(builder: Any, x: Any) -> Any:
 
 
 def _power_of_two(builder: Any, x: Any) -> Any:
-    field = builder.add(builder.fptosi(x, _INTEGERS), _INTEGERS(_EXPONENT_BIAS))
+    field = builder.bitcast(builder.fadd(x, _DOUBLES(_SHIFT + _EXPONENT_BIAS)), _INTEGERS)
     return builder.bitcast(builder.shl(field, _INTEGERS(_FRACTION_BITS)), _DOUBLES)
 
 

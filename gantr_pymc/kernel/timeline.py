@@ -102,7 +102,6 @@ def lay_out(
             for i in range(d):
                 nodes[c * blocks + m // WIDTH, i, m % WIDTH] = scores[c, m, i] / alpha
 
-    # Every array is new, so one compiled kernel serves inputs of any layout.
     line = Timeline(
         nodes,
         component,
@@ -112,9 +111,9 @@ def lay_out(
         np.empty((k, d)),
         np.empty((events, d)),
         np.empty(events),
-        sets.offsets.copy(),
-        profile.copy(),
-        sets.piece.copy(),
+        sets.offsets,
+        profile,
+        sets.piece,
         sum_survivors(rates, sets),
     )
     rescale(line.mass, gamma / count)
