@@ -21,8 +21,8 @@ from gantr_pymc.kernel.monomials import Monomials, list_monomials, pull_powers, 
 from gantr_pymc.kernel.timeline import Slopes, Timeline, count_events, project
 
 _TOLERANCE = 1e-10
-# With more monomials than this, working node by node is quicker.
-_MOST_MONOMIALS = 125
+# With more monomials than these, in all or for each risk and block, node by node is quicker.
+_MOST_MONOMIALS, _MONOMIALS_EACH = 125, 12
 _HIGHEST_DEGREE = 10
 _ANCHOR, _RADIUS = 0, 1
 _BEFORE, _AFTER = 0, 1  # x = R_j - A, and x = Q_j - A
@@ -48,7 +48,8 @@ def expand_runs(line: Timeline, d: Slopes) -> tuple[np.ndarray, float, float]:
     """Which break points were done, their Laplace exponent, and their single events' terms."""
     (k, components), risks = line.mass.shape, line.nodes.shape[1]
     done, exponent, events = np.zeros(k, np.bool_), 0.0, 0.0
-    table = list_monomials(risks, _MOST_MONOMIALS, _HIGHEST_DEGREE)
+    most = min(_MOST_MONOMIALS, _MONOMIALS_EACH * risks * len(line.nodes))
+    table = list_monomials(risks, most, _HIGHEST_DEGREE)
     if len(table.ends) < 3:
         return done, exponent, events
     run = _Run(
