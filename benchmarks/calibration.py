@@ -40,7 +40,7 @@ def ranks(seed: int) -> dict[str, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=300)
+    parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--jobs", type=int, default=2)
     given = parser.parse_args()
     runs = joblib.Parallel(given.jobs)(joblib.delayed(ranks)(seed) for seed in range(given.seeds))

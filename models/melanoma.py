@@ -52,17 +52,16 @@ def main() -> None:
     print("The paper has delta = 0.00097, and the weights cross at 3.398 mm.\n")
     fits = {
         "Paper's recipe, MAP": build().fit("map", random_seed=1),
-        "Our default, NUTS": build(paper=False).fit(random_seed=1, progressbar=False),
+        "Our default, MAP": build(paper=False).fit("map", random_seed=1),
     }
     figure, axes = plt.subplots(1, 2, figsize=(11, 4), sharey=True, layout="constrained")
     for ax, (name, fit) in zip(axes, fits.items(), strict=True):
         weights = gantr.subpopulations(fit, "thickness")
         print(name, fit, "", "The weights cross at:", weights.crossing().round(3), "", sep="\n")
+        print(fit.modes().head(6).round(4).to_string(), end="\n\n")
         weights.plot(ax=ax)
         ax.set_title(name)
     figure.savefig("output/figure2.png", dpi=110)
-    print("Modes under the paper's recipe:")
-    print(fits["Paper's recipe, MAP"].modes().head(6).round(4).to_string())
 
     if rival:
         data = gantr.datasets.load("melanoma")

@@ -99,7 +99,7 @@ def main() -> None:
     parser.add_argument("--rival", action="store_true", help="add the LDDP")
     arguments = parser.parse_args()
     columns = [f"l = {shared}, z = {z}" for shared in MESHES for z in SUBJECTS["z"]]
-    print("The paper's Table 1:", pd.DataFrame(PUBLISHED, columns).T, "", sep="\n")
+    print("The paper's Table 1:", pd.DataFrame(PUBLISHED, columns).T.to_string(), "", sep="\n")
     if arguments.table:
         table_1(arguments.table, arguments.rival)
         return

@@ -70,7 +70,9 @@ def prior_predictive(
         drawn = pm.sample_prior_predictive(
             draws, model=model.pymc_model, random_seed=rng, compile_kwargs={"mode": NUMPY_MODE}
         )
-    idata = xr.DataTree.from_dict({"posterior": drawn["prior"].to_dataset()})
+    # With every parameter fixed, PyMC leaves out these dimensions.
+    parameters = drawn["prior"].to_dataset().assign_coords(chain=[0], draw=range(draws))
+    idata = xr.DataTree.from_dict({"posterior": parameters})
     if "constant_data" in drawn.children:
         idata["constant_data"] = drawn["constant_data"].to_dataset()
     return PriorPredictive(Posterior(model, idata).with_latent_draws(rng, prior=True))

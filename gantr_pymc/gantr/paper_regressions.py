@@ -106,12 +106,11 @@ class Lagrange(Regression):
     ) -> Tensor:
         knots = _five_numbers(_only_covariate(self, sample), sample)
         # Past the data the polynomial would swing, so it stays at its value at the nearer end.
-        z = pt.clip(matrix[:, 0, None], knots[0], knots[-1])
-        polynomial = pt.zeros_like(z)
-        for at, knot in enumerate(knots[:-1]):
-            others = np.delete(knots, at)
-            basis = pt.prod((z - others) / (knot - others), axis=1, keepdims=True)
-            polynomial += parameters["beta"][at] * basis
+        z = pt.clip(matrix[:, 0, None, None], as_data(knots[0]), as_data(knots[-1]))
+        others = np.array([np.delete(knots, at) for at in range(4)])
+        spans = as_data(knots[:4, None] - others, varying=())
+        basis = pt.prod((z - as_data(others, varying=())) / spans, axis=-1)
+        polynomial = (basis * parameters["beta"]).sum(axis=1, keepdims=True)
         return pt.clip(polynomial, 0, 1) * np.array([1.0, -1.0]) + np.array([0.0, 1.0])
 
 

@@ -102,3 +102,11 @@ def test_too_many_simulated_times_are_refused_at_once():
     fit = made_up_fit(study(20), weights=pd.Series(10**7, range(20)))
     with pytest.raises(ValueError, match=r"200 draws x 200,000,000 subjects would take 298\.0 GB"):
         fit.posterior_predictive()
+
+
+def test_prior_curves_need_no_free_parameter(veteran):
+    priors = {"alpha": 2, "gamma": 0.02, "variance": 0}
+    model = gantr.GANTR("Surv(time, event) ~ 1", veteran, base="homogeneous", priors=priors)
+    prior = gantr.prior_predictive(model, 2000, random_seed=0)
+    draws = flat(prior.survival_at(gantr.standardise(), 100))
+    assert abs(draws.mean() - (2 / 3) ** 2) < 4 * draws.std() / np.sqrt(len(draws))
