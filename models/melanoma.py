@@ -50,16 +50,20 @@ def main() -> None:
     Path("output").mkdir(exist_ok=True)
 
     print("The paper has delta = 0.00097, and the weights cross at 3.398 mm.\n")
+    highest = build().fit("map", random_seed=1)
+    commonest = highest.modes().nlargest(1, "starts").filter(like="beta").iloc[0]
+    near = {"initvals": {"beta": commonest.clip(0.001, 0.999).to_numpy()}, "starts": 1}
     fits = {
-        "Paper's recipe, MAP": build().fit("map", random_seed=1),
+        "Paper's recipe, highest mode": highest,
+        "Paper's recipe, commonest mode": build().fit("map", random_seed=1, **near),
         "Our default, MAP": build(paper=False).fit("map", random_seed=1),
     }
-    figure, axes = plt.subplots(1, 2, figsize=(11, 4), sharey=True, layout="constrained")
+    figure, axes = plt.subplots(1, 3, figsize=(13, 4), sharey=True, layout="constrained")
     for ax, (name, fit) in zip(axes, fits.items(), strict=True):
         weights = gantr.subpopulations(fit, "thickness")
         print(name, fit, "", "The weights cross at:", weights.crossing().round(3), "", sep="\n")
         print(fit.modes().head(6).round(4).to_string(), end="\n\n")
-        weights.plot(ax=ax)
+        weights.plot(prob=0.5, ax=ax)  # wider bands would take in the modes that swap the risks
         ax.set_title(name)
     figure.savefig("output/figure2.png", dpi=110)
 
