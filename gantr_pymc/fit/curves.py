@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gantr_pymc.core.posterior import Posterior
-from gantr_pymc.data import Sample
+from gantr_pymc.data import Outcome, Sample
 from gantr_pymc.fit.condensing import condense
 from gantr_pymc.fit.populations import split_by
 from gantr_pymc.results.canvas import COLOURS
@@ -22,6 +22,15 @@ def groups(sample: Sample, by: str | None) -> dict[str, np.ndarray]:
     return {str(level): rows for level, rows in split_by(sample.frame, by, len(COLOURS)).items()}
 
 
+def plotted_span(outcome: Outcome, given: float | None, until: float | None) -> tuple[float, float]:
+    """Where a plot's curves start and end."""
+    start = outcome.origin if given is None else given
+    end = outcome.end if until is None else outcome.query(until).item()
+    if end <= start:
+        raise ValueError(f"The curves start at {start:g}, so they cannot end at {end:g}.")
+    return start, end
+
+
 def group_curves(
     posterior: Posterior,
     by: str | None,
@@ -33,10 +42,7 @@ def group_curves(
     """Each group's average curve and its band, over that group's follow-up."""
     check_prob(prob)
     whole = posterior.model.sample
-    start = whole.outcome.origin if given is None else given
-    end = whole.outcome.end if until is None else whole.outcome.query(until).item()
-    if end <= start:
-        raise ValueError(f"The curves start at {start:g}, so they cannot end at {end:g}.")
+    start, end = plotted_span(whole.outcome, given, until)
     for label, positions in groups(whole, by).items():
         group = whole.subset(positions)
         times = tracing_times(whole.outcome, start, min(end, max(group.outcome.end, start)))

@@ -177,6 +177,7 @@ class Fit(Estimands):
         by: str | None = None,
         *,
         given: float | None = None,
+        until: float | None = None,
         draws: int = 200,
         prob: float = 0.95,
         random_seed: int | None = None,
@@ -188,14 +189,14 @@ class Fit(Estimands):
 
         Parameters
         ----------
-        by, given, prob, ax
+        by, given, until, prob, ax
             As in `plot_survival`. The column need not be in the model.
         draws, random_seed
             As in `posterior_predictive`.
         """
         seed = self.random_seed if random_seed is None else random_seed
         given = self._read_time("given", given, False)
-        curves = replicate_curves(self.posterior, by, draws, prob, seed, given)
+        curves = replicate_curves(self.posterior, by, draws, prob, seed, given, until)
         return plot_replicates(curves, by, self.model.sample.outcome, prob, ax)
 
     def loo(self, draws: int | None = None) -> Any:

@@ -9,7 +9,7 @@ from gantr_pymc.core.graphs import chunks
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import Outcome, Sample, kaplan_meier
 from gantr_pymc.data.kaplan_meier import risk_set_sizes
-from gantr_pymc.fit.curves import groups
+from gantr_pymc.fit.curves import groups, plotted_span
 from gantr_pymc.results.grids import FARTHEST, crossing_times, tracing_times
 from gantr_pymc.results.intervals import interval
 from gantr_pymc.results.landmark import after
@@ -50,6 +50,7 @@ def replicate_curves(
     prob: float,
     seed: int,
     given: float | None = None,
+    until: float | None = None,
 ) -> list[GroupCurve]:
     """For each group, the Kaplan-Meier curves of studies like this one, censoring and all."""
     rng = np.random.default_rng([seed, 2])
@@ -60,12 +61,12 @@ def replicate_curves(
         if not len(subjects.rows):
             raise ValueError(f"Nobody is followed after {given:g}. Give an earlier time.")
     members = groups(subjects, by)
+    start, end = plotted_span(posterior.model.sample.outcome, given, until)
     events = event_times(posterior, subjects, draws, rng)
     curves = []
     for label, positions in members.items():
         seen = subjects.outcome.subset(positions)
-        origin = subjects.outcome.origin
-        times = tracing_times(subjects.outcome, origin, max(seen.end, origin))
+        times = tracing_times(subjects.outcome, start, min(end, max(seen.end, start)))
         estimates = np.empty((len(events), len(times)))
         for at, death in enumerate(events[:, positions]):
             exit_ = _censoring_times(seen, rng)

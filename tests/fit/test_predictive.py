@@ -110,3 +110,8 @@ def test_prior_curves_need_no_free_parameter(veteran):
     prior = gantr.prior_predictive(model, 2000, random_seed=0)
     draws = flat(prior.survival_at(gantr.standardise(), 100))
     assert abs(draws.mean() - (2 / 3) ** 2) < 4 * draws.std() / np.sqrt(len(draws))
+
+
+def test_the_predictive_plot_can_end_early():
+    [ax] = made_up_fit(study()).plot_predictive("arm", until=2, draws=20).axes
+    assert ax.get_xlim() == (0, 2)
