@@ -1,13 +1,16 @@
 import warnings
+from pathlib import Path
 
 import matplotlib
 import matplotlib.pyplot as plt
+import pandas as pd
 import pytest
 
 import gantr_pymc as gantr
 
 matplotlib.use("agg")
 
+PUBLIC_DATA = Path(__file__).parents[1] / "benchmarks" / "data"
 VETERAN = "Surv(time, event) ~ arm + celltype + karno + age"
 
 
@@ -20,6 +23,16 @@ def close_figures():
 @pytest.fixture
 def veteran():
     return gantr.datasets.load("veteran")
+
+
+@pytest.fixture
+def channing():
+    return pd.read_csv(PUBLIC_DATA / "channing.csv")
+
+
+@pytest.fixture
+def bfeed():
+    return pd.read_csv(PUBLIC_DATA / "bfeed.csv")
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,16 +18,6 @@ def trial():
             "smoker": rng.random(60) < 0.5,
         }
     )
-
-
-@pytest.fixture
-def channing():
-    return pd.read_csv(Path(__file__).parent / "files" / "channing.csv")
-
-
-@pytest.fixture
-def bfeed():
-    return pd.read_csv(Path(__file__).parent / "files" / "bfeed.csv")
 
 
 @pytest.fixture
