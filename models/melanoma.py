@@ -63,7 +63,7 @@ def main() -> None:
         weights = gantr.subpopulations(fit, "thickness")
         print(name, fit, "", "The weights cross at:", weights.crossing().round(3), "", sep="\n")
         print(fit.modes().head(6).round(4).to_string(), end="\n\n")
-        weights.plot(prob=0.5, ax=ax)  # wider bands would take in the modes that swap the risks
+        weights.plot(prob=0.5, ax=ax)  # 95% bands would fill the panel
         ax.set_title(name)
     figure.savefig("output/figure2.png", dpi=110)
 

@@ -142,8 +142,8 @@ def test_the_curve_stays_flat_along_a_cure_plateau():
     np.testing.assert_allclose(curve[:, 1], 0.4, atol=3 * np.sqrt(0.4 * 0.6 / 200))
 
 
-def test_delayed_entry_follows_kaplan_meier_from_the_first_entry():
-    data = pd.read_csv("benchmarks/data/channing.csv")
+def test_delayed_entry_follows_kaplan_meier_from_the_first_entry(channing):
+    data = channing
     fit = quick(gantr.GANTR("Surv(entry, time, event) ~ sex", data))
     times = np.array([900, 950, 1000, 1050, 1100])
     ours = fit.mean_survival(data, [733, 870, *times]).mean("subject").values
