@@ -31,9 +31,11 @@ def compile_gradient(logp: Tensor, inputs: list[Tensor]) -> Callable[..., Any]:
             return function
     value = rewrite_pregrad(clone_replace(logp))
     mode = Mode(_ThreadLinker(), get_mode("NUMBA").provided_optimizer)
-    function = pm.compile(
-        inputs, [value, pytensor.grad(value, inputs[0], disconnected_inputs="ignore")], mode=mode
-    ).vm.jit_fn
+    gradient = pytensor.grad(value, inputs[0], disconnected_inputs="ignore")
+    # Under fast-math, new code and the same code read from disk round differently, so one seed
+    # would give two fits.
+    with pytensor.config.change_flags(numba__fastmath=False):
+        function = pm.compile(inputs, [value, gradient], mode=mode).vm.jit_fn
     _COMPILED.appendleft((logp, inputs, function))
     return function
 
@@ -51,5 +53,5 @@ class _ThreadLinker(NumbaLinker):
         if cache:
             # Numba files the code under its source's name, which is that of a temporary file.
             function.__code__ = function.__code__.replace(co_filename="<graph>")
-            CACHED_SRC_FUNCTIONS[function] = f"{key}_nogil{pytensor.config.numba__fastmath:d}"
+            CACHED_SRC_FUNCTIONS[function] = f"{key}_nogil"
         return numba_njit(function, final_function=True, cache=cache, nogil=True)
