@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Design:
     share: float | None  # of group 1; None for a standard normal covariate
     censoring: tuple[float, float] | None = None
     entry: float = 0.0  # the latest entry
+    stray: float | None = None  # the time of one event that is recorded long after the rest
 
     @property
     def subjects(self) -> pd.DataFrame:
@@ -34,21 +36,29 @@ class Design:
         """
         rng, size = np.random.default_rng(seed), 4 * n if self.entry else n
         x = rng.normal(size=size) if self.share is None else 1 * (rng.random(size) < self.share)
-        target, low, death = rng.exponential(size=size), np.zeros(size), np.full(size, 1e3)
-        for _ in range(60):
-            middle = (low + death) / 2
-            early = self.hazard(middle, x) < target
-            low, death = np.where(early, middle, low), np.where(early, death, middle)
+        death = event_times(lambda t: self.hazard(t, x), rng.exponential(size=size))
         entry = self.entry * rng.random(size) * (rng.random(size) < 0.75)
         limit = entry + rng.uniform(*self.censoring, size) if self.censoring else np.inf
-        step = np.minimum(death, limit).max() / steps if steps else None
+        step = np.quantile(np.minimum(death, limit), 0.98) / steps if steps else None
         if step:
             entry, death, limit = (np.ceil(t / step - 1e-9) * step for t in (entry, death, limit))
         data = pd.DataFrame({"entry": entry, "time": np.minimum(death, limit), "group": x})
         data["event"] = death <= limit
         data = data[data["time"] > data["entry"]].head(n).reset_index(drop=True)
+        if self.stray:
+            data.loc[0, ["time", "event"]] = self.stray, True
         data.attrs["step"] = step
         return data
+
+
+def event_times(hazard: Callable, targets: np.ndarray) -> np.ndarray:
+    """When each subject's cumulative ``hazard(times)`` first reaches its target."""
+    low, high = np.full(len(targets), 1e-14), np.full(len(targets), 1e7)
+    for _ in range(64):
+        middle = np.sqrt(low * high)
+        early = hazard(middle) < targets
+        low, high = np.where(early, middle, low), np.where(early, high, middle)
+    return np.where(hazard(0 * low) >= targets, 0, high)
 
 
 def _two(first: Callable, second: Callable) -> Callable:
@@ -71,7 +81,41 @@ def _fading(t: np.ndarray, x: np.ndarray) -> np.ndarray:
     return 0.5 * (t - np.expm1(0.8 * x) * np.expm1(-t))
 
 
-DESIGNS = {
+def _proportional(baseline: Callable, effect: float = 0.5) -> Callable:
+    return lambda t, x: baseline(t) * np.exp(effect * (x - 0.5))
+
+
+def _scans(t: np.ndarray) -> np.ndarray:
+    return 0.03 * t + sum(0.25 * stats.norm.cdf(t, at, 0.02) for at in np.arange(0.5, 6, 0.5))
+
+
+def _lognormal(t: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return -stats.lognorm(2).logsf(t * np.exp(0.8 * x))
+
+
+def _bathtub(t: np.ndarray) -> np.ndarray:
+    return 0.2 * t**0.4 + (t / 3.5) ** 5
+
+
+def _harm_then_benefit(t: np.ndarray) -> np.ndarray:
+    return 0.018 * t + 0.072 * np.minimum(t, 5)
+
+
+def _seasons(t: np.ndarray) -> np.ndarray:
+    return 0.4 * (t + 0.8 * np.sin(2 * np.pi * t) / (2 * np.pi))
+
+
+def _renewals(t: np.ndarray) -> np.ndarray:
+    """Contracts end at any time, and many on the day that they come up for renewal."""
+    return 0.2 * t + 0.15 * np.floor(t + 1e-9)
+
+
+def _spike(t: np.ndarray) -> np.ndarray:
+    return 0.3 * t + 0.3 * stats.norm.cdf(t, 1.2, 0.03)
+
+
+#: The defaults were chosen with these in view.
+TUNED = {
     "paper, l = 0.1": _paper(0.1),
     "paper, l = 0.9": _paper(0.9),
     "unequal, crossing": Design(
@@ -84,4 +128,24 @@ DESIGNS = {
     "delayed entry": Design(
         _two(lambda t: 0.5 * t, lambda t: (t / 2) ** 2), 0.5, (1, 4), entry=1.5
     ),
+    "late event": Design(_proportional(lambda t: t), 0.5, (3, 3), stray=300),
+    "long tail": Design(_lognormal, 0.5),
+    "early risk": Design(_proportional(np.sqrt), 0.5, (0, 6)),
+    "scans": Design(_proportional(_scans), 0.5, (2, 5)),
+    "harm, then benefit": Design(_two(lambda t: 0.05 * t, _harm_then_benefit), 0.5, (24, 48)),
+    "rare exposure": Design(lambda t, x: 0.3 * t * 10.0**x, 0.1, (1, 4)),
+    "deaths at zero": Design(lambda t, x: 0.5 * t - np.log(0.9) * x, 0.5, (1, 4)),
+    "bathtub": Design(_proportional(_bathtub), 0.5, (1, 6)),
+    "plateau": Design(_proportional(lambda t: -np.expm1(-3 * t)), 0.5, (2, 6)),
+    "step": Design(_proportional(lambda t: 0.1 * t + 1.2 * np.maximum(t - 1, 0)), 0.5, (1, 5)),
 }
+#: These were first run after the defaults were settled.
+UNTUNED = {
+    "seasons": Design(_proportional(_seasons), 0.5, (2, 5)),
+    "renewals": Design(_proportional(_renewals), 0.4, (2, 5)),
+    "spike in one arm": Design(_two(lambda t: 0.3 * t, _spike), 0.5, (2, 5)),
+    "incubation": Design(lambda t, x: np.maximum(t - 2 - 0.5 * x, 0) ** 1.5, 0.5, (2, 7)),
+    "Pareto": Design(lambda t, x: (0.7 + 0.4 * x) * np.log1p(20 * t), 0.3, (0, 200)),
+    "old age": Design(lambda t, x: 0.01 * (1 + x) * np.expm1(t), 0.4, (1, 3), entry=4),
+}
+DESIGNS = TUNED | UNTUNED

@@ -35,7 +35,8 @@ def compile_gradient(logp: Tensor, inputs: list[Tensor]) -> Callable[..., Any]:
     # Under fast-math, new code and the same code read from disk round differently, so one seed
     # would give two fits.
     with pytensor.config.change_flags(numba__fastmath=False):
-        function = pm.compile(inputs, [value, gradient], mode=mode).vm.jit_fn
+        compiled = pm.compile(inputs, [value, gradient], mode=mode, on_unused_input="ignore")
+    function = compiled.vm.jit_fn
     _COMPILED.appendleft((logp, inputs, function))
     return function
 

@@ -15,7 +15,7 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import graph_inputs
 
 from gantr_pymc.core.compiling import compile_gradient
-from gantr_pymc.core.graphs import NUMPY_MODE, batched
+from gantr_pymc.core.graphs import NUMPY_MODE, Tensor, as_data, batched
 
 
 class LogDensity:
@@ -53,12 +53,17 @@ class LogDensity:
         self._shapes = {v.name: np.shape(x) for v, x in zip(model.value_vars, point, strict=True)}
         self.start = np.concatenate([np.empty(0), *map(np.ravel, point)])
 
-        flat = pt.vector(shape=self.start.shape)
-        logp = model.logp(jacobian=jacobian)
+        # Sizes are data too, so that models with other numbers of knots or terms share one graph.
+        flat, sizes = pt.vector(), [math.prod(shape) for shape in self._shapes.values()]
+        pieces = pt.split(flat, as_data(sizes), n_splits=len(sizes)) if len(sizes) > 1 else [flat]
+        values = {
+            each: self._shaped(piece, each)
+            for each, piece in zip(model.value_vars, pieces, strict=False)
+        }
+        logp = clone_replace(model.logp(jacobian=jacobian), values)
         data = [each for each in graph_inputs([logp]) if isinstance(each, SharedVariable)]
         slots = [each.type() for each in data]
-        values = dict(zip(model.value_vars, self.unravel(flat).values(), strict=True))
-        logp = clone_replace(logp, values | dict(zip(data, slots, strict=True)))
+        logp = clone_replace(logp, dict(zip(data, slots, strict=True)))
         self._function = compile_gradient(logp, [flat, *slots])
         self._names = [each.name for each in data]
         self._data = [np.asarray(each.get_value(borrow=True)) for each in data]
@@ -69,9 +74,14 @@ class LogDensity:
         return float(value), gradient
 
     @property
+    def data_size(self) -> int:
+        """How many numbers the density reads, which is a guide to the cost of a call."""
+        return sum(each.size for each in self._data)
+
+    @property
     def is_large(self) -> bool:
         """Whether a call takes long enough to be worth a thread."""
-        return sum(each.size for each in self._data) > 50_000
+        return self.data_size > 50_000
 
     def with_data(self, name: str, value: float) -> Self:
         """The same density with another value for one of the model's data."""
@@ -113,6 +123,13 @@ class LogDensity:
     def fixed_values(self) -> xr.Dataset:
         """The model's data, which are its fixed parameters."""
         return self._labelled(find_constants(self.model), [])
+
+    def _shaped(self, piece: Tensor, like: Tensor) -> Tensor:
+        if like.ndim == 0:
+            return piece[0]
+        if like.ndim > 1:
+            piece = piece.reshape(as_data(self._shapes[like.name], varying=()), ndim=like.ndim)
+        return like.type.filter_variable(piece)
 
     def _labelled(self, named: dict[str, np.ndarray], sample_dims: list[str]) -> xr.Dataset:
         coords, dims = coords_and_dims_for_inferencedata(self.model)

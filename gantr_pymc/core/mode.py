@@ -14,6 +14,7 @@ from gantr_pymc.core.finishing import find_map
 from gantr_pymc.core.graphs import as_data
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.peaks import NEGLIGIBLE, Laplace, Summit, climb, explore
+from gantr_pymc.core.skew import draw_near
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class _Search:
 def approximate(
     model: SurvivalModel, draws: int, seed: int, progressbar: bool, options: dict[str, Any]
 ) -> xr.DataTree:
-    """Find the mode with ``pm.find_MAP``, and draw from normal approximations at the peaks.
+    """Find the mode with ``pm.find_MAP``, and draw around the peaks.
 
     The draws go in the group ``posterior``, the mode in ``mode``, every distinct peak in
     ``peaks``, and what the checks need in ``optimizer_result``.
@@ -60,7 +61,7 @@ def _over_starts(
     if not search.jacobian:  # several of those modes can lie under one peak of this density
         _, firsts = np.unique([round(each.log_mass, 1) for each in normals], return_index=True)
         normals = [normals[at] for at in sorted(firsts)]
-    _, points = _draw(normals, np.zeros(len(normals)), draws, rng)
+    _, points = _draw([full] * len(normals), normals, np.zeros(len(normals)), draws, rng)
 
     peaks = target.constrain(np.array([[summit.point for summit in summits]]))
     peaks["log_density"] = (("chain", "draw"), [[summit.height for summit in summits]])
@@ -84,9 +85,10 @@ def _over_cuts(
     target = target.with_data(name, best.middle)
     best.summit.point = find_map(target, best.summit.point, search.maxiter)
     full = target if search.jacobian else LogDensity(given)
-    normals = [_laplace(full.with_data(name, gap.middle), gap.summit, search) for gap in gaps]
+    densities = [full.with_data(name, gap.middle) for gap in gaps]
+    normals = [_laplace(one, gap.summit, search) for one, gap in zip(densities, gaps, strict=True)]
     lows, highs, log_priors = np.transpose([(gap.low, gap.high, gap.log_prior) for gap in gaps])
-    picks, points = _draw(normals, log_priors + np.log(highs - lows), draws, rng)
+    picks, points = _draw(densities, normals, log_priors + np.log(highs - lows), draws, rng)
 
     posterior = target.constrain(points[None])
     posterior[name] = (("chain", "draw"), rng.uniform(lows[picks], highs[picks])[None])
@@ -103,15 +105,19 @@ def _laplace(full: LogDensity, summit: Summit, search: _Search) -> Laplace:
 
 
 def _draw(
-    normals: list[Laplace], log_weights: np.ndarray, draws: int, rng: np.random.Generator
+    densities: list[LogDensity],
+    normals: list[Laplace],
+    log_weights: np.ndarray,
+    draws: int,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draws from the mixture of the peaks, and the peak that each came from."""
     masses = np.array([each.log_mass for each in normals]) + log_weights
     masses[1:][[each.least_curvature <= 0 for each in normals[1:]]] = -np.inf
-    points = rng.standard_normal((draws, len(normals[0].point)))
+    points = np.empty((draws, len(normals[0].point)))
     picks = rng.choice(len(normals), draws, p=softmax(masses))
-    for at, normal in enumerate(normals):
-        points[picks == at] = normal.point + points[picks == at] @ normal.spread.T
+    for at, count in enumerate(np.bincount(picks)):
+        points[picks == at] = draw_near(densities[at], normals[at], count, rng)
     return picks, points
 
 

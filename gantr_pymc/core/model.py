@@ -1,5 +1,6 @@
 """The contract that every survival model meets."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
@@ -49,6 +50,8 @@ class SurvivalModel(ABC):
     reported: tuple[str, ...] = ()
     #: Variables whose labels can switch between chains. Convergence is not judged on them.
     unidentified: tuple[str, ...] = ()
+    #: The `settings` of a loaded model whose defaults are not today's.
+    saved: Mapping[str, Any] = {}
 
     def __init__(
         self,
@@ -66,7 +69,10 @@ class SurvivalModel(ABC):
         self.parameters = self.default_parameters()
         if unknown := [name for name in given if name not in self.parameters]:
             raise ValueError(f"Unknown priors {unknown}. This model has {list(self.parameters)}.")
-        for name, prior in given.items():
+        saved = [
+            each for each in self.saved.get("priors", {}).items() if each[0] in self.parameters
+        ]
+        for name, prior in [*saved, *given.items()]:
             self.parameters[name] = self.parameters[name].with_prior(name, prior)
         #: The user's own priors, as plain data.
         self.priors = {name: self.parameters[name].to_json() for name in given}
@@ -130,16 +136,37 @@ class SurvivalModel(ABC):
         return fit_model(self, method, draws, random_seed, progressbar, options)
 
     def replace(self, **changes: Any) -> Self:
-        """The same model with other ``data``, ``priors`` or options."""
+        """The same model with other ``data``, ``priors`` or options.
+
+        A model that was saved under earlier defaults keeps them if only its priors change.
+        """
         settings = {name: getattr(self, name) for name in self.options}
         settings |= {"data": self.sample, "priors": self.priors, **changes}
+        if self.saved:
+            if changes.keys() <= {"data", "priors"} and isinstance(settings["data"], Sample):
+                return self.restore(settings["data"], self.saved, settings["priors"])
+            warnings.warn(
+                "This model was saved under earlier defaults, and the new one has today's. "
+                "To compare like with like, build both from the formula and data.",
+                stacklevel=2,
+            )
+            settings["data"] = changes.get("data", self.sample.recoded())
         return type(self)(self.sample.formula, **settings)
+
+    @classmethod
+    def restore(cls, sample: Sample, saved: Mapping[str, Any], priors: Mapping[str, Any]) -> Self:
+        """The model whose `settings` were ``saved``, with the user's ``priors`` laid over them."""
+        model = cls.__new__(cls)
+        model.saved = saved  # not an argument, which every subclass would have to pass on
+        options = {name: saved[name] for name in cls.options}
+        cls.__init__(model, sample.formula, sample, priors=priors, **options)
+        return model
 
     # The rest have defaults, which a model overrides if it knows better.
 
     def settings(self) -> dict[str, Any]:
         """Options and priors with every default spelt out, so that later defaults cannot matter."""
-        priors = {name: each.to_json() for name, each in self.parameters.items()}
+        priors = {name: each.to_json(whole=True) for name, each in self.parameters.items()}
         return {name: getattr(self, name) for name in self.options} | {"priors": priors}
 
     def sampler_options(self) -> dict[str, Any]:
@@ -186,6 +213,10 @@ class SurvivalModel(ABC):
         """A model to fit instead, if a finer approximation would mend a failed check."""
         return None
 
+    def time_variation(self, draws: xr.Dataset) -> dict[str, str]:
+        """For each term, in plain words, whether its effect varies in time."""
+        return {}
+
     def describe(self) -> list[str]:
         """Lines about the model's structure, for printing."""
         return []
@@ -210,6 +241,7 @@ class SurvivalModel(ABC):
         priors = [line for name, each in self.parameters.items() for line in each.describe(name)]
         lines = [f"Data: {data}", *self.describe(), "Priors:", *(f"  {line}" for line in priors)]
         lines += [f"Note: {note}" for note in sample.notes]
+        lines += ["Note: The defaults are as saved, and differ from today's."] * bool(self.saved)
         return "\n  ".join([f"{type(self).__name__}: {sample.formula}", *lines])
 
     def __getstate__(self) -> dict[str, Any]:

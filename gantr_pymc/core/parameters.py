@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from scipy.linalg import null_space
 
 from gantr_pymc.core.graphs import Tensor, as_data
 from gantr_pymc.core.priors import Prior, format_numbers, read_prior
@@ -18,6 +19,7 @@ REAL = (-math.inf, math.inf)
 POSITIVE = (sys.float_info.min, math.inf)
 NON_NEGATIVE = (0.0, math.inf)
 UNIT_INTERVAL = (0.0, 1.0)
+_JOINT = "JointNormal"
 
 #: A distribution, or a fixed value.
 type Belief = Prior | float | np.ndarray
@@ -39,6 +41,10 @@ class Parameter:
         Samplers work on the parameter times this, which should be of order one.
     variable : str, optional
         The name in the PyMC model, where it differs from the key in ``priors``.
+    root : array, optional
+        Entries that ``prior`` leaves out are those of ``root @ standard normals``, given the rest.
+    terms : dict of str to str
+        Names by which a dict may split this scalar into one for each term, and the term of each.
     """
 
     prior: Belief | dict[str, Belief]
@@ -46,25 +52,57 @@ class Parameter:
     coords: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     scale: np.ndarray | None = None
     variable: str | None = None
+    root: np.ndarray | None = None
+    terms: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def is_fixed(self) -> bool:
         """Whether the prior is a number, not a distribution."""
         beliefs = self.prior.values() if isinstance(self.prior, dict) else [self.prior]
-        return not any(isinstance(belief, Prior) for belief in beliefs)
+        return self.root is None and not any(isinstance(belief, Prior) for belief in beliefs)
 
     def with_prior(self, name: str, given: Any) -> "Parameter":
         """Check a user's prior and put it in place of this one."""
-        shape = tuple(map(len, self.coords.values()))
-        if not isinstance(given, Mapping) or "dist" in given:
-            return replace(self, prior=self._checked(name, given, shape))
-        labels = list(self.coords.values())[-1] if shape else ()
+        if isinstance(given, Mapping) and given.get("dist") == _JOINT:
+            joint = replace(self, prior={}, root=np.array(given["root"], float))
+            return joint.with_prior(name, given["given"])
+        whole = not isinstance(given, Mapping) or isinstance(given.get("dist"), str)
+        if self.terms:
+            labels = tuple(dict.fromkeys(self.terms.values()))
+            plain = replace(self, coords={} if whole else {"term": labels}, terms={})
+            given = given if whole else self._by_term(name, given)
+            return replace(plain.with_prior(name, given), terms=self.terms)
+        shape, labels = tuple(map(len, self.coords.values())), self._labels
+        if whole:
+            return replace(self, prior=self._checked(name, given, shape), root=None)
         if unknown := [label for label in given if label not in labels]:
             raise ValueError(f"{name!r} has no entries {unknown}. Its entries are {list(labels)}.")
-        prior = {label: _entry(self.prior, at, label) for at, label in enumerate(labels)}
-        for label, belief in given.items():
-            prior[label] = self._checked(f"{name}[{label}]", belief, shape[:-1])
-        return replace(self, prior=prior)
+        prior = self._entries() | {
+            label: self._checked(f"{name}[{label}]", belief, shape[:-1])
+            for label, belief in given.items()
+        }
+        prior = {label: prior[label] for label in labels if label in prior}
+        return replace(self, prior=prior, root=self.root if len(prior) < len(labels) else None)
+
+    @property
+    def _labels(self) -> tuple[str, ...]:
+        return list(self.coords.values())[-1] if self.coords else ()
+
+    def _entries(self) -> dict[str, Belief]:
+        """The prior of each position along the last dimension that has one of its own."""
+        if isinstance(self.prior, dict):
+            return self.prior
+        return {label: _entry(self.prior, at) for at, label in enumerate(self._labels)}
+
+    def _by_term(self, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, belief in given.items():
+            if key not in self.terms:
+                terms = list(dict.fromkeys(self.terms.values()))
+                raise ValueError(f"{name!r} goes by term, and {key!r} is not among {terms}.")
+            if found.setdefault(self.terms[key], belief) != belief:
+                raise ValueError(f"{self.terms[key]} is one effect, so give it one {name!r}.")
+        return found
 
     def _checked(self, name: str, given: Any, shape: tuple[int, ...]) -> Belief:
         belief, (lower, upper) = read_prior(given), self.support
@@ -90,40 +128,68 @@ class Parameter:
         dims, shape = tuple(self.coords), tuple(map(len, self.coords.values()))
         if not isinstance(self.prior, dict):
             return _declare(name, self.prior, dims, shape, self.scale)
-        scales = [None] * shape[-1] if self.scale is None else self.scale
         entries = [
-            _declare(f"{name}_{at}", belief, dims[:-1], shape[:-1], scale)
-            for at, (belief, scale) in enumerate(zip(self.prior.values(), scales, strict=True))
+            _declare(f"{name}_{at}", self.prior[label], dims[:-1], shape[:-1], self._scale_of(at))
+            for at, label in enumerate(self._labels)
+            if label in self.prior
         ]
-        return pm.Deterministic(name, pt.stack(entries, axis=-1), dims=dims)
+        value = pt.stack(entries, axis=-1) if entries else None
+        if self.root is not None:
+            given = np.array([label in self.prior for label in self._labels])
+            value = _declare_joint(name, self.root, given, value, dims)
+        return pm.Deterministic(name, value, dims=dims)
+
+    def _scale_of(self, at: int) -> Any:
+        return None if self.scale is None else self.scale[at]
 
     def describe(self, name: str) -> list[str]:
         """Lines such as ``alpha ~ LogNormal(mu=3, sigma=3)``, one for each distinct entry."""
-        beliefs: dict[str, Any] = {name: self.prior}
-        if isinstance(self.prior, dict) or self.scale is not None:
-            labels = list(self.coords.values())[-1] if self.coords else ()
-            beliefs = {
-                f"{name}[{label}]": _entry(self.prior, at, label) for at, label in enumerate(labels)
-            } or beliefs
-        return [
-            f"{label} {'~' if isinstance(belief, Prior) else '='} {_describe(belief)}"
-            for label, belief in beliefs.items()
-        ]
+        if not self.coords or (self.scale is None and not isinstance(self.prior, dict)):
+            return [_line(name, self.prior)]
+        entries, lines = self._entries(), []
+        for at, label in enumerate(self._labels):
+            if self.root is None or label in entries:
+                lines.append(_line(f"{name}[{label}]", entries[label]))
+                continue
+            margin = Prior("Normal", mu=0, sigma=np.linalg.norm(self.root[at]))
+            joint = bool(np.count_nonzero(self.root @ self.root[at]) > 1)
+            lines.append(_line(f"{name}[{label}]", margin) + ", correlated with others" * joint)
+        return lines
 
-    def to_json(self) -> Any:
-        """The prior in a form that JSON holds and `with_prior` reads."""
-        if isinstance(self.prior, dict):
-            return {label: _to_json(belief) for label, belief in self.prior.items()}
-        return _to_json(self.prior)
+    def to_json(self, *, whole: bool = False) -> Any:
+        """The prior as JSON that `with_prior` reads. ``whole`` adds the entries' joint default."""
+        if not isinstance(self.prior, dict):
+            return _to_json(self.prior)
+        given = {label: _to_json(belief) for label, belief in self.prior.items()}
+        if whole and self.root is not None:
+            return {"dist": _JOINT, "root": self.root.tolist(), "given": given}
+        return given
 
 
 def coefficients(design: Design, sigma: float = 1.0, name: str = "beta") -> dict[str, Parameter]:
-    """A slope per unit of each column, which is Normal(0, sigma) per standard deviation of it."""
+    """A slope per unit of each column. By default each term's effect has the size ``sigma``.
+
+    For a number, that is Normal(0, sigma) per standard deviation. Curves do not depend on a
+    covariate's origin or unit, a factor's reference level, or the order of the terms.
+    """
     if not design.names:
         return {}
-    prior = Prior("Normal", mu=0, sigma=sigma / design.scale)
-    scale = design.scale / sigma
-    return {name: Parameter(prior, coords={"covariate": design.names}, scale=scale)}
+    coords, root = {"covariate": design.names}, sigma * design.coding.root
+    return {name: Parameter({}, coords=coords, scale=design.scale / sigma, root=root)}
+
+
+def _declare_joint(
+    name: str, root: np.ndarray, given: np.ndarray, values: Tensor, dims: tuple[str, ...]
+) -> Tensor:
+    """``root @ standard normals``, conditional on the ``values`` of the ``given`` entries."""
+    if not given.any():
+        return pt.dot(as_data(root, f"{name}.root"), pm.Normal(f"{name}_standardised", dims=dims))
+    sizes = np.linalg.norm(root[given], axis=1)
+    fixed = root[given] / sizes[:, None]
+    follow, free = root @ np.linalg.pinv(fixed) / sizes, root @ null_space(fixed, rcond=0)
+    follow[given], free[given] = np.eye(len(fixed)), 0
+    normals = pm.Normal(f"{name}_standardised", shape=free.shape[1])
+    return pt.dot(as_data(follow), values) + pt.dot(as_data(free), normals)
 
 
 def _declare(
@@ -141,13 +207,15 @@ def _declare(
     return pm.Deterministic(name, value, dims=dims or None)
 
 
-def _entry(prior: Belief | dict[str, Belief], at: int, label: str) -> Belief:
+def _entry(prior: Belief, at: int) -> Belief:
     """The prior of one position along the last dimension."""
-    if isinstance(prior, dict):
-        return prior[label]
     if isinstance(prior, Prior):
-        return Prior(prior.dist, **{k: _entry(v, at, label) for k, v in prior.kwargs.items()})
+        return Prior(prior.dist, **{key: _entry(x, at) for key, x in prior.kwargs.items()})
     return np.asarray(prior)[..., at] if np.ndim(prior) else prior
+
+
+def _line(label: str, belief: Any) -> str:
+    return f"{label} {'~' if isinstance(belief, Prior) else '='} {_describe(belief)}"
 
 
 def _describe(belief: Belief) -> str:

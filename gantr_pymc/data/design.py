@@ -10,8 +10,10 @@ from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor, Term
 from numpy.typing import ArrayLike, NDArray
 
+from .coding import Coding, learn_coding
 from .columns import read_columns, select
 from .evaluator import Evaluator
+from .expression import Expression
 from .formula import SurvivalFormula
 from .identifiability import refuse_collinear, refuse_constant
 from .messages import refuse_rows
@@ -57,6 +59,10 @@ class Design:
         The weighted mean and standard deviation (``ddof=0``) of each training column.
     terms : dict of str to slice
         The columns of each term of the formula.
+    reads : dict of str to frozenset
+        The data columns that each term reads.
+    coding : Coding
+        The scale and directions on which default priors are set.
     strata : tuple of str
         The label of each stratum. Empty without strata.
     variables : tuple of str
@@ -67,6 +73,8 @@ class Design:
     center: NDArray[np.float64]
     scale: NDArray[np.float64]
     terms: dict[str, slice]
+    reads: dict[str, frozenset[str]]
+    coding: Coding
     strata: tuple[str, ...]
     variables: tuple[str, ...]
     _formula: SurvivalFormula = field(repr=False)
@@ -128,13 +136,20 @@ def learn_design(
     scale = np.sqrt(share @ (matrix - center) ** 2)
     refuse_collinear(counted, names)
 
-    design = Design(
-        names, center, scale, terms, strata.labels, formula.variables, formula, states, strata
-    )
+    reads = {
+        _label(term): frozenset(name for factor in term for name in factor.columns)
+        for term in formula.terms
+    }
+    described = (names, center, scale, terms, reads, learn_coding(matrix, weights, terms, reads))
+    design = Design(*described, strata.labels, formula.variables, formula, states, strata)
     rows = Rows(matrix, strata.encode(plain), frame.index)
     if strata.labels:
         groups[f"strata({strata.name})"] = pd.Categorical.from_codes(rows.strata, strata.labels)
     return design, rows, groups
+
+
+def _label(term: tuple[Expression, ...]) -> str:
+    return ":".join(factor.label for factor in term)
 
 
 def _compute_factors(
@@ -154,9 +169,7 @@ def _expand(
 ) -> tuple[NDArray[np.float64], tuple[str, ...], dict[str, slice]]:
     """Have formulaic code the categories and multiply out the terms of ready-made factors."""
     terms = {
-        ":".join(factor.label for factor in term): Term(
-            Factor(factor.label, eval_method="lookup") for factor in term
-        )
+        _label(term): Term(Factor(factor.label, eval_method="lookup") for factor in term)
         for term in formula.terms
     }
     # The baseline acts as the intercept. Building with one leaves each factor a reference level.

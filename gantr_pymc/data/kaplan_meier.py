@@ -7,6 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from .outcome import Outcome
 
+_TELLING, _MOST_TELLING = 0.25, 1000
+
 
 @dataclass(frozen=True, eq=False)
 class KaplanMeier:
@@ -40,9 +42,25 @@ def kaplan_meier(outcome: Outcome) -> KaplanMeier:
     KaplanMeier
         With delayed entry, survival given survival to ``outcome.origin``.
     """
-    times, positions = np.unique(outcome.time[outcome.event], return_inverse=True)
-    events = np.bincount(positions, weights=outcome.weights[outcome.event])
+    times, events = event_counts(outcome)
     return KaplanMeier(times, np.cumprod(1 - events / risk_set_sizes(outcome, times)))
+
+
+def event_counts(outcome: Outcome) -> tuple[NDArray[np.float64], NDArray]:
+    """The distinct event times in order, and the number of events at each."""
+    times, positions = np.unique(outcome.time[outcome.event], return_inverse=True)
+    return times, np.bincount(positions, weights=outcome.weights[outcome.event])
+
+
+def telling_ties(outcome: Outcome) -> NDArray[np.float64]:
+    """The times of ties that move the curve by a good part of its standard error.
+
+    Smoothing over those would put the curve outside its band, however small the step is.
+    """
+    times, counts = event_counts(outcome)
+    sizes = np.where(counts > 1, counts / np.sqrt(counts.cumsum()), 0)
+    largest = np.argsort(-sizes, kind="stable")[:_MOST_TELLING]
+    return np.sort(times[largest[sizes[largest] > _TELLING]])
 
 
 def at_risk(outcome: Outcome, times: ArrayLike) -> NDArray[np.int64]:

@@ -9,7 +9,7 @@ import pandas as pd
 from .messages import listing, refuse_rows
 
 MAX_LEVELS = 100
-MAX_STRATA = 20
+MAX_STRATA = 1000
 
 
 def find_levels(column: pd.Series) -> list[Any]:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from .coding import Coding, learn_coding
 from .columns import (
     as_numbers,
     empty_rows,
@@ -67,6 +68,12 @@ class Sample:
             outcome=self.outcome.subset(rows),
             rows=self.rows[rows],
         )
+
+    def recoded(self, coding: Coding | None = None) -> "Sample":
+        """The same sample with a saved `Coding`, or with one that is learnt from its rows."""
+        design, weights = self.design, self.outcome.weights * self.outcome.informative
+        coding = coding or learn_coding(self.rows.matrix, weights, design.terms, design.reads)
+        return replace(self, design=replace(design, coding=coding))
 
 
 def read_sample(

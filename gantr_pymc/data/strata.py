@@ -55,7 +55,7 @@ class Strata:
             codes < 0,
             plain.index,
             f"strata({self.name}) has the unknown combination {listing(unseen, 3)}",
-            f"Use one of the known strata: {listing(self.labels, MAX_STRATA)}.",
+            f"Use one of the known strata: {listing(self.labels, 20)}.",
         )
         return codes.astype(np.int64)
 

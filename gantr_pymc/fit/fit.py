@@ -1,6 +1,7 @@
 """The result of fitting any model."""
 
 import os
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -61,6 +62,15 @@ class Fit(Estimands):
         Coefficients are per unit of their covariate. A fixed parameter shows its value.
         """
         return summarise_parameters(self.posterior, prob)
+
+    def time_variation(self) -> pd.Series:
+        """For each term, in plain words, whether its effect varies in time.
+
+        It is said to if a 95% band for all its departures at once leaves out zero somewhere. The
+        result is empty for a model whose risks are not ordered in time.
+        """
+        found = self.model.time_variation(self.posterior.draws)
+        return pd.Series(found, dtype=str, name="effect").rename_axis("term")
 
     def modes(self) -> pd.DataFrame:
         """A MAP fit's distinct modes, the highest first, and how many starts reached each."""
@@ -302,7 +312,9 @@ class Fit(Estimands):
         heading = f"{type(self.model).__name__} fit: {self.model.sample.formula}"
         draws = f"{method}, {self.posterior.count} draws, seed {self.random_seed}"
         table = self.summary().to_string(float_format="{:.4g}".format)
-        return f"{heading}\n{draws}\n\n{table}\n\n{self._diagnosis.verdict}"
+        terms = "".join(f"{term}: {words}\n" for term, words in self.time_variation().items())
+        effects = terms and f"Effects over time\n{textwrap.indent(terms, '  ')}\n"
+        return f"{heading}\n{draws}\n\n{table}\n\n{effects}{self._diagnosis.verdict}"
 
 
 def _labels(index: pd.Index) -> np.ndarray:

@@ -12,6 +12,7 @@ import xarray as xr
 
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.fit.fit import Fit
+from gantr_pymc.fit.migration import from_format_1
 from gantr_pymc.fit.recipes import MissingCodeError, read_recipe
 from gantr_pymc.fit.saving import ATTRIBUTES, DATA_GROUP, FORMAT_VERSION, rebuild_sample, witness
 from gantr_pymc.fit.values import from_json
@@ -41,11 +42,13 @@ def load(
         If the file is damaged, is from a newer release, needs code that was not given, or no
         longer gives the curves that it gave when it was saved.
     """
-    tree, about = _open(Path(path).expanduser())
+    tree, version, about = _open(Path(path).expanduser())
     try:
         sample = rebuild_sample(tree[DATA_GROUP].to_dataset(), about)
-        model = read_recipe(about["model"], sample, classes, functions)
-        posterior = Posterior(model, tree.drop_nodes(DATA_GROUP))
+        recipe = read_recipe(about["model"], classes, functions)
+        if version == 1:
+            recipe = from_format_1(recipe, sample.design, tree)
+        posterior = Posterior(recipe.build(sample), tree.drop_nodes(DATA_GROUP))
         diagnosis = Diagnosis(tuple(Check(**check) for check in about["checks"]))
         details = (about["method"], about["random_seed"], from_json(about["options"]))
         fit = Fit(posterior, diagnosis, *details, about["versions"])
@@ -63,7 +66,7 @@ def load(
     return fit
 
 
-def _open(path: Path) -> tuple[xr.DataTree, dict[str, Any]]:
+def _open(path: Path) -> tuple[xr.DataTree, int, dict[str, Any]]:
     damaged = f"{path} is damaged, or is not a netCDF file. Restore it from a copy, or fit again."
     with path.open("rb") as file:  # a missing or forbidden file keeps Python's own error
         try:
@@ -82,4 +85,4 @@ def _open(path: Path) -> tuple[xr.DataTree, dict[str, Any]]:
         )
     if not isinstance(text, str) or zlib.crc32(text.encode(errors="replace")) != checksum:
         raise ValueError(damaged)
-    return tree, json.loads(text)
+    return tree, int(version), json.loads(text)

@@ -1,39 +1,57 @@
 """A model's class and arguments as JSON. Reading them back imports nothing and runs nothing."""
 
 import dataclasses
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from gantr_pymc.core.model import SurvivalModel
-from gantr_pymc.data import Sample
+from gantr_pymc.data import Coding, Sample
 from gantr_pymc.fit.values import from_json, to_json
+from gantr_pymc.gantr.parts import Part
 from gantr_pymc.gantr.regression import Regression
 from gantr_pymc.gantr.scores import Score
 
-_PARTS = (Regression, Score)
+_PARTS = (Regression, Score, Part, Coding)
 
 
 class MissingCodeError(ValueError):
     """A saved fit needs a function or class that only its user can supply."""
 
 
+class Recipe(NamedTuple):
+    """A model's class, its arguments as the user gave them, and all that those resolved to."""
+
+    kind: type[SurvivalModel]
+    given: dict[str, Any]
+    settings: dict[str, Any]
+    coding: Coding
+
+    def build(self, sample: Sample) -> SurvivalModel:
+        """The model as it was saved."""
+        # While the defaults are what they were, leave them open, so that a refit on other rows
+        # places its own knots just as it would have before saving.
+        try:
+            model = self.kind(sample.formula, sample, **self.given)
+            if _digits(model.settings(), sample.design.coding) == _digits(*self[2:]):
+                return model
+        except ValueError:
+            pass  # today's defaults need not suit what was saved
+        return self.kind.restore(sample.recoded(self.coding), self.settings, self.given["priors"])
+
+
 def write_recipe(model: SurvivalModel) -> dict[str, Any]:
-    """The arguments as the user gave them, and again with every default spelt out."""
+    """A `Recipe` as JSON."""
     given = {name: getattr(model, name) for name in model.options} | {"priors": model.priors}
-    return {
-        "class": _class_name(type(model)),
-        "given": to_json(given, _write_object),
-        "settings": to_json(model.settings(), _write_object),
-    }
+    parts = {"given": given, "settings": model.settings(), "coding": model.sample.design.coding}
+    written = {name: to_json(part, _write_object) for name, part in parts.items()}
+    return {"class": _class_name(type(model)), **written}
 
 
 def read_recipe(
-    recipe: dict[str, Any],
-    sample: Sample,
-    classes: Sequence[type],
-    functions: Mapping[str, Callable[..., Any]],
-) -> SurvivalModel:
-    """Build the model again. ``classes`` and ``functions`` are the user's own code."""
+    written: dict[str, Any], classes: Sequence[type], functions: Mapping[str, Callable[..., Any]]
+) -> Recipe:
+    """The inverse of `write_recipe`. ``classes`` and ``functions`` are the user's own code."""
     wanted = set()
 
     def read_function(name: str) -> Callable[..., Any]:
@@ -49,17 +67,17 @@ def read_recipe(
         "function": read_function,
         "part": lambda part: _find_class(part[0], _PARTS, classes)(**part[1]),
     }
-    kind = _find_class(recipe["class"], (SurvivalModel,), classes)
-    model = kind(sample.formula, sample, **from_json(recipe["settings"], readers))
+    kind = _find_class(written["class"], (SurvivalModel,), classes)
+    parts = [from_json(written.get(name), readers) for name in Recipe._fields[1:]]
     if unused := [name for name in functions if name not in wanted]:
         raise MissingCodeError(f"This fit has no use for {unused}. It needs {sorted(wanted)}.")
-    # While the defaults are what they were, leave them open, so that a refit on other rows
-    # places its own knots just as it would have before saving.
-    try:
-        original = kind(sample.formula, sample, **from_json(recipe["given"], readers))
-    except ValueError:
-        return model
-    return original if write_recipe(original)["settings"] == recipe["settings"] else model
+    return Recipe(kind, *parts)
+
+
+def _digits(*parts: Any) -> Any:
+    """Their JSON, without the last digits, in which two machines' arithmetic may differ."""
+    text = json.dumps(to_json(parts, _write_object))
+    return json.loads(text, parse_float=lambda number: float(f"{round(float(number), 12):.8g}"))
 
 
 def _write_object(value: Any) -> Any:

@@ -20,7 +20,7 @@ from gantr_pymc.fit.values import to_json
 if TYPE_CHECKING:
     from gantr_pymc.fit.fit import Fit
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DATA_GROUP = "training_data"
 ATTRIBUTES = ("gantr_format", "gantr_fit", "gantr_checksum")
 

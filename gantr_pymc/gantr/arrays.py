@@ -25,7 +25,15 @@ def break_points(
     cuts = outcome.query(cuts, extrapolate=True) if np.size(cuts) else np.empty(0)
     if (np.diff(cuts) <= 0).any():
         raise ValueError("The profile's cuts must be in rising order.")
-    others = np.concatenate([outcome.entry, cuts, extra])
+    return index_rows(outcome, cuts, np.asarray(extra, float))
+
+
+def index_rows(
+    outcome: Outcome, cuts: np.ndarray, extra: np.ndarray
+) -> tuple[np.ndarray, RiskSets]:
+    """`break_points`, for cuts that need no checking."""
+    last = max(outcome.time.max(initial=0), extra.max(initial=0))
+    others = np.concatenate([outcome.entry, cuts[cuts < last], extra])
     points = np.union1d(outcome.time, others[others > 0])  # at zero there is nothing to break
     rows = outcome.entry, outcome.time, outcome.event, outcome.weights
     return points, index_risk_sets(points, cuts, *rows)

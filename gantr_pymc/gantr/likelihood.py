@@ -2,10 +2,10 @@
 
 from numpy.typing import ArrayLike
 
-from gantr_pymc.core.graphs import Tensor, as_data
+from gantr_pymc.core.graphs import Tensor
 from gantr_pymc.data import read_arrays
 from gantr_pymc.gantr.arrays import BaseMeasure, Steps, break_points, kernel_arrays
-from gantr_pymc.gantr.op import MarginalLogLikelihood
+from gantr_pymc.gantr.op import apply_likelihood
 
 
 def marginal_log_likelihood(
@@ -60,5 +60,4 @@ def marginal_log_likelihood(
     cuts, values = profile or ((), None)
     points, sets = break_points(outcome, cuts)
     arrays = kernel_arrays(points, len(outcome), rates, scores, base, values)
-    indices = [as_data(values, f"risk_sets.{name}") for name, values in sets._asdict().items()]
-    return MarginalLogLikelihood()(*arrays, alpha, gamma, *indices)[0]
+    return apply_likelihood([*arrays, alpha, gamma], sets)

@@ -1,22 +1,30 @@
-"""The posterior of the random measure, given each draw of a GANTR model's parameters."""
+"""The likelihood and the posterior of the random measure, given a GANTR model's parameters.
 
-from collections.abc import Callable, Iterator
+Where each stratum has a measure of its own, their break points are laid end to end. A row is at
+risk only along its own stratum's, so one pass of the kernel sums over them all.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import partial
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
+import pytensor.tensor as pt
 import xarray as xr
-from numpy.typing import ArrayLike
 
-from gantr_pymc.core.graphs import OverDraws, Parameters, Tensor, chunks
+from gantr_pymc.core.graphs import OverDraws, Parameters, Tensor, as_data, chunks
 from gantr_pymc.core.threads import run_all
 from gantr_pymc.data import Outcome
-from gantr_pymc.gantr.arrays import break_points, kernel_arguments, kernel_arrays
+from gantr_pymc.gantr.arrays import index_rows, kernel_arguments
 from gantr_pymc.gantr.cells import Cells
+from gantr_pymc.gantr.op import apply_likelihood
+from gantr_pymc.gantr.profiles import Profile
 from gantr_pymc.kernel.expectations import leave_one_out, log_survival_steps
 from gantr_pymc.kernel.likelihood import log_likelihood
 from gantr_pymc.kernel.paths import add_jumps, add_matched_drift
+from gantr_pymc.kernel.risk_sets import RiskSets
 from gantr_pymc.kernel.timeline import Timeline, lay_out
 
 #: Rates, scores, the profile's values and gamma, as expressions of the parameters.
@@ -25,22 +33,73 @@ type Ingredients = Callable[[Parameters], tuple[Tensor, ...]]
 # Keeps mean curves within 0.001 of Corollary 1. See `kernel.expectations`.
 _COARSENESS = 0.04
 _MANY_POINTS = 2000
+_BY_POINT = ("mass", "density", "survivors", "at_risk", "piece", "plain_survivors")
 
 
 class Measure:
-    """Runs the kernel at each draw, for the training data with ``extra`` break points."""
+    """Runs the kernel for the training data.
+
+    Parameters
+    ----------
+    outcome : Outcome
+    strata : list of ndarray
+        The rows that each measure serves.
+    ingredients : callable
+    profile : Profile
+    extra : list of ndarray
+        Further break points for each measure.
+
+    Attributes
+    ----------
+    points : list of ndarray
+        Each measure's break points.
+    """
 
     def __init__(
-        self, outcome: Outcome, ingredients: Ingredients, cuts: ArrayLike, extra: ArrayLike
+        self,
+        outcome: Outcome,
+        strata: Sequence[np.ndarray],
+        ingredients: Ingredients,
+        profile: Profile,
+        extra: Sequence[np.ndarray],
     ) -> None:
-        self.origin, self.ingredients = outcome.origin, ingredients
-        self.points, self.sets = break_points(outcome, cuts, extra)
-        self._evaluate = OverDraws(self._arguments)
+        self.origin, self.ingredients, self._heaps = outcome.origin, ingredients, profile.heaps
+        parts = [
+            index_rows(outcome.subset(rows), profile.cuts, more)
+            for rows, more in zip(strata, extra, strict=True)
+        ]
+        self.points = [points for points, _ in parts]
+        self._bounds = np.cumsum([0, *map(len, self.points)])
+        self.sets = self._end_to_end([sets for _, sets in parts], strata, len(profile.cuts) + 1)
+        self._evaluate = OverDraws(self._tensors)
 
-    def _arguments(self, parameters: Parameters) -> list[Tensor]:
+    def _end_to_end(
+        self, each: list[RiskSets], strata: Sequence[np.ndarray], steps: int
+    ) -> RiskSets:
+        shifted, events = [], 0
+        for at, (sets, rows, first) in enumerate(zip(each, strata, self._bounds, strict=False)):
+            by_row = sets.start + first, sets.stop + first, sets.weights
+            by_point = sets.offsets[1:] + events, sets.piece + at * steps
+            shifted.append((*by_row, rows[sets.event_rows], *by_point))
+            events += len(sets.event_rows)
+        sets = RiskSets(*map(np.concatenate, zip(*shifted, strict=True)))
+        order = np.argsort(np.concatenate(strata))
+        by_row = sets.start[order], sets.stop[order], sets.weights[order]
+        return RiskSets(*by_row, sets.event_rows, np.append(0, sets.offsets), sets.piece)
+
+    def _tensors(self, parameters: Parameters) -> list[Tensor]:
         rates, scores, profile, gamma = self.ingredients(parameters)
-        arrays = kernel_arrays(self.points, len(self.sets.stop), rates, scores, None, profile)
-        return [*arrays, parameters["alpha"], gamma]
+        lengths = np.concatenate([np.diff(points, prepend=0) for points in self.points])
+        heaped = np.isin(np.concatenate(self.points), self._heaps)
+        # A heap's jump is sure to be there, however seldom the others come.
+        densities = pt.where(as_data(heaped[:, None], "base.heaped", varying=[0]), 1 / gamma, 1.0)
+        base = as_data(lengths[:, None], "base.increments", varying=[0]), densities
+        scores = scores.reshape((1, -1, scores.shape[-1]))  # components that share a base are one
+        return [rates, scores, *base, profile, parameters["alpha"], gamma]
+
+    def potential(self, parameters: Parameters) -> Tensor:
+        """Proposition 1, as an expression of the parameters."""
+        return apply_likelihood(self._tensors(parameters), self.sets)
 
     def without_data(self) -> Self:
         """The same measure with nobody at risk, which is its prior."""
@@ -52,7 +111,7 @@ class Measure:
 
     def arguments(self, draws: xr.Dataset) -> Iterator[tuple]:
         """The kernel's arguments, one draw at a time."""
-        size = 16 * (len(self.points) + len(self.sets.stop)) + 4096
+        size = 16 * (len(self.sets.piece) + len(self.sets.stop)) + 4096
         for part in chunks(draws.sizes["sample"], size):
             for values in zip(*self._evaluate(draws.isel(sample=part)), strict=True):
                 yield kernel_arguments(values, self.sets)
@@ -60,6 +119,12 @@ class Measure:
     def lines(self, draws: xr.Dataset) -> Iterator[Timeline]:
         """The timeline of each draw."""
         return (lay_out(*arguments) for arguments in self.arguments(draws))
+
+    def stretch(self, line: Timeline, stratum: int) -> Timeline:
+        """The part of a timeline that belongs to one measure."""
+        first, last = self._bounds[stratum : stratum + 2]
+        parts = {name: getattr(line, name)[first:last] for name in _BY_POINT}
+        return line._replace(offsets=line.offsets[first : last + 1], **parts)
 
     def log_likelihood(self, draws: xr.Dataset) -> np.ndarray:
         """Proposition 1 at each draw."""
@@ -74,34 +139,39 @@ class Measure:
         return self._each(terms, draws)
 
     def mean_survival(self, line: Timeline, rates: np.ndarray, cells: Cells) -> np.ndarray:
-        """Corollary 1 for one draw: (subject, time)."""
+        """Corollary 1 for one draw, along one measure's `stretch`: (subject, time)."""
         rates = np.array(rates, float, order="C")
         steps = log_survival_steps(line, rates, cells.index, cells.count, _COARSENESS)
         return np.exp(cells.accumulate(steps))
 
-    def cells(self, times: np.ndarray) -> Cells:
-        """Cells that end at ``times``, which must be among the extra break points."""
-        return Cells.ending_at(times, self.points, self.origin)
+    def cells(self, times: np.ndarray, stratum: int) -> Cells:
+        """Cells that end at ``times``, which must be among the measure's extra break points."""
+        return Cells.ending_at(times, self.points[stratum], self.origin)
 
-    def paths(self, draws: xr.Dataset, grid: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """A path of mu from the origin for each draw: (sample, grid, risk)."""
-        counted = self.cells(grid).index >= 0
-        # At a doubled grid time, what accrues up to it goes to the first, and its jump the second.
-        drift_cell = np.searchsorted(grid, self.points)
-        jump_cell = np.maximum(drift_cell, np.searchsorted(grid, self.points, side="right") - 1)
-        drift_cell, jump_cell = (np.where(counted, each, -1) for each in (drift_cell, jump_cell))
-        streams = rng.spawn(draws.sizes["sample"])
+    def paths(
+        self, draws: xr.Dataset, grids: list[np.ndarray], rng: np.random.Generator
+    ) -> np.ndarray:
+        """A path of each mu from the origin, on grids laid end to end: (sample, grid, risk)."""
+        starts, found = np.cumsum([0, *map(len, grids)]), []
+        for stratum, (grid, points) in enumerate(zip(grids, self.points, strict=True)):
+            # At a doubled time, what accrues up to it goes to the first, and its jump the second.
+            drift = np.searchsorted(grid, points)
+            jump = np.maximum(drift, np.searchsorted(grid, points, side="right") - 1)
+            counted = self.cells(grid, stratum).index >= 0
+            found.append(np.where(counted, starts[stratum] + np.stack([drift, jump]), -1))
+        (drift_cell, jump_cell), streams = np.hstack(found), rng.spawn(draws.sizes["sample"])
 
         def path(at: int, *arguments: Any) -> np.ndarray:
             line = lay_out(*arguments)
-            steps = np.zeros((1, len(grid), line.nodes.shape[1]))
+            steps = np.zeros((1, starts[-1], line.nodes.shape[1]))
             add_matched_drift(line, drift_cell, steps, streams[at])
             add_jumps(line, jump_cell, steps, False, streams[at])
-            return steps[0].cumsum(axis=0).astype(np.float32)
+            totals = [steps[0, first:last].cumsum(axis=0) for first, last in pairwise(starts)]
+            return np.concatenate(totals, dtype=np.float32)
 
         return self._each(path, draws)
 
     def _each(self, work: Callable[..., Any], draws: xr.Dataset) -> np.ndarray:
         """Stack ``work(position, *arguments)`` over the draws."""
         tasks = (partial(work, at, *each) for at, each in enumerate(self.arguments(draws)))
-        return np.array(run_all(tasks, heavy=len(self.points) > _MANY_POINTS))
+        return np.array(run_all(tasks, heavy=len(self.sets.piece) > _MANY_POINTS))

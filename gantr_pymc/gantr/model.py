@@ -19,8 +19,7 @@ from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.core.priors import Prior, format_numbers
 from gantr_pymc.data import Outcome, Rows, Sample, pool_rows
 from gantr_pymc.gantr.checks import NODE_CHECK, check_collapse, check_nodes
-from gantr_pymc.gantr.grid import interpolate, path_grid
-from gantr_pymc.gantr.likelihood import marginal_log_likelihood
+from gantr_pymc.gantr.grid import interpolate, path_grids
 from gantr_pymc.gantr.measure import Measure
 from gantr_pymc.gantr.process import (
     first_stage,
@@ -31,6 +30,7 @@ from gantr_pymc.gantr.process import (
 from gantr_pymc.gantr.regression import Regression
 from gantr_pymc.gantr.scores import DeltaLogNormal, Score, normal_points
 from gantr_pymc.gantr.structure import choose_structure
+from gantr_pymc.gantr.variation import describe_variation
 from gantr_pymc.results.diagnostics import Check
 
 # A learned profile absorbs most of the nodes' error, so it can start with fewer.
@@ -41,9 +41,8 @@ class GANTR(SurvivalModel):
     """Generalised additive neutral-to-the-right regression.
 
     S(t | X) = exp(-sum_i f_i(beta, X) mu_i(0, t]), where mu is a compound random measure that the
-    likelihood integrates out. By default there are early, middle and late risks, so each
-    covariate's effect can change over time. ``strata(g)`` in the formula gives one risk to each
-    level of g instead.
+    likelihood integrates out. By default the risks follow one another in time, so that each
+    term's effect can change. ``strata(g)`` in the formula gives each level of g its own baseline.
 
     Parameters
     ----------
@@ -52,11 +51,11 @@ class GANTR(SurvivalModel):
     data : DataFrame
         Never changed.
     risks : int, optional
-        The number d of latent risks. One gives proportional hazards. The default is three; four
-        from 500 events, or from 150 for each covariate; and five from 2,000.
+        The number d of latent risks. One gives proportional hazards. The default is four to
+        six, by the number of events, and more where an effect turns sharply.
     base : {"learned", "homogeneous"}
-        The measure's shape in time: learned as a spline, which is the default, or flat as in the
-        paper. With the latter, alpha and gamma are fixed unless ``priors`` frees them.
+        The measure's shape in time: learned, which is the default, or flat as in the paper.
+        With the latter, alpha and gamma are fixed unless ``priors`` frees them.
     regression : Regression, optional
         Other functions f_1..f_d: `GroupSlopes`, `Threshold`, `Lagrange` or `Custom`.
     score : Score, optional
@@ -65,10 +64,12 @@ class GANTR(SurvivalModel):
         Replacements for the priors that printing the model lists. Each is a `Prior`, a
         ``pm.X.dist(...)``, a fixed number, or a dict of these by coefficient. ``beta`` is per
         unit of its covariate and ``gamma`` per unit of time; ``b`` and ``spline`` set scales.
+        ``b`` goes by term: ``{"arm": 1.0, "age": 0}`` lets one effect vary and holds another.
     knots : sequence of float, optional
-        The spline's knots, both ends included. By default they follow the event times.
+        Where the baseline may bend, both ends included. At a time that is given twice it may
+        jump. By default they follow the events, with more wherever a quick fit is off.
     windows : sequence of float, optional
-        The time at which each latent risk peaks. By default they follow the event times.
+        The time at which each latent risk peaks. By default they are placed as the knots are.
     nodes : int, optional
         Score nodes in each component, a power of two. By default a fit starts with few, and takes
         more if its check of their error asks for that.
@@ -86,7 +87,7 @@ class GANTR(SurvivalModel):
     >>> import gantr_pymc as gantr
     >>> model = gantr.GANTR("Surv(time, event) ~ arm + karno", gantr.datasets.load("veteran"))
     >>> model.risk_names
-    ('early', 'middle', 'late')
+    ('earliest', 'early', 'late', 'latest')
     """
 
     options = ("risks", "base", "regression", "score", "knots", "windows", "nodes", "recipe")
@@ -119,7 +120,7 @@ class GANTR(SurvivalModel):
         self.knots, self.windows, self.recipe = knots, windows, recipe
         self.nodes, self.node_count = nodes, _FIRST_NODES[self.base] if nodes is None else nodes
         normal_points(self.node_count, 1)  # refuses a bad count now, not at the first fit
-        self._gamma_given = "gamma" in (priors or {})
+        self._gamma_given, self._may_add_nodes = "gamma" in (priors or {}), nodes is None
         super().__init__(formula, data, priors=priors, weights=weights, missing=missing)
         if recipe:
             process = {name: self.parameters[name] for name in ("alpha", "gamma")}
@@ -127,17 +128,18 @@ class GANTR(SurvivalModel):
 
     def default_parameters(self) -> dict[str, Parameter]:
         sample, outcome = self.sample, self.sample.outcome
-        self.structure = choose_structure(
-            sample, self.risks, self.base, self.regression, self.knots, self.windows
+        options = self.risks, self.base, self.regression, self.knots, self.windows
+        self.structure = self.saved.get("structure") or choose_structure(
+            sample, self._pooled[:2], *options
         )
-        regression, profile = self.structure
+        regression, profile = self.structure.regression, self.structure.profile
         self.risk_names = regression.risks(sample)
         effects, scores = regression.parameters(sample), self.score.parameters(self.risk_names)
         if self.base == "learned":
             process = learned_process(outcome, self._gamma_given)
         else:
             process = first_stage_process(outcome) if self.recipe else pinned_process(outcome)
-            self.unidentified = ("b", "b_raw")  # nothing orders the latent risks
+            self.unidentified = ("b", "b_raw", "b_raw_reference")  # nothing orders the latent risks
         if self.recipe and "delta" in scores:
             scores["delta"] = replace(scores["delta"], prior=Prior("Uniform", lower=0, upper=1))
 
@@ -157,51 +159,59 @@ class GANTR(SurvivalModel):
         return (*self.structure.regression.derived, *self._effects, *shown, "alpha", "gamma")
 
     def log_likelihood(self, parameters: dict[str, Tensor]) -> Tensor:
-        pm.modelcontext(None).add_coord("risk", self.risk_names)
+        model = pm.modelcontext(None)
+        model.add_coord("risk", self.risk_names)
+        if self.structure.measures > 1:
+            model.add_coord("stratum", self.sample.design.strata)
         parameters |= self.structure.regression.declare(parameters, self.sample)
         parameters |= self.structure.profile.declare(parameters)
-        rates, scores, profile, gamma = self._ingredients(self.node_count, parameters)
-        alpha, outcome = parameters["alpha"], self._pooled[0]
         if "median" in self.parameters:
-            gamma = pm.Deterministic("gamma", gamma)
-        return marginal_log_likelihood(
-            outcome.time,
-            outcome.event,
-            rates,
-            scores,
-            alpha,
-            gamma,
-            outcome.entry,
-            outcome.weights,
-            profile=(self.structure.profile.cuts, profile),
-        )
+            pm.Deterministic("gamma", self._ingredients(self.node_count, parameters)[-1])
+        return self.measure().potential(parameters)
 
     def rates(self, draws: xr.Dataset, rows: Rows) -> np.ndarray:
         """f_i(beta, X): (sample, subject, risk)."""
         return self._rates(draws, rows.matrix, rows.strata)[0]
 
     def log_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
-        paths = interpolate(draws["path_time"].to_numpy(), draws["mu"].to_numpy(), times)
-        return self.rates(draws, rows) @ -paths.mT
+        grid, owner, mu = (draws[name].to_numpy() for name in ("path_time", "path_stratum", "mu"))
+        rates = self.rates(draws, rows)
+
+        def logs(stratum: int, own: np.ndarray | slice) -> np.ndarray:
+            span = slice(*np.searchsorted(owner, [stratum, stratum + 1]))
+            return rates[:, own] @ -interpolate(grid[span], mu[:, span], times).mT
+
+        if self.structure.measures == 1:
+            return logs(0, slice(None))
+        found = np.empty((*rates.shape[:2], len(times)))
+        for stratum, own in self.by_measure(rows).items():
+            found[:, own] = logs(stratum, own)
+        return found
 
     def latent_draws(
         self, draws: xr.Dataset, rng: np.random.Generator, *, prior: bool = False
     ) -> xr.Dataset:
-        """One path of mu for each draw (Theorem 1), on a grid."""
-        grid = path_grid(self.sample.outcome, self.structure.profile.cuts)
-        measure = self.measure(grid)
-        paths = (measure.without_data() if prior else measure).paths(draws, grid, rng)
-        coords = {"path_time": ("path_point", grid), "risk": list(self.risk_names)}
-        return xr.Dataset({"mu": (("sample", "path_point", "risk"), paths)}, coords)
+        """One path of mu for each draw (Theorem 1), on a grid, for one stratum after another."""
+        grids = path_grids(self._pooled[0], self._served, self.structure.profile)
+        measure = self._measure(grids, self.node_count)
+        paths = (measure.without_data() if prior else measure).paths(draws, grids, rng)
+        owner = np.arange(len(grids)).repeat([len(grid) for grid in grids])
+        coords = {"path_time": np.concatenate(grids), "path_stratum": owner}
+        labels = {name: ("path_point", values) for name, values in coords.items()}
+        mu = {"mu": (("sample", "path_point", "risk"), paths)}
+        return xr.Dataset(mu, labels | {"risk": list(self.risk_names)})
 
     def mean_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
         """Corollary 1, averaged over draws: (subject, time)."""
         measure, total = self.measure(times), np.zeros((len(rows), len(times)))
-        cells = measure.cells(times)
+        groups = [(at, own, measure.cells(times, at)) for at, own in self.by_measure(rows).items()]
         for part in chunks(draws.sizes["sample"], len(rows) * len(self.risk_names)):
             some = draws.isel(sample=part)
             for line, rates in zip(measure.lines(some), self.rates(some, rows), strict=True):
-                total += measure.mean_survival(line, rates, cells)
+                for at, own, cells in groups:
+                    total[own] += measure.mean_survival(
+                        measure.stretch(line, at), rates[own], cells
+                    )
         return total / draws.sizes["sample"]
 
     def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
@@ -210,8 +220,19 @@ class GANTR(SurvivalModel):
 
     def measure(self, extra: ArrayLike = (), nodes: int | None = None) -> Measure:
         """The kernel over the training data, with extra break points or another node count."""
-        ingredients = partial(self._ingredients, nodes or self.node_count)
-        return Measure(self._pooled[0], ingredients, self.structure.profile.cuts, extra)
+        extras = [np.asarray(extra, float)] * self.structure.measures
+        return self._measure(extras, nodes or self.node_count)
+
+    def by_measure(self, rows: Rows) -> dict[int, np.ndarray]:
+        """The positions of the rows under each measure that serves any of them."""
+        owner = pd.Series(rows.strata * (self.structure.measures > 1))
+        return owner.groupby(owner).indices
+
+    def time_variation(self, draws: xr.Dataset) -> dict[str, str]:
+        peaks = np.array(self.structure.profile.placement().get("windows", []))
+        if self.regression is not None or (len(peaks) == 0 and "b" in self.parameters):
+            return {}  # the risks are not in order of time
+        return describe_variation(draws, self.sample.design, peaks)
 
     def cut_points(self) -> dict[str, np.ndarray]:
         cuts = self.structure.regression.cut_points(self.sample)
@@ -235,22 +256,22 @@ class GANTR(SurvivalModel):
 
     def refined(self, checks: list[Check]) -> Self | None:
         failed = any(check.name == NODE_CHECK and not check.passed for check in checks)
-        if not failed or self.nodes is not None or self.node_count >= _MOST_NODES:
+        if not failed or not self._may_add_nodes or self.node_count >= _MOST_NODES:
             return None
         finer = self.replace()
-        finer.node_count = 4 * self.node_count
+        finer.nodes = finer.node_count = 4 * self.node_count
+        finer._may_add_nodes = True
         return finer
 
     def settings(self) -> dict[str, Any]:
-        fixed: dict[str, Any] = {**self.structure.profile.placement(), "nodes": self.node_count}
-        if self.regression is None and not self.sample.design.strata:
-            fixed["risks"] = len(self.risk_names)
-        return super().settings() | fixed
+        return super().settings() | {"structure": self.structure, "nodes": self.node_count}
 
     def describe(self) -> list[str]:
         placement = self.structure.profile.placement()
         lines = [f"Risks: {', '.join(self.risk_names)}", f"Base measure: {self.base}"]
         lines += [f"  {name} at {format_numbers(times)}" for name, times in placement.items()]
+        if self.structure.measures > 1:
+            lines.append(f"Strata: {self.structure.measures}, each with a measure of its own")
         if self.recipe:
             lines.append("Recipe: the paper's, with alpha and gamma fixed before the fit")
         if "median" in self.parameters:
@@ -262,15 +283,25 @@ class GANTR(SurvivalModel):
         return pool_rows(self.sample)
 
     @cached_property
+    def _served(self) -> list[np.ndarray]:
+        """The pooled rows under each measure. A fold may leave a stratum with none."""
+        found = self.by_measure(self._pooled[1])
+        return [found.get(at, np.empty(0, int)) for at in range(self.structure.measures)]
+
+    def _measure(self, extras: list[np.ndarray], nodes: int) -> Measure:
+        ingredients = partial(self._ingredients, nodes)
+        return Measure(self._pooled[0], self._served, ingredients, self.structure.profile, extras)
+
+    @cached_property
     def _rates(self) -> OverDraws:
         rates: Any = self.structure.regression.rates
         return OverDraws(lambda parameters, *rows: [rates(parameters, *rows, self.sample)])
 
     def _ingredients(self, nodes: int, parameters: Parameters) -> tuple[Tensor, ...]:
-        (regression, profile), rows, risks = self.structure, self._pooled[1], len(self.risk_names)
-        matrix = as_data(rows.matrix, "rows.matrix", varying=[0])
+        structure, rows, risks = self.structure, self._pooled[1], len(self.risk_names)
+        matrix = as_data(rows.matrix, "rows.matrix")
         strata = as_data(rows.strata, "rows.strata")
-        rates = regression.rates(parameters, matrix, strata, self.sample)
+        rates = structure.regression.rates(parameters, matrix, strata, self.sample)
         scores = self.score.nodes(parameters, risks, nodes)
         if "median" in self.parameters:
             # The prior is on the centre's hazard, so that alpha and delta move without moving it.
@@ -278,4 +309,4 @@ class GANTR(SurvivalModel):
             gamma = np.log(2) / (parameters["median"] * jump)
         else:
             gamma = parameters["gamma"]
-        return rates, scores, profile.values(parameters, risks), gamma
+        return rates, scores, structure.profile.values(parameters, risks, structure.measures), gamma

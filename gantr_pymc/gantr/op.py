@@ -11,7 +11,7 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
-from gantr_pymc.core.graphs import Tensor
+from gantr_pymc.core.graphs import Tensor, as_data
 from gantr_pymc.gantr.arrays import kernel_arguments
 from gantr_pymc.gantr.linking import by_address
 from gantr_pymc.kernel.compiling import DIGEST
@@ -52,6 +52,12 @@ class MarginalLogLikelihood(Op):
         else:  # a second derivative, which must fail rather than leave out the likelihood
             slopes = [grad_not_implemented(self, at, inputs[at]) for at in range(_CONTINUOUS)]
         return slopes + [disconnected_type() for _ in inputs[_CONTINUOUS:]]
+
+
+def apply_likelihood(continuous: list[Tensor], sets: RiskSets) -> Tensor:
+    """The value of Proposition 1, for the kernel's arguments."""
+    indices = [as_data(values, f"risk_sets.{name}") for name, values in sets._asdict().items()]
+    return MarginalLogLikelihood()(*continuous, *indices)[0]
 
 
 @register_funcify_default_op_cache_key(MarginalLogLikelihood)

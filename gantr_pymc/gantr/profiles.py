@@ -8,31 +8,35 @@ The profile scales the jumps' sizes, not how often they come. Rounding makes tie
 the hazard, and whose make-up follows the hazard ratio at that time; only sizes can match that.
 """
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy.interpolate import BSpline
-from scipy.linalg import block_diag
 
 from gantr_pymc.core.graphs import Parameters, Tensor, as_data
 from gantr_pymc.core.parameters import NON_NEGATIVE, Parameter
-from gantr_pymc.data import Outcome
+from gantr_pymc.core.priors import Prior
+from gantr_pymc.gantr.parts import Part
 
-_DEGREE = 3
-_STEPS_PER_SPAN = 8
+#: Changes in the log baseline are Student-t, with these degrees of freedom and default scale.
+FREEDOM, BEND_SCALE = 4, 0.5
 
 
-class Profile:
-    """A step function s_i(t) for each risk. This one is the paper's: one throughout."""
+@dataclass(frozen=True, eq=False)
+class Profile(Part):
+    """A step function s_i(t) for each risk. This one is the paper's: one throughout.
 
-    @property
-    def cuts(self) -> np.ndarray:
-        """The times at which the steps change."""
-        return np.empty(0)
+    Attributes
+    ----------
+    cuts : (steps - 1,)
+        The times at which the steps change.
+    heaps : ndarray
+        Times at which the measure has a fixed jump. Each ends a step that has no length.
+    """
+
+    cuts: np.ndarray = field(default_factory=lambda: np.empty(0))
+    heaps: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     def parameters(self) -> dict[str, Parameter]:
         """The profile's parameters and their default priors."""
@@ -42,112 +46,125 @@ class Profile:
         """Add any further variables to the PyMC model, and return those that `values` reads."""
         return {}
 
-    def values(self, parameters: Parameters, risks: int) -> Tensor:
-        """The value on each step: (cuts + 1, risks)."""
-        return np.ones((1, risks))
+    def values(self, parameters: Parameters, risks: int, measures: int = 1) -> Tensor:
+        """The value on each step, for one stratum's measure after another: (steps, risks)."""
+        return as_data(np.ones((measures, risks)), "profile")
 
     def placement(self) -> dict[str, list[float]]:
-        """The arguments of `GANTR` that fix where the profile bends."""
+        """The times at which the profile bends, by name."""
         return {}
 
 
-@dataclass(frozen=True, eq=False)
-class Spline(Profile, ABC):
-    """A positive cubic spline on short steps up to the last knot, and one more level after that.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Departures(Part):
+    """How the baseline of each stratum, or of each risk, departs from the shared one.
 
-    Letting the spline run on past the last event would make survival fall along a plateau.
+    Attributes
+    ----------
+    dim : {"stratum", "risk"}
+    shapes : (points, shapes)
+        What each Student-t coefficient adds to the log baseline.
+    shape_scale, level_scale : float
+        Their default scales. There is no level where the regression has an intercept for each.
+    mix : (strata, p), optional
+        Each stratum's mean covariates, on which its level may lean. Without that, pooling the
+        levels of small strata would bring back some of the confounding that strata remove.
+    """
+
+    dim: str
+    shapes: np.ndarray
+    shape_scale: float
+    level_scale: float | None
+    mix: np.ndarray | None = None
+
+    def parameters(self) -> dict[str, Parameter]:
+        """The scales of the departures."""
+        scales = {"own_level": self.level_scale, "own_shape": self.shape_scale}
+        return {name: Parameter(x, NON_NEGATIVE) for name, x in scales.items() if x is not None}
+
+    def declare(self) -> list[Tensor]:
+        """Add the departures' coefficients to the PyMC model."""
+        model = pm.modelcontext(None)
+        model.add_coord("own_step", range(self.shapes.shape[1]))
+        declared = [pm.StudentT("spline_own_steps", nu=FREEDOM, dims=(self.dim, "own_step"))]
+        if self.level_scale is not None:
+            declared.append(pm.StudentT("spline_level", nu=FREEDOM, dims=self.dim))
+        if self.mix is not None:
+            declared.append(pm.Normal("spline_mix", dims="covariate"))
+        return declared
+
+    def logs(self, parameters: Parameters) -> Tensor:
+        """(strata or risks, points)."""
+        steps = (
+            parameters["spline_scale"] * parameters["own_shape"] * parameters["spline_own_steps"]
+        )
+        logs = pt.dot(steps, as_data(self.shapes.T, "departures.shapes"))
+        if self.level_scale is not None:
+            logs += (parameters["own_level"] * parameters["spline_level"])[:, None]
+        if self.mix is not None:
+            logs += pt.dot(as_data(self.mix, "departures.mix"), parameters["spline_mix"])[:, None]
+        return logs
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Baseline(Profile):
+    """A learned baseline, times a hat function for each risk that peaks at its window.
+
+    The hats sum to one. They order the risks in time, so that their labels cannot switch.
+
+    Attributes
+    ----------
+    knots, windows : ndarray
+        Where ``walk`` and ``hats`` bend.
+    walk : (points, spans)
+        What each Student-t coefficient adds to the log baseline, for each unit of ``spline``.
+    log_time : (points,)
+        What each unit of ``spline_power`` adds to it.
+    power_scale : float
+        The standard deviation of ``spline_power``.
+    hats : (steps, risks)
+    departures : Departures, optional
+    blend : (points, steps), optional
+        The baseline on each step, as a mixture of that at the points. Without it they are the same.
     """
 
     knots: np.ndarray
-
-    @cached_property
-    def _edges(self) -> np.ndarray:
-        spans = len(self.knots) - 1
-        places = np.linspace(0, spans, _STEPS_PER_SPAN * spans + 1)
-        return np.interp(places, np.arange(spans + 1), self.knots)
-
-    @property
-    def cuts(self) -> np.ndarray:
-        return self._edges[1:]
-
-    @property
-    def _middles(self) -> np.ndarray:
-        """The middle of each step. The last step has no end."""
-        return np.append((self._edges[1:] + self._edges[:-1]) / 2, np.inf)
+    windows: np.ndarray
+    walk: np.ndarray
+    log_time: np.ndarray
+    power_scale: float
+    hats: np.ndarray
+    departures: Departures | None = None
+    blend: np.ndarray | None = None
 
     def parameters(self) -> dict[str, Parameter]:
-        return {"spline": Parameter(0.8, NON_NEGATIVE, variable="spline_scale")}
-
-    @abstractmethod
-    def declare(self, parameters: Parameters) -> dict[str, Tensor]: ...
-
-    def placement(self) -> dict[str, list[float]]:
-        return {"knots": self.knots.tolist()}
-
-    def _walk(self, name: str, scale: Tensor, *dims: str) -> Tensor:
-        """Log coefficients as a heavy-tailed random walk, with mean zero over the spline's."""
-        model, size = pm.modelcontext(None), len(self.knots) + _DEGREE
-        model.add_coord("basis", range(size))
-        model.add_coord("basis_step", range(size - 1))
-        dims = (*dims, "basis_step")
-        steps = pm.StudentT(name, nu=4, dims=dims, shape=[len(model.coords[dim]) for dim in dims])
-        sums = np.tri(size, size - 1, -1)
-        sums[-1, -1] = 2  # what follows the last event may be quite different
-        return scale * (steps[..., None, :] * (sums - sums[:-1].mean(axis=0))).sum(axis=-1)
-
-    def _curves(self, coefficients: Tensor) -> Tensor:
-        """(steps, curves), from coefficients (curves, basis)."""
-        padded = np.pad(self.knots, _DEGREE, mode="edge")
-        basis = block_diag(BSpline.design_matrix(self._middles[:-1], padded, _DEGREE).toarray(), 1)
-        return (as_data(basis, "profile.basis", varying=[0])[:, None] * coefficients).sum(axis=-1)
-
-
-@dataclass(frozen=True, eq=False)
-class WindowedSpline(Spline):
-    """One spline, times a hat function for each risk that peaks at its entry in ``windows``.
-
-    The hats sum to one. They order the risks in time, so that their labels cannot switch.
-    """
-
-    windows: np.ndarray
+        power = Parameter(Prior("Normal", mu=0, sigma=self.power_scale))
+        spline = Parameter(BEND_SCALE, NON_NEGATIVE, variable="spline_scale")
+        own = self.departures.parameters() if self.departures else {}
+        return {"spline_power": power, "spline": spline, **own}
 
     def declare(self, parameters: Parameters) -> dict[str, Tensor]:
-        walk = self._walk("spline_steps", parameters["spline_scale"])
-        return {"spline": pm.Deterministic("spline", pt.exp(walk), dims="basis")}
+        pm.modelcontext(None).add_coord("basis_step", range(self.walk.shape[1]))
+        declared = [pm.StudentT("spline_steps", nu=FREEDOM, dims="basis_step")]
+        declared += self.departures.declare() if self.departures else []
+        return {each.name: each for each in declared}
 
-    def values(self, parameters: Parameters, risks: int) -> Tensor:
-        hats = [np.interp(self._middles, self.windows, peak) for peak in np.eye(risks)]
-        spline = self._curves(parameters["spline"][None, :])
-        return spline * as_data(np.column_stack(hats), "profile.windows", varying=[0])
+    def values(self, parameters: Parameters, risks: int, measures: int = 1) -> Tensor:
+        steps = parameters["spline_scale"] * parameters["spline_steps"]
+        logs = pt.dot(as_data(self.walk, "profile.walk"), steps)
+        logs += parameters["spline_power"] * as_data(self.log_time, "profile.log_time")
+        curves = pt.exp(logs + self.departures.logs(parameters) if self.departures else logs)
+        if self.blend is not None:
+            curves = pt.dot(curves, as_data(self.blend, "profile.blend"))
+        # At a heap the jump's prior is exp(-z) / z, which leaves its size to the data.
+        heaped = as_data(np.append(np.isin(self.cuts, self.heaps), False), "profile.heaped")
+        curves = pt.where(heaped, parameters["alpha"], curves)
+        if self.departures and self.departures.dim == "risk":
+            return curves.T
+        values = curves[..., None] * as_data(self.hats, "profile.hats")
+        return values.reshape((-1, values.shape[-1])) if self.departures else values
 
     def placement(self) -> dict[str, list[float]]:
-        windows = {"windows": self.windows.tolist()} if len(self.windows) > 1 else {}
-        return super().placement() | windows
-
-
-@dataclass(frozen=True, eq=False)
-class PooledSplines(Spline):
-    """A spline for each risk: a shared shape, times a level and a shape of the risk's own."""
-
-    levels: bool
-
-    def declare(self, parameters: Parameters) -> dict[str, Tensor]:
-        scale, risks = parameters["spline_scale"], len(pm.modelcontext(None).coords["risk"])
-        logs = self._walk("spline_steps", scale) + self._walk("spline_own_steps", scale / 2, "risk")
-        if self.levels:
-            logs += pm.StudentT("spline_level", nu=4, dims="risk", shape=risks)[:, None]
-        return {"spline": pm.Deterministic("spline", pt.exp(logs), dims=("risk", "basis"))}
-
-    def values(self, parameters: Parameters, risks: int) -> Tensor:
-        return self._curves(parameters["spline"])
-
-
-def default_knots(outcome: Outcome, spans: int) -> np.ndarray:
-    """From the origin to the last event, with inner knots at quantiles of the distinct times."""
-    times = np.unique(outcome.time[outcome.event & (outcome.time > outcome.origin)])
-    if len(times) == 0:
-        return np.array([outcome.origin, outcome.end])
-    even = np.linspace(0, 1, min(spans, len(times)) + 1)[1:]
-    # Closer together at both ends, where hazards tend to bend most.
-    levels = (even + np.sin(np.pi / 2 * even) ** 2) / 2
-    return np.unique([outcome.origin, *np.quantile(times, levels)])
+        times = {"knots": self.knots, "windows": self.windows, "heaps": self.heaps}
+        fewest = {"knots": 1, "windows": 2, "heaps": 1}
+        return {name: each.tolist() for name, each in times.items() if len(each) >= fewest[name]}

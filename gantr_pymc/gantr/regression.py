@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
-from scipy.linalg import helmert
 
 from gantr_pymc.core.graphs import Parameters, Tensor, as_data
-from gantr_pymc.core.parameters import NON_NEGATIVE, Parameter, coefficients
+from gantr_pymc.core.parameters import Parameter, coefficients
 from gantr_pymc.data import Sample
 
 
@@ -51,54 +49,6 @@ class Regression(ABC):
 
 
 @dataclass(frozen=True)
-class LatentRisks(Regression):
-    """f_i(x) = exp(x'(beta + b_i)), with x centred and the b_i summing to zero.
-
-    Hazards are proportional where b = 0, and the prior of b pulls it there.
-    """
-
-    names: tuple[str, ...]
-
-    def risks(self, sample: Sample) -> tuple[str, ...]:
-        return self.names
-
-    def parameters(self, sample: Sample) -> dict[str, Parameter]:
-        parameters = coefficients(sample.design)
-        if parameters and len(self.names) > 1:
-            # Shared out, so that a subject's total departure does not grow with the formula.
-            scale = 0.5 / np.sqrt(len(sample.design.names))
-            parameters["b"] = Parameter(scale, NON_NEGATIVE, variable="b_scale")
-        return parameters
-
-    def declare(self, parameters: Parameters, sample: Sample) -> dict[str, Tensor]:
-        if "b_scale" not in parameters:
-            return {}
-        design, contrasts = sample.design, helmert(len(self.names))
-        pm.modelcontext(None).add_coord("contrast", range(len(contrasts)))
-        raw = pm.CustomDist(
-            "b_raw",
-            np.zeros(len(contrasts)),
-            logp=_spherical_t_logp,
-            random=_spherical_t_random,
-            signature="(k)->(k)",
-            shape=(len(design.names), len(contrasts)),
-            dims=("covariate", "contrast"),
-        )
-        per_unit = parameters["b_scale"] / as_data(design.scale, "design.scale", varying=())
-        b = (per_unit[:, None, None] * raw[:, :, None] * contrasts).sum(axis=1)
-        return {"b": pm.Deterministic("b", b, dims=("covariate", "risk"))}
-
-    def rates(
-        self, parameters: Parameters, matrix: Tensor, strata: Tensor, sample: Sample
-    ) -> Tensor:
-        if "b" not in parameters:
-            return pt.exp(linear_predictor(parameters, matrix, sample))[:, None] * np.ones(
-                len(self.names)
-            )
-        return pt.exp(centred_dot(matrix, parameters["beta"][:, None] + parameters["b"], sample))
-
-
-@dataclass(frozen=True)
 class Stratified(Regression):
     """f_i(x) = 1{stratum = i} exp(x'beta): one risk for each stratum."""
 
@@ -129,22 +79,5 @@ def linear_predictor(parameters: Parameters, matrix: Tensor, sample: Sample) -> 
 
 def centred_dot(matrix: Tensor, slopes: Tensor, sample: Sample) -> Tensor:
     """(matrix - its training mean) @ slopes, without a pass over the matrix to centre it."""
-    center = as_data(sample.design.center, "design.center", varying=())
+    center = as_data(sample.design.center, "design.center")
     return pt.dot(matrix, slopes) - (center * slopes.T).sum(axis=-1)
-
-
-# A multivariate t, so that one covariate can depart far from proportional hazards in any direction
-# while the others stay near it. PyMC's own would solve with its identity scale at every step.
-_FREEDOM = 3
-
-
-def _spherical_t_logp(value: Tensor, centre: Tensor) -> Tensor:
-    shape = (_FREEDOM + value.shape[-1]) / 2
-    constant = pt.gammaln(shape) - pt.gammaln(_FREEDOM / 2)
-    constant -= value.shape[-1] / 2 * np.log(_FREEDOM * np.pi)
-    return constant - shape * pt.log1p(((value - centre) ** 2).sum(axis=-1) / _FREEDOM)
-
-
-def _spherical_t_random(centre: np.ndarray, rng: np.random.Generator, size: tuple) -> np.ndarray:
-    normal = rng.standard_normal((*size, centre.shape[-1]))
-    return centre + normal / np.sqrt(rng.chisquare(_FREEDOM, (*size, 1)) / _FREEDOM)

@@ -39,7 +39,7 @@ class DeltaLogNormal(Score):
 
     def nodes(self, parameters: Parameters, risks: int, count: int) -> Tensor:
         delta = parameters.get("delta", 1.0)
-        return delta_lognormal_nodes(delta, risks, count, parameters["variance"])
+        return _delta_nodes(delta, risks, count, parameters["variance"])
 
 
 @dataclass(frozen=True)
@@ -120,13 +120,18 @@ def delta_lognormal_nodes(
     tensor, (risks, count, risks)
         Smooth in ``delta`` and ``variance``. If both are numbers, ``.eval()`` gives the array.
     """
+    return pt.specify_shape(_delta_nodes(delta, risks, count, variance), (risks, None, risks))
+
+
+def _delta_nodes(delta: Tensor, risks: int, count: int, variance: Tensor) -> Tensor:
+    """With the number of risks left open in the graph, so that compiled code serves any."""
     delta, variance = (pt.as_tensor(each, dtype="float64") for each in (delta, variance))
     shared = pt.where((delta >= 0) & (delta <= 1), delta + 0.01 * (1 - delta), np.nan)
-    mean = pt.where(np.eye(risks, dtype=bool), 1.0, shared)[:, None, :]
+    mean = pt.where(as_data(np.eye(risks, dtype=bool), "own_risk"), 1.0, shared)[:, None, :]
     log_variance = pt.log1p(variance / mean**2)
     points = normal_points(count, risks)
     normals = np.stack([np.roll(points, own, axis=1) for own in range(risks)])
-    normals = as_data(normals, "normal_points", varying=[1])
+    normals = as_data(normals, "normal_points")
     # The tiny addend keeps the gradient finite where the variance is zero.
     return mean * pt.exp(pt.sqrt(log_variance + 1e-300) * normals - log_variance / 2)
 

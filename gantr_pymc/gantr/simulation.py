@@ -82,7 +82,10 @@ def simulate(
     else:
         draw = source.posterior.draws.isel(sample=[rng.integers(source.posterior.count)])
     [line], [rates] = measure.lines(draw), model.rates(draw, rows)
-    times = draw_event_times(line, measure.points, rates, start, limit, rng)
+    times = np.empty(count)
+    for at, own in model.by_measure(rows).items():
+        subjects = rates[own], start[own], limit[own]
+        times[own] = draw_event_times(measure.stretch(line, at), measure.points[at], *subjects, rng)
 
     data = newdata.drop(columns="entry", errors="ignore").assign(entry=start)
     data = data.assign(time=np.minimum(times, limit), event=np.isfinite(times).astype(int))

@@ -1,19 +1,27 @@
-"""From a formula and options to the regression and base measure that they stand for."""
+"""From a formula, its data and the options to the regression and profile that they stand for."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from gantr_pymc.data import Outcome, Sample, event_quantiles
-from gantr_pymc.gantr.profiles import PooledSplines, Profile, WindowedSpline, default_knots
-from gantr_pymc.gantr.regression import LatentRisks, Regression, Stratified
+from gantr_pymc.data import Outcome, Rows, Sample
+from gantr_pymc.gantr.bends import Bends
+from gantr_pymc.gantr.heterogeneity import strata_scales
+from gantr_pymc.gantr.knots import place_knots
+from gantr_pymc.gantr.latent_risks import LatentRisks
+from gantr_pymc.gantr.parts import Part
+from gantr_pymc.gantr.pilot import Bins, find_heaps
+from gantr_pymc.gantr.profiles import Profile
+from gantr_pymc.gantr.regression import Regression, Stratified
+from gantr_pymc.gantr.steps import lay_steps
+from gantr_pymc.gantr.windows import Cox, Windows
 
 _MOST_RISKS = 20
-# From this many events on: so many spans between knots, and so many latent risks.
-_SIZES = ((0, 6, 3), (500, 8, 4), (2000, 9, 5))
-# With this many events for each covariate, even a small sample can afford a fourth risk.
-_EVENTS_EACH = 150
+# From this many events on, so many windows to begin with.
+_SIZES = ((0, 4), (500, 5), (5000, 6))
+_UNORDERED_RISKS = 3
 _NAMES = {
     1: ("all",),
     2: ("early", "late"),
@@ -23,15 +31,26 @@ _NAMES = {
 }
 
 
-class Structure(NamedTuple):
-    """The two parts of a model that depend on its formula and data."""
+@dataclass(frozen=True, eq=False)
+class Structure(Part):
+    """All of a GANTR model that depends on its formula and data, priors aside.
+
+    Attributes
+    ----------
+    regression : Regression
+    profile : Profile
+    measures : int
+        The number of strata, if each has a measure of its own, and otherwise one.
+    """
 
     regression: Regression
     profile: Profile
+    measures: int = 1
 
 
 def choose_structure(
     sample: Sample,
+    pooled: tuple[Outcome, Rows],
     risks: int | None,
     base: str,
     regression: Regression | None,
@@ -39,48 +58,94 @@ def choose_structure(
     windows: Sequence[float] | None,
 ) -> Structure:
     """Resolve the arguments of `GANTR` that have the same names, and refuse clashes."""
+    _refuse_clashes(risks, base, regression, knots, windows)
+    (outcome, rows), design = pooled, sample.design
+    strata, linear = len(design.strata), regression is None
+    # The paper's multiple-sample model spends the risks on the strata, at a cost of their square.
+    single = risks == 1 or not design.names or (base == "homogeneous" and risks is None)
+    if linear and single and windows is None and 0 < strata <= _MOST_RISKS:
+        regression = Stratified()
+    measures = max(strata, 1) if regression is None else 1
+    if regression is not None and len(regression.risks(sample)) > _MOST_RISKS:
+        raise ValueError(
+            f"regression= can have {_MOST_RISKS} risks at the most. Merge some strata."
+        )
+    if base == "homogeneous":
+        count = risks or (1 if single else _UNORDERED_RISKS)
+        return Structure(regression or LatentRisks(_numbered(count)), Profile(), measures)
+
+    heaps = find_heaps(outcome)[0]
+    heaps = heaps if knots is None else heaps[heaps == 0]
+    if windows is not None:
+        peaks = _read_times("windows", windows, 1, outcome)
+        if risks not in (None, len(peaks)) or len(peaks) > _MOST_RISKS:
+            raise ValueError(f"windows needs one time for each risk, {_MOST_RISKS} at the most.")
+        placed = Windows(peaks, bool(len(peaks) > 1 and peaks[0] == 0 and 0 in heaps))
+    elif risks or single or not linear:
+        placed = Windows.spread(outcome, risks or 1, with_zero=False)
+    else:
+        count = max(size for size in _SIZES if size[0] <= outcome.events)[1]
+        placed = Windows.spread(outcome, count, with_zero=True)
+
+    bins, centred = Bins(outcome, rows.strata, max(strata, 1)), rows.matrix - design.center
+    cox = Cox(bins, centred, design.coding, placed)
+    if windows is None and risks is None and len(placed.peaks) > 1:
+        cox = cox.refined()
+    if knots is None:
+        bends = Bends(place_knots(bins, cox.exposure.sum(axis=0)))
+    else:
+        bends = Bends(_read_times("knots", knots, 2, outcome))
+
+    own: dict[str, Any] = {}
+    if linear and strata > 1:
+        level, shape = strata_scales(bins.events, cox.exposure)
+        own = {"curves": strata, "level_scale": level, "shape_scale": shape}
+        own |= {"dim": "stratum" if regression is None else "risk", "mix": _mix(sample)}
+    elif regression is not None:
+        own = {"curves": len(regression.risks(sample)), "dim": "risk", "shape_scale": 0.5}
+        own["level_scale"] = None if regression.sets_levels else 1.0
+    profile = lay_steps(bends, cox.windows, heaps, outcome.origin, measures=measures, **own)
+    return Structure(
+        regression or _latent_risks(cox, planned=windows is not None), profile, measures
+    )
+
+
+def _latent_risks(cox: Cox, planned: bool) -> LatentRisks:
+    """An analysis plan that fixes the windows weighs them equally, whatever the outcomes."""
+    windows, count = cox.windows, len(cox.windows.peaks)
+    later = count - windows.at_zero
+    names = ("zero",) * windows.at_zero + _NAMES.get(later, _numbered(later))
+    if count == 1 or not cox.coding.labels:
+        return LatentRisks(names)
+    return LatentRisks(names, windows.shapes(), None if planned else cox.shares().round(4))
+
+
+def _mix(sample: Sample) -> np.ndarray | None:
+    """Each stratum's mean covariates, in the default priors' units."""
+    design, rows, weights = sample.design, sample.rows, sample.outcome.weights
+    if not design.names:
+        return None
+    totals = np.zeros((len(design.strata), len(design.names)))
+    np.add.at(totals, rows.strata, weights[:, None] * (rows.matrix - design.center))
+    sizes = np.bincount(rows.strata, weights, len(design.strata))
+    return totals / np.maximum(sizes, 1)[:, None] @ design.coding.root
+
+
+def _refuse_clashes(
+    risks: object, base: str, regression: object, knots: object, windows: object
+) -> None:
     if base == "homogeneous" and (knots is not None or windows is not None):
         raise ValueError(
             'knots and windows shape the learned base measure, not base="homogeneous".'
         )
     if not isinstance(regression, Regression | None):
         raise ValueError("regression must be such as Threshold(), or Custom(function, ...).")
-    if regression is None and sample.design.strata:
-        regression = Stratified()
     if regression is not None and (risks is not None or windows is not None):
-        raise ValueError("strata() and regression= set the risks. Leave out risks= and windows=.")
+        raise ValueError("regression= sets the risks. Leave out risks= and windows=.")
     if risks is not None and (
         not isinstance(risks, int | np.integer) or not 1 <= risks <= _MOST_RISKS
     ):
         raise ValueError(f"risks must be a whole number from 1 to {_MOST_RISKS}, not {risks!r}.")
-
-    outcome = sample.outcome
-    _, spans, latent = max(size for size in _SIZES if size[0] <= outcome.events)
-    covariates = len(sample.design.names)
-    if outcome.events >= _EVENTS_EACH * covariates:
-        latent = max(latent, 4)
-    count = risks or (latent if covariates else 1)
-    if base == "homogeneous":
-        return Structure(regression or LatentRisks(_numbered(count)), Profile())
-
-    placed = (
-        default_knots(outcome, spans) if knots is None else _read_times("knots", knots, 2, outcome)
-    )
-    if regression is not None:
-        count = len(regression.risks(sample))
-        single = WindowedSpline(placed, placed[:1])
-        pooled = PooledSplines(placed, levels=not regression.sets_levels)
-        return Structure(regression, single if count == 1 else pooled)
-
-    if windows is None:
-        # Effects are constant before the first peak, and an error there stays in the whole curve.
-        peaks = event_quantiles(outcome, np.linspace(0.075 / count, 1 - 0.3 / count, count))
-    else:
-        peaks = _read_times("windows", windows, 1, outcome)
-        if risks not in (None, len(peaks)) or len(peaks) > _MOST_RISKS:
-            raise ValueError(f"windows needs one time for each risk, {_MOST_RISKS} at the most.")
-    names = _NAMES.get(len(peaks), _numbered(len(peaks)))
-    return Structure(LatentRisks(names), WindowedSpline(placed, peaks))
 
 
 def _numbered(count: int) -> tuple[str, ...]:
@@ -89,6 +154,10 @@ def _numbered(count: int) -> tuple[str, ...]:
 
 def _read_times(name: str, given: Sequence[float], fewest: int, outcome: Outcome) -> np.ndarray:
     times = outcome.query(given, extrapolate=True)
-    if len(times) < fewest or (np.diff(times) <= 0).any():
-        raise ValueError(f"{name} must be {fewest} or more times in rising order, not {given}.")
+    repeats = (times[2:] == times[:-2]).any() or (times == 0).sum() > 1
+    if len(np.unique(times)) < fewest or (np.diff(times) < 0).any() or repeats:
+        raise ValueError(
+            f"{name} must be {fewest} or more times in rising order, not {given}. "
+            "A time after zero may be given twice, to allow a jump there."
+        )
     return times

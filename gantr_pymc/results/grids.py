@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gantr_pymc.data import Outcome, event_quantiles, kaplan_meier
+from gantr_pymc.data import Outcome, event_counts, event_quantiles, kaplan_meier, telling_ties
 
-# Smaller drops of Kaplan-Meier are treated as slope. So there are at most 250 steps.
+# Smaller drops of Kaplan-Meier are treated as slope.
 _LEAST_DROP = 0.004
 #: An extrapolated search goes on for this many lengths of follow-up.
 FARTHEST = 256
@@ -32,10 +32,8 @@ def steps(outcome: Outcome, start: float, end: float) -> np.ndarray:
     curve = kaplan_meier(outcome)
     large = -np.diff(curve.survival, prepend=1.0) >= _LEAST_DROP
     # A small risk set can take Kaplan-Meier to zero early, and hide the ties that follow.
-    tied = np.bincount(
-        np.searchsorted(curve.times, outcome.time[outcome.event]), outcome.weights[outcome.event]
-    )
-    large |= tied >= max(2, _LEAST_DROP * outcome.events)
+    large |= event_counts(outcome)[1] >= max(2, _LEAST_DROP * outcome.events)
+    large |= np.isin(curve.times, telling_ties(outcome))
     return curve.times[large & (start < curve.times) & (curve.times <= end)]
 
 

@@ -143,15 +143,15 @@ class LDDP(IndependentRival):
         if columns:
             dims = ("covariate", "component")
             raw = pm.Normal("b_raw", dims=dims, shape=(columns, count))
-            per_unit = parameters["b_scale"] / as_data(self.sample.design.scale)
-            slopes = parameters["beta"][:, None] + per_unit[:, None] * centred(raw)
+            root = as_data(self.sample.design.coding.root, "coding.root", varying=())
+            slopes = parameters["beta"][:, None] + parameters["b_scale"] * pt.dot(
+                root, centred(raw)
+            )
             declared["slopes"] = pm.Deterministic("slopes", slopes, dims=dims)
         return declared
 
     def lifetimes(self, parameters: Parameters, covariates: Tensor) -> LogNormalMixture:
-        slopes = None
-        if "slopes" in parameters:
-            slopes = parameters["slopes"] * as_data(self.sample.design.scale)[:, None]
+        slopes = self.slopes(parameters, "slopes") if "slopes" in parameters else None
         weight, location, scale = (parameters[name] for name in ("weight", "location", "scale"))
         return LogNormalMixture(covariates, weight, location, slopes, scale)
 

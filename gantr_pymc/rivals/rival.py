@@ -55,12 +55,13 @@ class Rival(SurvivalModel):
         return pool_rows(self.sample)
 
     def covariates(self, rows: Rows) -> np.ndarray:
-        """The rows' columns, centred and in standard deviations of the training data."""
-        return (rows.matrix - self.sample.design.center) / self.sample.design.scale
+        """The rows' columns, centred and turned into each term's own part (see `Coding`)."""
+        return (rows.matrix - self.sample.design.center) @ self.sample.design.coding.root
 
     def slopes(self, parameters: Parameters, name: str = "beta") -> Tensor:
         """Coefficients per unit, turned into the coefficients of `covariates`."""
-        return parameters[name] * as_data(self.sample.design.scale, "design.scale")
+        inverse = np.linalg.inv(self.sample.design.coding.root)
+        return pt.dot(as_data(inverse, "coding.inverse", varying=()), parameters[name])
 
     def linear_predictor(self, parameters: Parameters, covariates: Tensor) -> Tensor:
         """x'beta, which is zero if the formula has no covariates."""

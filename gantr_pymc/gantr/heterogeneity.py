@@ -1,0 +1,37 @@
+"""How much the strata's baselines differ, which sets how far their prior lets them.
+
+With hundreds of small strata, a prior that is too wide fits their noise and inflates the
+coefficients. A learned scale would make the joint mode degenerate, so it is estimated beforehand.
+"""
+
+import numpy as np
+from scipy.special import gammaln, polygamma
+
+# The estimate is averaged with a variance of one, which counts as this many strata.
+_DOUBT = 4
+_FRAILTY_SHAPES = np.geomspace(0.2, 1e3, 60)[:, None]
+# A Student-t with four degrees of freedom is nearest a normal at this share of its variance.
+_T_SHARE = 0.7
+
+
+def strata_scales(events: np.ndarray, exposure: np.ndarray) -> tuple[float, float]:
+    """Scales for the strata's levels and shapes, from two tables (strata, bins)."""
+    seen, levels = events.sum(axis=1), np.ones(len(events))
+    for _ in range(20):  # the EM algorithm for gamma frailties
+        expected = exposure * events.sum(axis=0) / (levels @ exposure)
+        due, a = expected.sum(axis=1), _FRAILTY_SHAPES
+        fits = gammaln(a + seen) - gammaln(a) + a * np.log(a) - (a + seen) * np.log(a + due)
+        shape = a[fits.sum(axis=1).argmax(), 0]
+        levels = (shape + seen) / (shape + due)
+
+    # Shapes show in how each stratum's events are split between early and late.
+    early = events.sum(axis=0).cumsum() <= seen.sum() / 2
+    share = expected[:, early].sum(axis=1) / np.maximum(due, 1e-300)
+    variance = seen * share * (1 - share)
+    excess = ((events[:, early].sum(axis=1) - seen * share) ** 2 - variance).sum()
+    tilt = max(excess, 0) / (variance @ variance + 1)
+
+    def blend(estimate: float) -> float:
+        return round(float(np.sqrt((len(seen) * estimate + _DOUBT) / (len(seen) + _DOUBT))), 3)
+
+    return blend(_T_SHARE * polygamma(1, shape)), blend(min(tilt, 4)) / 2

@@ -1,0 +1,121 @@
+"""The default regression: each term has an average effect, and departs from it risk by risk."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from scipy.linalg import helmert
+
+from gantr_pymc.core.graphs import Parameters, Tensor, as_data
+from gantr_pymc.core.parameters import NON_NEGATIVE, Parameter, coefficients
+from gantr_pymc.data import Design, Sample
+from gantr_pymc.gantr.parts import Part
+from gantr_pymc.gantr.regression import Regression, centred_dot, linear_predictor
+
+_FREEDOM = 3
+# The default scale of departures, for risks that are ordered in time and for those that are not.
+_ORDERED_SCALE, _UNORDERED_SCALE = 0.6, 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class LatentRisks(Regression, Part):
+    """f_i(x) = exp(x'(beta + b_i)), with x centred and the b_i averaging to zero.
+
+    Hazards are proportional where b = 0. Its prior pulls it there, with tails so heavy that one
+    term, or one level of a factor, can depart far while the others stay.
+
+    Attributes
+    ----------
+    names : tuple of str
+    shapes : (shapes, risks), optional
+        The ways in which an effect may depart, each with a Student-t coefficient. By default no
+        way is special, and the departures are a multivariate t.
+    shares : (directions, risks), optional
+        The risks' weights in the average, for each of `Coding.directions`. By default, equal.
+    """
+
+    names: tuple[str, ...]
+    shapes: np.ndarray | None = None
+    shares: np.ndarray | None = None
+
+    def risks(self, sample: Sample) -> tuple[str, ...]:
+        return self.names
+
+    def parameters(self, sample: Sample) -> dict[str, Parameter]:
+        parameters = coefficients(sample.design)
+        if parameters and len(self.names) > 1:
+            scale = _UNORDERED_SCALE if self.shapes is None else _ORDERED_SCALE
+            terms = _term_names(sample.design)
+            parameters["b"] = Parameter(scale, NON_NEGATIVE, variable="b_scale", terms=terms)
+        return parameters
+
+    def declare(self, parameters: Parameters, sample: Sample) -> dict[str, Tensor]:
+        if "b_scale" not in parameters:
+            return {}
+        coding, model, size = sample.design.coding, pm.modelcontext(None), len(sample.design.names)
+        shapes = helmert(len(self.names)) if self.shapes is None else self.shapes
+        model.add_coord("contrast", range(len(shapes)))
+        joint = np.eye(len(shapes), dtype=bool) | (self.shapes is None)
+
+        def grouped_t(name: str, dim: str, groups: np.ndarray) -> Tensor:
+            links = (as_data(1.0 * each, "links") for each in (groups[:, None] == groups, joint))
+            functions = {"logp": _grouped_t_logp, "random": _grouped_t_random}
+            shape = {"signature": "(p,p),(k,k)->(p,k)", "dims": (dim, "contrast")}
+            return pm.CustomDist(name, *links, **functions, **shape)
+
+        raw = grouped_t("b_raw", "covariate", coding.group[:size])
+        if len(coding.term) > size:
+            model.add_coord("factor", [coding.labels[at] for at in coding.term[size:]])
+            raw = pt.concatenate([raw, grouped_t("b_raw_reference", "factor", coding.group[size:])])
+
+        scale = parameters["b_scale"]
+        scale = scale[as_data(coding.term, "coding.term")][:, None] if scale.ndim else scale
+        moves = pt.dot(scale * raw, as_data(shapes, "b.shapes"))
+        shares = (
+            np.ones((len(coding.term), len(self.names))) if self.shares is None else self.shares
+        )
+        shares = as_data(shares / shares.sum(axis=1, keepdims=True), "b.shares")
+        moves -= (moves * shares).sum(axis=1, keepdims=True)
+        b = pt.dot(as_data(coding.directions, "coding.directions"), moves)
+        return {"b": pm.Deterministic("b", b, dims=("covariate", "risk"))}
+
+    def rates(
+        self, parameters: Parameters, matrix: Tensor, strata: Tensor, sample: Sample
+    ) -> Tensor:
+        if "b" not in parameters:
+            rate = pt.exp(linear_predictor(parameters, matrix, sample))
+            return rate[:, None] * np.ones(len(self.names))
+        return pt.exp(centred_dot(matrix, parameters["beta"][:, None] + parameters["b"], sample))
+
+
+def _term_names(design: Design) -> dict[str, str]:
+    """The term that each name stands for: its label, its parts, and a data column read alone."""
+    labels = design.coding.labels
+    names = {label: label for label in labels}
+    for part, span in design.terms.items():
+        label = labels[design.coding.term[span.start]]
+        lone = [*design.reads[part]] if len(design.reads[part]) == 1 else []
+        for name in [part, *lone, *(design.names[span] if span.stop - span.start == 1 else ())]:
+            names.setdefault(name, label)
+    return names
+
+
+# Entries that are linked, by row and by column, are one multivariate t. Its tails get lighter with
+# its rows, or the many columns of one effect would make a funnel.
+def _grouped_t_logp(value: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    freedom = _FREEDOM * rows.sum(axis=1, keepdims=True)
+    size = rows.sum(axis=1, keepdims=True) * columns.sum(axis=0)
+    constant = pt.gammaln((freedom + size) / 2) - pt.gammaln(freedom / 2)
+    constant -= size / 2 * pt.log(freedom * np.pi)
+    squares = pt.dot(pt.dot(rows, value**2), columns)
+    return ((constant - (freedom + size) / 2 * pt.log1p(squares / freedom)) / size).sum()
+
+
+def _grouped_t_random(
+    rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator, size: tuple | None
+) -> np.ndarray:
+    shape = (*(size or ()), rows.shape[-1], columns.shape[-1])
+    pieces = rng.chisquare(_FREEDOM / columns.sum(axis=-2, keepdims=True), shape)
+    variances = _FREEDOM * rows.sum(axis=-1, keepdims=True) / (rows @ pieces @ columns)
+    return rng.standard_normal(shape) * np.sqrt(variances)

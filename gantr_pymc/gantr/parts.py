@@ -1,0 +1,16 @@
+"""The pieces of a model that are worked out from the data, and that a saved fit keeps whole."""
+
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+
+class Part:
+    """A frozen dataclass of arrays, numbers and other parts, which is compared by value."""
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is type(self) and all(
+            np.array_equal(getattr(self, each.name), getattr(other, each.name))
+            for each in fields(other)
+        )
