@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+AGES = pd.DataFrame({"age": stats.norm.ppf((np.arange(40) + 0.5) / 40)})
+
 
 @dataclass(frozen=True)
 class Design:
@@ -17,6 +19,7 @@ class Design:
     censoring: tuple[float, float] | None = None
     entry: float = 0.0  # the latest entry
     stray: float | None = None  # the time of one event that is recorded long after the rest
+    age_effect: float = 0.0  # the log hazard ratio of a standard normal covariate, age
 
     @property
     def subjects(self) -> pd.DataFrame:
@@ -24,10 +27,15 @@ class Design:
         return pd.DataFrame({"group": [-1.0, 1.0] if self.share is None else [0, 1]})
 
     def survival(self, times: np.ndarray, step: float | None = None) -> np.ndarray:
-        """The true curves of `subjects`, for event times that are rounded up to ``step``."""
+        """The true curves of `subjects`, for event times that are rounded up to ``step``.
+
+        They are averaged over `AGES`.
+        """
         if step:
             times = np.floor(times / step + 1e-9) * step
-        return np.exp([-self.hazard(times, x) for x in self.subjects["group"]])
+        hazards = np.array([self.hazard(times, x) for x in self.subjects["group"]])
+        risks = np.exp(self.age_effect * AGES["age"].to_numpy()) if self.age_effect else np.ones(1)
+        return np.exp(-hazards[..., None] * risks).mean(axis=-1)
 
     def draw(self, n: int, seed: int, steps: int | None = None) -> pd.DataFrame:
         """A data set. With ``steps``, times are rounded up to multiples of ``attrs["step"]``.
@@ -36,15 +44,16 @@ class Design:
         """
         rng, size = np.random.default_rng(seed), 4 * n if self.entry else n
         x = rng.normal(size=size) if self.share is None else 1 * (rng.random(size) < self.share)
-        death = event_times(lambda t: self.hazard(t, x), rng.exponential(size=size))
+        targets, age = rng.exponential(size=size), rng.normal(size=size)
+        death = event_times(lambda t: self.hazard(t, x), targets / np.exp(self.age_effect * age))
         entry = self.entry * rng.random(size) * (rng.random(size) < 0.75)
         limit = entry + rng.uniform(*self.censoring, size) if self.censoring else np.inf
         step = np.quantile(np.minimum(death, limit), 0.98) / steps if steps else None
         if step:
             entry, death, limit = (np.ceil(t / step - 1e-9) * step for t in (entry, death, limit))
         data = pd.DataFrame({"entry": entry, "time": np.minimum(death, limit), "group": x})
-        data["event"] = death <= limit
-        data = data[data["time"] > data["entry"]].head(n).reset_index(drop=True)
+        data["event"], data["age"] = death <= limit, age
+        data = data.query("time > entry or entry == 0").head(n).reset_index(drop=True)
         if self.stray:
             data.loc[0, ["time", "event"]] = self.stray, True
         data.attrs["step"] = step

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
+from pytensor.raise_op import CheckAndRaise
 
 from gantr_pymc.core.graphs import Tensor, as_data
 from gantr_pymc.data import Outcome
@@ -57,6 +58,10 @@ def kernel_arrays(
             f"scores must be (M, d) or (components, M, d) to go with rates of shape "
             f"{rates.type.shape}, not {scores.type.shape}."
         )
+
+    # The kernel would take fewer coordinates to be shared among the risks.
+    matching = CheckAndRaise(ValueError, "rates needs one column per score coordinate")
+    rates = matching(rates, pt.eq(rates.shape[1], scores.shape[-1]))
 
     start = np.append(0.0, points[:-1])
     if base is None:

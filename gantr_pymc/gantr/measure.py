@@ -118,7 +118,7 @@ class Measure:
 
     def lines(self, draws: xr.Dataset) -> Iterator[Timeline]:
         """The timeline of each draw."""
-        return (lay_out(*arguments) for arguments in self.arguments(draws))
+        return (_timeline(*arguments) for arguments in self.arguments(draws))
 
     def stretch(self, line: Timeline, stratum: int) -> Timeline:
         """The part of a timeline that belongs to one measure."""
@@ -134,7 +134,7 @@ class Measure:
         """log L(all) - log L(all but one subject of the row): (sample, row)."""
 
         def terms(_: int, rates: np.ndarray, *others: Any) -> np.ndarray:
-            return leave_one_out(lay_out(rates, *others), rates, self.sets, _COARSENESS)
+            return leave_one_out(_timeline(rates, *others), rates, self.sets, _COARSENESS)
 
         return self._each(terms, draws)
 
@@ -162,7 +162,7 @@ class Measure:
         (drift_cell, jump_cell), streams = np.hstack(found), rng.spawn(draws.sizes["sample"])
 
         def path(at: int, *arguments: Any) -> np.ndarray:
-            line = lay_out(*arguments)
+            line = _timeline(*arguments)
             steps = np.zeros((1, starts[-1], line.nodes.shape[1]))
             add_matched_drift(line, drift_cell, steps, streams[at])
             add_jumps(line, jump_cell, steps, False, streams[at])
@@ -175,3 +175,9 @@ class Measure:
         """Stack ``work(position, *arguments)`` over the draws."""
         tasks = (partial(work, at, *each) for at, each in enumerate(self.arguments(draws)))
         return np.array(run_all(tasks, heavy=len(self.sets.piece) > _MANY_POINTS))
+
+
+def _timeline(rates: np.ndarray, scores: np.ndarray, *others: Any) -> Timeline:
+    """With a coordinate of the scores for each risk, where risks take turns at them."""
+    turns = np.arange(rates.shape[1]) % scores.shape[-1]
+    return lay_out(rates, np.take(scores, turns, axis=-1), *others)

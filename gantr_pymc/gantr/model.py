@@ -134,6 +134,8 @@ class GANTR(SurvivalModel):
         )
         regression, profile = self.structure.regression, self.structure.profile
         self.risk_names = regression.risks(sample)
+        if self.nodes is None and self.structure.paired:
+            self.node_count *= 2  # the kernel works on 32 at once, so these come free
         effects, scores = regression.parameters(sample), self.score.parameters(self.risk_names)
         if self.base == "learned":
             process = learned_process(outcome, self._gamma_given)
@@ -302,7 +304,8 @@ class GANTR(SurvivalModel):
         matrix = as_data(rows.matrix, "rows.matrix")
         strata = as_data(rows.strata, "rows.strata")
         rates = structure.regression.rates(parameters, matrix, strata, self.sample)
-        scores = self.score.nodes(parameters, risks, nodes)
+        paired = structure.paired and isinstance(self.score, DeltaLogNormal)
+        scores = self.score.nodes(parameters, 2 if paired else risks, nodes)
         if "median" in self.parameters:
             # The prior is on the centre's hazard, so that alpha and delta move without moving it.
             jump = pt.log1p(scores.mean() / parameters["alpha"])

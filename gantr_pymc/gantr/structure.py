@@ -41,11 +41,15 @@ class Structure(Part):
     profile : Profile
     measures : int
         The number of strata, if each has a measure of its own, and otherwise one.
+    paired : bool
+        Whether the risks take turns at the default score's two coordinates. Only two windows
+        overlap at any time, so that loses nothing, and the cost hardly grows with the risks.
     """
 
     regression: Regression
     profile: Profile
     measures: int = 1
+    paired: bool = False
 
 
 def choose_structure(
@@ -105,9 +109,10 @@ def choose_structure(
         own = {"curves": len(regression.risks(sample)), "dim": "risk", "shape_scale": 0.5}
         own["level_scale"] = None if regression.sets_levels else 1.0
     profile = lay_steps(bends, cox.windows, heaps, outcome.origin, measures=measures, **own)
-    return Structure(
-        regression or _latent_risks(cox, planned=windows is not None), profile, measures
-    )
+    if regression is not None:
+        return Structure(regression, profile)
+    latent = _latent_risks(cox, planned=windows is not None)
+    return Structure(latent, profile, measures, paired=len(latent.names) > 1)
 
 
 def _latent_risks(cox: Cox, planned: bool) -> LatentRisks:

@@ -66,11 +66,7 @@ def log_likelihood(
         value, d_log_gamma = _sweep(line, d)
 
     d_profile = np.zeros(profile.shape)
-    _pull_profile(line, d, rates, sets, d_profile)
-    d_rates = sum_outlived(d.survivors, sets)
-    for e, row in enumerate(sets.event_rows):
-        for i in range(d_rates.shape[1]):
-            d_rates[row, i] += d.event_rates[e, i]
+    d_rates = _pull_profile(line, d, rates, sets, d_profile)
 
     components, count, risks = scores.shape
     blocks = len(line.nodes) // components
@@ -90,23 +86,28 @@ def log_likelihood(
     return value, d_rates, d_scores, d_increments, d_densities, d_profile, d_alpha, d_gamma
 
 
-@inlined
+@compiled
 def _pull_profile(
     line: Timeline, d: Slopes, rates: np.ndarray, sets: RiskSets, d_profile: np.ndarray
-) -> None:
-    """Fill ``d_profile``, and turn ``d`` into derivatives for the rates before the profile."""
-    # R_j is Q_j plus the events, so they share its derivative.
+) -> np.ndarray:
+    """Fill ``d_profile``, and return the derivatives for the rates before the profile."""
+    width, risks, d_plain = line.nodes.shape[1], rates.shape[1], np.empty_like(line.plain_survivors)
     for j, piece in enumerate(line.piece):
-        for i in range(rates.shape[1]):
-            slope = d.survivors[j, i] + d.at_risk[j, i]
-            d_profile[piece, i] += slope * line.plain_survivors[j, i]
-            d.survivors[j, i] = slope * line.profile[piece, i]
+        for own in range(width):
+            # R_j is Q_j plus the events, so they share its derivative.
+            slope = d.survivors[j, own] + d.at_risk[j, own]
+            for i in range(own, risks, width):
+                d_profile[piece, i] += slope * line.plain_survivors[j, i]
+                d_plain[j, i] = slope * line.profile[piece, i]
+    d_rates = sum_outlived(d_plain, sets)
     for e, row in enumerate(sets.event_rows):
         j = sets.stop[row]
-        for i in range(rates.shape[1]):
-            slope = d.event_rates[e, i] + line.copies[e] * d.at_risk[j, i]
-            d_profile[line.piece[j], i] += slope * rates[row, i]
-            d.event_rates[e, i] = slope * line.profile[line.piece[j], i]
+        for own in range(width):
+            slope = d.event_rates[e, own] + line.copies[e] * d.at_risk[j, own]
+            for i in range(own, risks, width):
+                d_profile[line.piece[j], i] += slope * rates[row, i]
+                d_rates[row, i] += slope * line.profile[line.piece[j], i]
+    return d_rates
 
 
 @inlined

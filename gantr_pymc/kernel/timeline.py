@@ -83,14 +83,17 @@ def lay_out(
 
     Rates are (n, d), scores (components, M, d), the base measure's increments and densities
     (k, components), and the profile (pieces, d).
+
+    For the likelihood alone, scores may have w < d coordinates, of which risk i takes i mod w. The
+    line's rates are then summed by coordinate, which spares most of the work.
     """
-    components, count, d = scores.shape
+    (components, count, d), risks = scores.shape, rates.shape[1]
     k, events = len(sets.offsets) - 1, len(sets.event_rows)
-    if rates.shape != (len(sets.stop), d):
+    if len(rates) != len(sets.stop) or risks < d:
         raise ValueError("rates needs one row per subject and one column per score coordinate")
     if increments.shape != (k, components) or densities.shape != (k, components):
         raise ValueError("the base measure needs one column per component of the scores")
-    if profile.shape[1] != d or len(profile) <= sets.piece[-1]:
+    if profile.shape[1] != risks or len(profile) <= sets.piece[-1]:
         raise ValueError("the profile needs one row more than it has cuts, and a column per risk")
 
     blocks = -(-count // WIDTH)
@@ -107,9 +110,9 @@ def lay_out(
         component,
         increments.copy(),
         densities.copy(),
-        np.empty((k, d)),
-        np.empty((k, d)),
-        np.empty((events, d)),
+        np.zeros((k, d)),
+        np.zeros((k, d)),
+        np.zeros((events, d)),
         np.empty(events),
         sets.offsets,
         profile,
@@ -124,15 +127,18 @@ def lay_out(
 
 @inlined
 def _fill_rates(line: Timeline, rates: np.ndarray, sets: RiskSets) -> None:
+    width, risks = line.nodes.shape[1], rates.shape[1]
     for j, piece in enumerate(line.piece):
-        for i in range(rates.shape[1]):
-            line.survivors[j, i] = line.plain_survivors[j, i] * line.profile[piece, i]
-            line.at_risk[j, i] = line.survivors[j, i]
+        for own in range(width):
+            for i in range(own, risks, width):
+                line.survivors[j, own] += line.plain_survivors[j, i] * line.profile[piece, i]
+            line.at_risk[j, own] = line.survivors[j, own]
     for e, row in enumerate(sets.event_rows):
         j, line.copies[e] = sets.stop[row], sets.weights[row]
-        for i in range(rates.shape[1]):
-            line.event_rates[e, i] = rates[row, i] * line.profile[line.piece[j], i]
-            line.at_risk[j, i] += line.copies[e] * line.event_rates[e, i]
+        for own in range(width):
+            for i in range(own, risks, width):
+                line.event_rates[e, own] += rates[row, i] * line.profile[line.piece[j], i]
+            line.at_risk[j, own] += line.copies[e] * line.event_rates[e, own]
 
 
 @inlined
