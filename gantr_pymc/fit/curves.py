@@ -10,7 +10,7 @@ from gantr_pymc.fit.condensing import condense
 from gantr_pymc.fit.populations import split_by
 from gantr_pymc.results.canvas import COLOURS
 from gantr_pymc.results.grids import tracing_times
-from gantr_pymc.results.intervals import check_prob, limits
+from gantr_pymc.results.intervals import check_prob, holding, limits
 from gantr_pymc.results.landmark import after
 from gantr_pymc.results.plots import GroupCurve
 
@@ -53,7 +53,7 @@ def group_curves(
         else:
             mean = _from_start(posterior.average_mean(group.rows[kept], shares, times), given)
         column = draws[:, None]
-        [lower], [upper] = limits(column, column, prob, simultaneous)
+        [lower], [upper] = holding(mean, *limits(column, column, prob, simultaneous))
         yield GroupCurve(label, times, mean, lower, upper, after(group.outcome, given), draws)
 
 

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from gantr_pymc.data import Sample
 from gantr_pymc.gantr.model import GANTR
 from gantr_pymc.results.canvas import COLOURS, GUIDE, add_legend, as_typed, figure_of, new_axes
-from gantr_pymc.results.intervals import interval
+from gantr_pymc.results.intervals import holding, interval
 
 if TYPE_CHECKING:
     from gantr_pymc.fit.fit import Fit
@@ -58,7 +58,7 @@ class Subpopulations:
         }
         tables = {}
         for name, (estimate, draws) in (parts | {"f*": (total, self.total)}).items():
-            lower, upper = interval(_stacked(draws), prob)
+            lower, upper = holding(estimate.to_numpy(), *interval(_stacked(draws), prob))
             columns = {"estimate": estimate.to_numpy(), "lower": lower, "upper": upper}
             tables[name] = pd.DataFrame(columns, self.rates["value"].values)
         return pd.concat(tables, names=["quantity", self.observed.name])

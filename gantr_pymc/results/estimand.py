@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from gantr_pymc.data.messages import listing
 from gantr_pymc.results.estimand_plots import plot_estimand
-from gantr_pymc.results.intervals import limits
+from gantr_pymc.results.intervals import holding, limits
 from gantr_pymc.results.sizes import refuse_large
 
 _AT_ONCE = 4_000_000
@@ -170,12 +170,12 @@ class Estimand:
 
     def _summarise(self, block: Block, prob: float, simultaneous: bool) -> dict[str, np.ndarray]:
         low, high, mode = block
-        lower, upper = limits(low, high, prob, simultaneous)
         with np.errstate(all="ignore"):
             centre = self._median(low, high) if self.skewed else low.mean(axis=0)
             spread = np.where(low == high, low, np.nan).std(axis=0, ddof=1)
-        columns = {"estimate": centre if mode is None else mode, "sd": spread}
-        columns |= {"lower": lower, "upper": upper}
+        estimate = centre if mode is None else mode
+        lower, upper = holding(estimate, *limits(low, high, prob, simultaneous))
+        columns = {"estimate": estimate, "sd": spread, "lower": lower, "upper": upper}
         if self.null is not None:
             share = (low > self.null).mean(axis=0)
             columns[f"P(>{self.null:g})"] = np.where(np.isnan(lower), np.nan, share)

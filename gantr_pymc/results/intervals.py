@@ -11,6 +11,16 @@ def interval(draws: np.ndarray, prob: float) -> tuple[np.ndarray, np.ndarray]:
     return lower, upper
 
 
+def holding(
+    estimate: np.ndarray, lower: np.ndarray, upper: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The limits, moved out to the estimate where it lies beyond them.
+
+    A mean does so when nearly every draw is the same, as before the first event of coarse times.
+    """
+    return np.where(estimate < lower, estimate, lower), np.where(estimate > upper, estimate, upper)
+
+
 def check_prob(prob: float) -> None:
     """Refuse a percentage given in place of a probability."""
     if not 0 < prob < 1:
