@@ -1,6 +1,8 @@
 """What every public model promises. A new model is held to this without a change here."""
 
+import re
 import warnings
+from dataclasses import astuple
 
 import numpy as np
 import pandas as pd
@@ -69,6 +71,20 @@ def test_curves_follow_the_data(fit):
     estimate = gantr.data.kaplan_meier(fit.model.sample.outcome)(times)
     fitted = fit.mean_survival(frame, times).mean("subject")
     assert np.all(abs(fitted - estimate) < 2 * np.sqrt(estimate * (1 - estimate) / len(frame)))
+
+
+def test_a_sound_fit_expects_the_events_that_it_saw(fit):
+    diagnosis = fit.diagnose()
+    misfits = [check for check in diagnosis.checks if check.name.startswith("Misfit")]
+    assert [check.passed for check in misfits] == [True] * 4
+    events = fit.model.sample.outcome.events
+    assert sum(diagnosis.tally.observed) == events
+    assert abs(sum(diagnosis.tally.expected) - events) < np.sqrt(events)
+
+
+def test_advice_names_only_keywords_that_the_model_has(kind):
+    remedies = kind("Surv(time, event) ~ group", small_trial(60)).remedies()
+    assert set(re.findall(r"(\w+)=", " ".join(astuple(remedies)))) <= {"priors", *kind.options}
 
 
 @pytest.mark.parametrize("method", ["survival", "mean_survival"])

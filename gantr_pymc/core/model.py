@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from gantr_pymc.core.graphs import Tensor, chunks
 from gantr_pymc.core.parameters import Parameter
 from gantr_pymc.data import Rows, Sample, read_sample
-from gantr_pymc.results.diagnostics import Check
+from gantr_pymc.results.diagnostics import Check, Remedies
 
 if TYPE_CHECKING:
     from gantr_pymc.core.posterior import Posterior
@@ -181,6 +181,10 @@ class SurvivalModel(ABC):
     def checks(self, posterior: "Posterior") -> list[Check]:
         """Checks that are particular to this model."""
         return []
+
+    def remedies(self) -> Remedies:
+        """What to try, in this model's own keywords, when a fit does not follow its data."""
+        return Remedies()
 
     def refined(self, checks: list[Check]) -> Self | None:
         """A model to fit instead, if a finer approximation would mend a failed check."""

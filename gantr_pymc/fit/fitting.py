@@ -10,6 +10,7 @@ from gantr_pymc.core import mode, nuts
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.fit.fit import Fit
+from gantr_pymc.fit.misfit_checks import check_fit
 from gantr_pymc.results.diagnostics import (
     Check,
     Diagnosis,
@@ -46,7 +47,9 @@ def fit_model(
     if finer := model.refined(checks):
         return fit_model(finer, method, draws, seed, progressbar, options)
 
-    fit = Fit(posterior, Diagnosis(tuple(checks)), method, int(seed), {"draws": draws, **options})
+    misfits, tally = check_fit(posterior)
+    diagnosis = Diagnosis((*checks, *misfits), tally)
+    fit = Fit(posterior, diagnosis, method, int(seed), {"draws": draws, **options})
     for note in model.sample.notes:
         warnings.warn(note, stacklevel=3)
     if not fit.diagnose().passed:

@@ -46,8 +46,14 @@ def write_report(
         page.heading("Model and priors")
         page.code(repr(fit.model))
         _add_results(page, fit, by, estimands)
-        page.heading("Convergence")
+        page.heading("Checks")
         page.table(diagnosis.table().rename_axis(None))
+        if diagnosis.tally is not None:
+            page.figure(
+                diagnosis.plot(),
+                "Ratios near one mean that the fit follows the data. About one interval in twenty "
+                "may miss by chance. Shading marks the worst span that failed a check.",
+            )
         if fit.posterior.mode is None:
             _add_chains(page, fit)
         else:

@@ -31,7 +31,7 @@ from gantr_pymc.gantr.process import (
 from gantr_pymc.gantr.regression import Regression
 from gantr_pymc.gantr.scores import DeltaLogNormal, Score, normal_points
 from gantr_pymc.gantr.structure import choose_structure
-from gantr_pymc.results.diagnostics import Check
+from gantr_pymc.results.diagnostics import Check, Remedies
 
 # A learned profile absorbs most of the nodes' error, so it can start with fewer.
 _FIRST_NODES, _MOST_NODES = {"learned": 8, "homogeneous": 32}, 512
@@ -232,6 +232,24 @@ class GANTR(SurvivalModel):
         if self.base == "homogeneous" and not self.parameters["alpha"].is_fixed:
             checks.append(check_collapse(posterior, measure))
         return checks
+
+    def remedies(self) -> Remedies:
+        if self.base == "homogeneous":
+            learn = 'Use base="learned", with no recipe=, in place of the homogeneous measure.'
+            return Remedies(learn, learn, learn)
+        level, baseline = Remedies.level, "Give knots= with more of them around that time."
+        if self.knots is not None:
+            baseline = "Leave out knots=, or add some around that time."
+        if self.parameters["alpha"].is_fixed:
+            level = "Leave alpha out of priors=: a small one suits only heavily tied times."
+            baseline += " Or leave alpha out of priors=."
+        varying = (
+            "Use more risks= or windows=, give that term a larger b in priors=, "
+            "or put it in strata()."
+        )
+        if self.regression is not None:
+            varying = "Leave out regression=, or give it a risk for that effect."
+        return Remedies(level, baseline, varying)
 
     def refined(self, checks: list[Check]) -> Self | None:
         failed = any(check.name == NODE_CHECK and not check.passed for check in checks)

@@ -8,6 +8,10 @@ import arviz as az
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.figure import Figure
+
+from gantr_pymc.results.misfit_plot import plot_misfit
+from gantr_pymc.results.tally import Tally
 
 
 class FitWarning(UserWarning):
@@ -36,10 +40,30 @@ class Check:
 
 
 @dataclass(frozen=True)
+class Remedies:
+    """What to try when a fit does not follow its data. The defaults suit any model.
+
+    Attributes
+    ----------
+    level : str
+        If it expects too many or too few events in all.
+    baseline : str
+        If its hazard has the wrong shape in time.
+    varying : str
+        If an effect changes over time more than it allows.
+    """
+
+    level: str = "Free any parameter that priors= fixes, and widen any tight prior."
+    baseline: str = "Loosen the priors on its shape, or try a more flexible model, such as GANTR."
+    varying: str = "Loosen the priors on that change if the model has any, or try GANTR."
+
+
+@dataclass(frozen=True)
 class Diagnosis:
-    """All the checks of one fit."""
+    """All the checks of one fit, and the observed and expected events behind some of them."""
 
     checks: tuple[Check, ...]
+    tally: Tally | None = None
 
     @property
     def passed(self) -> bool:
@@ -66,6 +90,12 @@ class Diagnosis:
     def table(self) -> pd.DataFrame:
         """One row for each check."""
         return pd.DataFrame(self.checks).set_index("name").drop(columns="advice")
+
+    def plot(self) -> Figure:
+        """Observed over expected events through time, for everyone and in the worst terms."""
+        if self.tally is None:
+            raise ValueError("This fit has no expected events to plot. Fit the model again.")
+        return plot_misfit(self.tally)
 
     def __repr__(self) -> str:
         table = self.table().rename_axis(None).to_string(float_format="{:.4g}".format)

@@ -11,6 +11,7 @@ from gantr_pymc.core.graphs import OverDraws, Parameters, Tensor, as_data, chunk
 from gantr_pymc.core.parameters import POSITIVE, Parameter, coefficients
 from gantr_pymc.core.priors import Prior
 from gantr_pymc.data import Rows
+from gantr_pymc.results.diagnostics import Remedies
 from gantr_pymc.rivals.anchor import Weibull, anchor_parameters
 from gantr_pymc.rivals.beta_process import Process, Timeline, draw_increments
 from gantr_pymc.rivals.rival import Rival
@@ -120,6 +121,12 @@ class BetaStacy(Rival):
             for part in chunks(draws.sizes["sample"], len(covariates) * _WIDTH * len(line.points)):
                 total[some] += evaluate(draws.isel(sample=part), covariates)[0].sum(axis=0)
         return total / draws.sizes["sample"]
+
+    def remedies(self) -> Remedies:
+        return Remedies(
+            baseline="Let precision be smaller with priors=, or try GANTR.",
+            varying="This model's hazards are proportional. Try GANTR or GPHazard.",
+        )
 
     def describe(self) -> list[str]:
         return ["Baseline: a beta-Stacy process around a Weibull curve; hazards are proportional"]
