@@ -119,13 +119,13 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=[*SOUND, *WRONG], metavar="SCENARIO")
     given = parser.parse_args()
     for title, scenarios in (("False alarms", SOUND), ("Faults caught", WRONG)):
-        rates = {}
+        print(f"{title}, in {given.seeds} data sets each")
         for name, scenario in scenarios.items():
             if given.only is None or name in given.only:
                 tasks = (joblib.delayed(failures)(scenario, seed) for seed in range(given.seeds))
-                rates[name] = pd.DataFrame(joblib.Parallel(given.jobs)(tasks)).mean()
-        table = pd.DataFrame(rates).T.to_string(float_format="{:.1%}".format)
-        print(f"{title}, in {given.seeds} data sets each\n{table}\n", flush=True)
+                rates = pd.DataFrame(joblib.Parallel(given.jobs)(tasks)).mean()
+                shown = ", ".join(f"{check} {rate:.1%}" for check, rate in rates.items())
+                print(f"  {name:27}{shown}", flush=True)
 
 
 if __name__ == "__main__":

@@ -152,5 +152,6 @@ def test_a_report_leads_with_a_failed_verdict(odd_fit, tmp_path):
 def test_a_map_report_says_what_it_cannot_show(veteran_map, tmp_path):
     veteran_map.report(tmp_path / "fit.html")
     text = Document(tmp_path / "fit.html").text
+    assert "Ratios near one" in text
     assert "has no chains" in text
     assert "Not assessed" in text
