@@ -57,10 +57,15 @@ def spelling(n: int, rng: np.random.Generator) -> dict:
         "C(site, Treatment('b')) + poly(sodium, 2) + C(arm) + I((sodium - 140) / 4):arm",
         "I(2 - arm):sodium + I((sodium - 100) ** 2) + C(site, contr.sum) + sodium + I(2 - arm)",
     ]
-    first, *others = [fitted(terms, data, 1000 if at == 0 else 4) for at, terms in enumerate(spellings)]
+    first, *others = [
+        fitted(terms, data, 1000 if at == 0 else 4) for at, terms in enumerate(spellings)
+    ]
     curves = [fit.mean_survival(data[:200], times) for fit in (first, *others)]
     odd = pd.DataFrame({"site": ["b"], "arm": 0, "sodium": 140})
-    band, slope = first.survival_at(odd, 0.3).summary().iloc[0], first.summary().loc["beta[arm:sodium]"]
+    band, slope = (
+        first.survival_at(odd, 0.3).summary().iloc[0],
+        first.summary().loc["beta[arm:sodium]"],
+    )
     return {
         "largest move of a curve": max(np.abs(each - curves[0]).max().item() for each in curves),
         "interaction, truly 0.1": slope["mode"],
@@ -123,7 +128,9 @@ def life_table(n: int, rng: np.random.Generator) -> dict:
     lower, upper = curve.draws.quantile([0.025, 0.975], ["chain", "draw", "group"]).to_numpy()
     estimate = curve.summary()["estimate"].to_numpy()
     return {
-        "days with the estimate outside the draws' 95%": ((estimate < lower) | (estimate > upper)).sum(),
+        "days with the estimate outside the draws' 95%": (
+            (estimate < lower) | (estimate > upper)
+        ).sum(),
         "coverage": ((lower < alive[1:]) & (alive[1:] < upper)).mean(),
     }
 
@@ -143,7 +150,12 @@ def main() -> None:
             streams = [np.random.default_rng([n, seed]) for seed in range(given.seeds)]
             runs = joblib.Parallel(given.jobs)(joblib.delayed(STUDIES[name])(n, r) for r in streams)
             table = pd.DataFrame(runs).astype(float).agg(["mean", "sem", "max"]).T
-            print(f"{name}, n = {n}", table.to_string(float_format="{:.3g}".format), sep="\n", flush=True)
+            print(
+                f"{name}, n = {n}",
+                table.to_string(float_format="{:.3g}".format),
+                sep="\n",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ class OverDraws:
     """
 
     def __init__(self, expression: Callable[..., Sequence[Tensor]]) -> None:
-        self._expression = expression
+        self.expression = expression
         self._names: list[str] = []
         self._function: Callable[..., list[np.ndarray]] | None = None
 
@@ -82,7 +82,7 @@ class OverDraws:
             str(name): pt.tensor(shape=value.shape[1:]) for name, value in draws.data_vars.items()
         }
         others = [pt.tensor(dtype=each.dtype.name, shape=(None,) * each.ndim) for each in arrays]
-        outputs = [pt.as_tensor(each) for each in self._expression(parameters, *others)]
+        outputs = [pt.as_tensor(each) for each in self.expression(parameters, *others)]
         used = set(pytensor.graph.ancestors(outputs))
         self._names = [name for name, value in parameters.items() if value in used]
         return batched([parameters[name] for name in self._names], outputs, others)

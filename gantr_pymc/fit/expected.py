@@ -8,7 +8,7 @@ import xarray as xr
 from gantr_pymc.core.graphs import chunks
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.posterior import Posterior, distinct_rows, probe_points
-from gantr_pymc.data import Outcome, Rows
+from gantr_pymc.data import Outcome, Rows, event_counts
 from gantr_pymc.data.kaplan_meier import risk_set_sizes
 
 # Even one draw is no noisier than the counts are, so large data can do with few.
@@ -54,8 +54,7 @@ def expected_events(
 
 def _points(outcome: Outcome, ends: np.ndarray) -> np.ndarray:
     """Where curves are read: the cells' ends, the ties that matter most, and some exit times."""
-    times, inverse = np.unique(outcome.time[outcome.event], return_inverse=True)
-    events = np.bincount(inverse, outcome.weights[outcome.event])
+    times, events = event_counts(outcome)
     jumps = events / risk_set_sizes(outcome, times)
     # Taking a jump for a rise would add about half of events * jump to the expected events.
     heaviest = np.argsort(-events * jumps, kind="stable")

@@ -13,10 +13,12 @@ import xarray as xr
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.fit.migration import from_format_1
+from gantr_pymc.fit.misfit_checks import check_fit
 from gantr_pymc.fit.recipes import MissingCodeError, read_recipe
 from gantr_pymc.fit.saving import ATTRIBUTES, DATA_GROUP, FORMAT_VERSION, rebuild_sample, witness
 from gantr_pymc.fit.values import from_json
 from gantr_pymc.results.diagnostics import Check, Diagnosis
+from gantr_pymc.results.tally import Tally
 
 
 def load(
@@ -49,7 +51,12 @@ def load(
         if version == 1:
             recipe = from_format_1(recipe, sample.design, tree)
         posterior = Posterior(recipe.build(sample), tree.drop_nodes(DATA_GROUP))
-        diagnosis = Diagnosis(tuple(Check(**check) for check in about["checks"]))
+        checks = [Check(**check) for check in about["checks"]]
+        if version == 1:  # it was never held to its data, and must not be said to pass until it is
+            misfits, tally = check_fit(posterior)
+        else:
+            misfits, tally = [], about["tally"] and Tally.from_json(about["tally"])
+        diagnosis = Diagnosis((*checks, *misfits), tally)
         details = (about["method"], about["random_seed"], from_json(about["options"]))
         fit = Fit(posterior, diagnosis, *details, about["versions"])
         curves = witness(posterior, np.array(about["witness"]["times"]))

@@ -57,7 +57,7 @@ def write_report(
         if fit.posterior.mode is None:
             _add_chains(page, fit)
         else:
-            page.text("A MAP fit has no chains. Its intervals are a normal approximation.")
+            page.text("A MAP fit has no chains. Its intervals are approximate.")
         _add_sensitivity(page, fit, estimands, scenarios)
         page.heading("Versions and seed")
         options = ", ".join(f"{name}={value!r}" for name, value in fit.refit_options().items())
@@ -102,6 +102,9 @@ def _add_results(page: Page, fit: "Fit", by: str | None, estimands: Sequence[Est
         page.table(estimand.summary())
     page.heading("Parameters")
     page.table(fit.summary())
+    if len(effects := fit.time_variation()):
+        page.heading("Effects over time", 3)
+        page.table(effects.to_frame())
 
 
 def _add_chains(page: Page, fit: "Fit") -> None:

@@ -27,7 +27,7 @@ ATTRIBUTES = ("gantr_format", "gantr_fit", "gantr_checksum")
 
 def save(fit: "Fit", path: str | os.PathLike[str]) -> None:
     """Do the work of `Fit.save`."""
-    sample = fit.model.sample
+    sample, tally = fit.model.sample, fit.diagnose().tally
     data, frame = pack_frame(sample.frame)
     data["weights"] = ("row", sample.outcome.weights)
     _, times = probe_points(fit.model)
@@ -41,6 +41,7 @@ def save(fit: "Fit", path: str | os.PathLike[str]) -> None:
         "options": to_json(fit.options),
         "versions": fit.versions,
         "checks": [asdict(check) for check in fit.diagnose().checks],
+        "tally": tally and tally.to_json(),
         "witness": {"times": times.tolist(), "survival": witness(fit.posterior, times).tolist()},
     }
     rebuilt = rebuild_sample(data, about)

@@ -36,6 +36,17 @@ _MANY_POINTS = 2000
 _BY_POINT = ("mass", "density", "survivors", "at_risk", "piece", "plain_survivors")
 
 
+def kernel_tensors(
+    ingredients: Ingredients, parameters: Parameters, lengths: Tensor, heaped: Tensor
+) -> list[Tensor]:
+    """The kernel's arguments, given each interval's length and whether it ends at a heap."""
+    rates, scores, profile, gamma = ingredients(parameters)
+    # A heap's jump is sure to be there, however seldom the others come.
+    base = lengths[:, None], pt.where(heaped, 1 / gamma, 1.0)[:, None]
+    scores = scores.reshape((1, -1, scores.shape[-1]))  # components that share a base are one
+    return [rates, scores, *base, profile, parameters["alpha"], gamma]
+
+
 class Measure:
     """Runs the kernel for the training data.
 
@@ -44,7 +55,8 @@ class Measure:
     outcome : Outcome
     strata : list of ndarray
         The rows that each measure serves.
-    ingredients : callable
+    evaluate : OverDraws
+        Of `kernel_tensors`, with its ingredients given.
     profile : Profile
     extra : list of ndarray
         Further break points for each measure.
@@ -59,11 +71,11 @@ class Measure:
         self,
         outcome: Outcome,
         strata: Sequence[np.ndarray],
-        ingredients: Ingredients,
+        evaluate: OverDraws,
         profile: Profile,
         extra: Sequence[np.ndarray],
     ) -> None:
-        self.origin, self.ingredients, self._heaps = outcome.origin, ingredients, profile.heaps
+        self.origin, self._evaluate = outcome.origin, evaluate
         parts = [
             index_rows(outcome.subset(rows), profile.cuts, more)
             for rows, more in zip(strata, extra, strict=True)
@@ -71,7 +83,8 @@ class Measure:
         self.points = [points for points, _ in parts]
         self._bounds = np.cumsum([0, *map(len, self.points)])
         self.sets = self._end_to_end([sets for _, sets in parts], strata, len(profile.cuts) + 1)
-        self._evaluate = OverDraws(self._tensors)
+        lengths = np.concatenate([np.diff(points, prepend=0) for points in self.points])
+        self._base = lengths, np.isin(np.concatenate(self.points), profile.heaps)
 
     def _end_to_end(
         self, each: list[RiskSets], strata: Sequence[np.ndarray], steps: int
@@ -87,19 +100,10 @@ class Measure:
         by_row = sets.start[order], sets.stop[order], sets.weights[order]
         return RiskSets(*by_row, sets.event_rows, np.append(0, sets.offsets), sets.piece)
 
-    def _tensors(self, parameters: Parameters) -> list[Tensor]:
-        rates, scores, profile, gamma = self.ingredients(parameters)
-        lengths = np.concatenate([np.diff(points, prepend=0) for points in self.points])
-        heaped = np.isin(np.concatenate(self.points), self._heaps)
-        # A heap's jump is sure to be there, however seldom the others come.
-        densities = pt.where(as_data(heaped[:, None], "base.heaped", varying=[0]), 1 / gamma, 1.0)
-        base = as_data(lengths[:, None], "base.increments", varying=[0]), densities
-        scores = scores.reshape((1, -1, scores.shape[-1]))  # components that share a base are one
-        return [rates, scores, *base, profile, parameters["alpha"], gamma]
-
     def potential(self, parameters: Parameters) -> Tensor:
         """Proposition 1, as an expression of the parameters."""
-        return apply_likelihood(self._tensors(parameters), self.sets)
+        tensors = self._evaluate.expression(parameters, *map(as_data, self._base))
+        return apply_likelihood(list(tensors), self.sets)
 
     def without_data(self) -> Self:
         """The same measure with nobody at risk, which is its prior."""
@@ -113,7 +117,7 @@ class Measure:
         """The kernel's arguments, one draw at a time."""
         size = 16 * (len(self.sets.piece) + len(self.sets.stop)) + 4096
         for part in chunks(draws.sizes["sample"], size):
-            for values in zip(*self._evaluate(draws.isel(sample=part)), strict=True):
+            for values in zip(*self._evaluate(draws.isel(sample=part), *self._base), strict=True):
                 yield kernel_arguments(values, self.sets)
 
     def lines(self, draws: xr.Dataset) -> Iterator[Timeline]:

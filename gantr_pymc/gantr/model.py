@@ -20,7 +20,7 @@ from gantr_pymc.core.priors import Prior, format_numbers
 from gantr_pymc.data import Outcome, Rows, Sample, pool_rows
 from gantr_pymc.gantr.checks import NODE_CHECK, check_collapse, check_nodes
 from gantr_pymc.gantr.grid import interpolate, path_grids
-from gantr_pymc.gantr.measure import Measure
+from gantr_pymc.gantr.measure import Measure, kernel_tensors
 from gantr_pymc.gantr.process import (
     first_stage,
     first_stage_process,
@@ -309,8 +309,14 @@ class GANTR(SurvivalModel):
         return [found.get(at, np.empty(0, int)) for at in range(self.structure.measures)]
 
     def _measure(self, extras: list[np.ndarray], nodes: int) -> Measure:
-        ingredients = partial(self._ingredients, nodes)
-        return Measure(self._pooled[0], self._served, ingredients, self.structure.profile, extras)
+        tensors = partial(kernel_tensors, partial(self._ingredients, nodes))
+        evaluate = self._evaluators.setdefault(nodes, OverDraws(tensors))
+        return Measure(self._pooled[0], self._served, evaluate, self.structure.profile, extras)
+
+    @cached_property
+    def _evaluators(self) -> dict[int, OverDraws]:
+        """By the number of nodes. Building one takes longer than most of its uses."""
+        return {}
 
     @cached_property
     def _rates(self) -> OverDraws:
