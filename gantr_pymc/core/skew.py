@@ -14,6 +14,8 @@ _TRIAL_MOVES, _LEAST_ACCEPTED = 25, 0.75
 _STEP_COUNTS = (2, 3, 5, 8, 12)
 # Numbers of data times steps for each draw. Data beyond this leave little skew.
 _MOST_WORK = 300_000
+# Up to this much, two moves for each draw make the draws nearly independent.
+_LITTLE_WORK = 40_000
 
 
 def draw_near(
@@ -57,10 +59,11 @@ class _Chain:
         self.height, self._push = self._at(self._place)
 
     def run(self, count: int, steps: int) -> np.ndarray:
-        """The points after each of ``count`` moves."""
+        """``count`` points of the chain."""
         places = np.empty((count, len(self._place)))
         for row in places:
-            self.move(steps)
+            for _ in range(2 if steps * self._density.data_size < _LITTLE_WORK else 1):
+                self.move(steps)
             row[:] = self._place
         return self._centre + places @ self._spread.T
 

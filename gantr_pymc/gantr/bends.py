@@ -8,8 +8,8 @@ import numpy as np
 
 # A jump's scale, against that of the change over a short span.
 _JUMP = 4.0
-# Beyond this length in log time, a span's change grows as a random walk's does.
-_SHORT_SPAN = 0.5
+# Beyond this length in log time, a span's change grows, a little faster than a random walk's.
+_SHORT_SPAN, _GROWTH = 0.5, 2 / 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +47,6 @@ class Bends:
     def walk(self) -> np.ndarray:
         """Centred values at the bends, for a unit change over each span: (bends, spans)."""
         lengths = np.diff(self.logs)
-        scales = np.where(lengths == 0, _JUMP, np.sqrt(np.maximum(lengths / _SHORT_SPAN, 1)))
+        scales = np.where(lengths == 0, _JUMP, np.maximum(lengths / _SHORT_SPAN, 1) ** _GROWTH)
         sums = np.tri(len(self.times), len(lengths), -1) * scales
         return sums - sums.mean(axis=0)

@@ -15,7 +15,7 @@ from gantr_pymc.gantr.regression import Regression, centred_dot, linear_predicto
 
 _FREEDOM = 3
 # The default scale of departures, for risks that are ordered in time and for those that are not.
-_ORDERED_SCALE, _UNORDERED_SCALE = 0.6, 0.3
+_ORDERED_SCALE, _UNORDERED_SCALE = 0.7, 0.3
 
 
 @dataclass(frozen=True, eq=False)

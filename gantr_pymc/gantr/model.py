@@ -51,8 +51,8 @@ class GANTR(SurvivalModel):
     data : DataFrame
         Never changed.
     risks : int, optional
-        The number d of latent risks. One gives proportional hazards. The default is four to
-        six, by the number of events, and more where an effect turns sharply.
+        The number d of latent risks. One gives proportional hazards. The default is five to
+        seven, by the number of events, and more where an effect turns sharply.
     base : {"learned", "homogeneous"}
         The measure's shape in time: learned, which is the default, or flat as in the paper.
         With the latter, alpha and gamma are fixed unless ``priors`` frees them.
@@ -86,8 +86,8 @@ class GANTR(SurvivalModel):
     --------
     >>> import gantr_pymc as gantr
     >>> model = gantr.GANTR("Surv(time, event) ~ arm + karno", gantr.datasets.load("veteran"))
-    >>> model.risk_names
-    ('earliest', 'early', 'late', 'latest')
+    >>> len(model.risk_names)
+    6
     """
 
     options = ("risks", "base", "regression", "score", "knots", "windows", "nodes", "recipe")

@@ -20,7 +20,7 @@ from gantr_pymc.gantr.windows import Cox, Windows
 
 _MOST_RISKS = 20
 # From this many events on, so many windows to begin with.
-_SIZES = ((0, 4), (500, 5), (5000, 6))
+_SIZES = ((0, 5), (100, 6), (2000, 7))
 _UNORDERED_RISKS = 3
 _NAMES = {
     1: ("all",),

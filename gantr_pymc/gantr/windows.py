@@ -13,13 +13,13 @@ from gantr_pymc.data import Coding, Outcome, event_quantiles
 from gantr_pymc.gantr.bends import Bends
 from gantr_pymc.gantr.pilot import Bins, run_ends, run_totals
 
-_MOST_WINDOWS = 12
+_MOST_WINDOWS = 16
 # The chance that one run of bins looks as bad as a misfit must, shared among the effects.
 _MISFIT = 2e-4
 # What one more window must gain in log-likelihood, to be preferred to fewer.
 _PRICE = 3.0
-# The spread of the coefficients' changes over a unit of log time, for each unit of their scale.
-_WANDER = 0.3
+# The scale of an effect's change over one short span, as a share of its trend's.
+_WANDER = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +31,14 @@ class Windows:
 
     @classmethod
     def spread(cls, outcome: Outcome, count: int, with_zero: bool) -> Self:
-        """``count`` windows that share the events evenly, and perhaps one more for time zero."""
+        """``count`` windows spread over the events, and perhaps one more for time zero."""
         later = outcome.subset(outcome.time > 0)
         if not later.events:
             return cls(np.zeros(1))
         # Effects are constant before the first peak, and an error there stays in the whole curve.
-        peaks = event_quantiles(later, np.linspace(0.01, 1 - 0.3 / count, count))
+        # Peaks are closer at both ends, where a share of the events spans more log time.
+        levels = np.sin(np.linspace(0, np.pi / 2, count)) ** 2
+        peaks = event_quantiles(later, 0.01 + (0.99 - 0.2 / count) * levels)
         at_zero = with_zero and later.events < outcome.events
         return cls(np.append(0, peaks) if at_zero else peaks, at_zero)
 
@@ -54,8 +56,8 @@ class Windows:
         later = self._later.times
         bends = Bends(np.append(later[0], later) if self.at_zero else later)
         logs, ranks = bends.logs - bends.logs[0], np.searchsorted(np.unique(later), bends.times)
-        # Half in log time, as between Weibull curves, and half in the events' rank.
-        trend = (logs / logs[-1] + ranks / ranks[-1]) / 2 if ranks[-1] else np.zeros(len(logs))
+        # Mostly in log time, as between Weibull curves, and partly in the events' rank.
+        trend = (3 * logs / logs[-1] + ranks / ranks[-1]) / 4 if ranks[-1] else np.zeros(len(logs))
         return np.vstack([trend, _WANDER * bends.walk().T])
 
     def adding(self, jumps: list[float], bend: list[float]) -> Self:
