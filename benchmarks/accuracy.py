@@ -5,14 +5,13 @@ import itertools
 import warnings
 import zlib
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import joblib
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from designs import AGES, DESIGNS, UNTUNED, Design
+from designs import AGES, DESIGNS, UNTUNED, Design, event_quantiles
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.util import Surv
 
@@ -33,19 +32,14 @@ SETTINGS = {
 ENDS = [0.005, 0.02, 0.04, 0.96, 0.98, 0.995]
 
 
-@cache
-def event_quantiles(design: Design) -> np.ndarray:
-    """The times at `ENDS`, and the median, from a large sample that no fit sees."""
-    data = design.draw(20_000, 0)
-    return data.query("event")["time"].quantile([*ENDS, 0.5]).to_numpy()
-
-
 def adapted(name: str, setting: str) -> Design:
     """The design, given a prognostic covariate and delayed entry if the setting asks for them."""
     design = DESIGNS[name]
     if setting != "age and entry":
         return design
-    return replace(design, age_effect=0.5, entry=design.entry or event_quantiles(design)[-1] / 2)
+    return replace(
+        design, age_effect=0.5, entry=design.entry or event_quantiles(design, 0.5).item() / 2
+    )
 
 
 def peer_curves(design: Design, data: pd.DataFrame, times: np.ndarray) -> np.ndarray:
@@ -64,7 +58,7 @@ def measure(cell: tuple, seed: int, method: str) -> dict:
     design = adapted(name, setting)
     data = design.draw(n, seed, steps)
     tau, step = data["time"].quantile(0.95, interpolation="lower"), data.attrs["step"]
-    times = np.append(event_quantiles(design)[:-1], np.linspace(0, tau, 41)[1:])
+    times = np.append(event_quantiles(design, *ENDS), np.linspace(0, tau, 41)[1:])
     times = np.ceil(times / step - 1e-9) * step if step else times
     truth = design.survival(times)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -58,6 +59,12 @@ class Design:
             data.loc[0, ["time", "event"]] = self.stray, True
         data.attrs["step"] = step
         return data
+
+
+@cache
+def event_quantiles(design: Design, *levels: float) -> np.ndarray:
+    """The times by which these shares of the events have come, in a sample that no fit sees."""
+    return design.draw(20_000, 0).query("event")["time"].quantile(list(levels)).to_numpy()
 
 
 def event_times(hazard: Callable, targets: np.ndarray) -> np.ndarray:

@@ -75,7 +75,7 @@ def spelling(n: int, rng: np.random.Generator) -> dict:
 
 
 def idle(n: int, rng: np.random.Generator) -> dict:
-    """How far terms that do nothing move a restricted-mean difference, in its standard deviations."""
+    """How far idle terms move a restricted-mean difference, in its standard deviations."""
     data = DESIGNS["harm, then benefit"].draw(n, rng.integers(2**31))
     # Randomised within regions and centres, so that adjusting has no imbalance to correct.
     order = data.groupby("group").cumcount()

@@ -85,7 +85,7 @@ SOUND = {
     "10 terms": Scenario(covariates=9),
     "20,000 rows": Scenario(20_000, 2),
     "100 levels": Scenario(sites=("site", 100)),
-    "20 strata": Scenario(sites=("strata(site)", 20)),
+    "100 strata": Scenario(sites=("strata(site)", 100)),
     "coarse ties": Scenario(covariates=2, step=0.5),
     "events at zero": Scenario(covariates=2, step=0.25, at_zero=0.1),
     "delayed entry": Scenario(covariates=2, entry=1.5),

@@ -116,7 +116,7 @@ def _draw(
     masses[1:][[each.least_curvature <= 0 for each in normals[1:]]] = -np.inf
     points = np.empty((draws, len(normals[0].point)))
     picks = rng.choice(len(normals), draws, p=softmax(masses))
-    for at, count in enumerate(np.bincount(picks)):
+    for at, count in enumerate(np.bincount(picks).tolist()):
         points[picks == at] = draw_near(densities[at], normals[at], count, rng)
     return picks, points
 

@@ -80,7 +80,7 @@ class _Chain:
                 height, push = self._at(place)
                 speed += angle / 2 * push
             gain = height - speed @ speed / 2 - before
-        chance = np.exp(min(gain, 0)) if np.isfinite(gain) else 0.0
+        chance = float(np.exp(np.minimum(gain, 0))) if np.isfinite(gain) else 0.0
         if self._rng.random() < chance:
             self._place, self.height, self._push = place, height, push
         return chance

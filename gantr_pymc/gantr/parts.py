@@ -1,13 +1,14 @@
 """The pieces of a model that are worked out from the data, and that a saved fit keeps whole."""
 
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 
 
+@dataclass(frozen=True, eq=False)
 class Part:
-    """A frozen dataclass of arrays, numbers and other parts, which is compared by value."""
+    """A dataclass of arrays, numbers and other parts, which is compared by value."""
 
     def __eq__(self, other: Any) -> bool:
         return type(other) is type(self) and all(

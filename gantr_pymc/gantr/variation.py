@@ -9,7 +9,7 @@ _LEVEL = 0.95
 
 
 def describe_variation(draws: xr.Dataset, design: Design, peaks: np.ndarray) -> dict[str, str]:
-    """A sentence for each term, from the draws of ``beta`` and ``b``, whose risks have ``peaks``."""
+    """A sentence for each term, from draws of ``beta`` and ``b``, whose risks have ``peaks``."""
     coding = design.coding
     if "b" not in draws:
         return dict.fromkeys(coding.labels, "held proportional")

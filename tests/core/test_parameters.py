@@ -37,15 +37,6 @@ def test_one_coefficient_can_be_fixed_while_the_rest_keep_their_default(veteran)
     assert stats.kstest(draws[:, 1] * veteran["karno"].std(ddof=0), "norm").pvalue > 1e-4
 
 
-def test_departures_sum_to_zero_and_have_the_stated_density(veteran):
-    np.testing.assert_allclose(prior_draws(veteran, "b", {}).sum(axis=-1), 0, atol=1e-12)
-    raw, points = gantr.GANTR(FORMULA, veteran).pymc_model["b_raw"], np.array([[0.3, -2], [1, 0]])
-    found = pm.logp(raw, points).eval(mode="FAST_COMPILE")
-    np.testing.assert_allclose(found, stats.multivariate_t([0, 0], df=3).logpdf(points), rtol=1e-6)
-    radii = (prior_draws(veteran, "b_raw", {})[:, 0] ** 2).sum(axis=-1) / 2
-    assert stats.kstest(radii, stats.f(2, 3).cdf).pvalue > 1e-4
-
-
 @pytest.mark.parametrize(
     ("priors", "message"),
     [

@@ -75,10 +75,10 @@ def test_unusable_columns(trial, terms, message):
         read(terms, trial.assign(one=0.1, word="a", months=12 * trial.age + 6))
 
 
-@pytest.mark.parametrize(("terms", "limit"), [("id", 100), ("C(id)", 100), ("strata(id)", 20)])
+@pytest.mark.parametrize(("terms", "limit"), [("id", 100), ("C(id)", 100), ("strata(id)", 1000)])
 def test_identifiers_are_refused(terms, limit):
-    frame = pd.DataFrame({"time": 1, "event": 1, "id": [f"p{i}" for i in range(101)]})
-    with pytest.raises(ValueError, match=f"101 levels.*limit is {limit}"):
+    frame = pd.DataFrame({"time": 1, "event": 1, "id": [f"p{i}" for i in range(limit + 1)]})
+    with pytest.raises(ValueError, match=f"{limit + 1} levels.*limit is {limit}"):
         read(terms, frame)
 
 

@@ -16,7 +16,7 @@ import xarray as xr
 
 import gantr_pymc as gantr
 from gantr_pymc.gantr.custom import Custom
-from gantr_pymc.gantr.regression import LatentRisks
+from gantr_pymc.gantr.latent_risks import LatentRisks
 from gantr_pymc.results.diagnostics import Diagnosis
 from tests.fit.closed_form import Weibull, made_up_fit, study
 from tests.fit.write_saved_fit import FOLDER, predictions
@@ -140,6 +140,17 @@ def test_a_later_change_of_defaults_does_not_change_a_saved_fit(saved, monkeypat
 
     monkeypatch.setattr(Weibull, "default_parameters", changed)
     assert "rate ~ Gamma(alpha=2, beta=2)" in repr(load(saved).model)
+
+
+def test_a_later_change_of_gantr_s_structure_does_not_either(veteran_map, path, monkeypatch):
+    veteran_map.save(path)
+    monkeypatch.setattr("gantr_pymc.gantr.steps._RATIO", 1.1)
+    monkeypatch.setattr("gantr_pymc.gantr.windows._WANDER", 0.9)
+    monkeypatch.setattr("gantr_pymc.gantr.profiles.BEND_SCALE", 0.9)
+    model = gantr.load(path).model
+    assert model.saved
+    assert model.settings() == veteran_map.model.settings()
+    assert model.replace(priors={"delta": 0.5}).structure == veteran_map.model.structure
 
 
 def test_a_user_s_function_is_asked_for_again_and_checked(veteran, path):

@@ -44,7 +44,8 @@ def exact_arguments(model, draw):
     values = {name: draw[name].values[0] for name in draw.data_vars}
     profile, risks, outcome = model.structure.profile, len(model.risk_names), model.sample.outcome
     steps = profile.values(values, risks)
-    scores = gantr.delta_lognormal_nodes(values["delta"], risks, model.node_count)
+    scores = gantr.delta_lognormal_nodes(values["delta"], 2, model.node_count)
+    scores = scores[..., np.arange(risks) % 2]
     jump = np.log1p(scores.eval(mode="FAST_COMPILE").mean() / values["alpha"])
     return {
         "time": outcome.time,
@@ -206,7 +207,8 @@ def initial_point(model):
 
 
 def test_too_few_nodes_are_reported_or_raised():
-    data = DESIGNS["paper, l = 0.1"].draw(3000, 0, steps=400)
+    data = DESIGNS["paper, l = 0.1"].draw(3000, 0)
+    data["time"] = np.ceil(400 * data["time"] / data["time"].max())
     settings = {"base": "homogeneous", "priors": {"variance": 1}}
     with pytest.warns(gantr.FitWarning, match="Score-node error"):
         quick(gantr.GANTR("Surv(time, event) ~ strata(group)", data, nodes=32, **settings))
@@ -219,7 +221,7 @@ def test_printing_shows_rows_events_risks_and_priors(veteran):
     text = repr(gantr.GANTR(VETERAN, veteran, priors={"delta": 0.2, "alpha": pm.Gamma.dist(2, 4)}))
     for part in (
         "137 rows, 128 events",
-        "early, middle, late",
+        "Risks: risk 1, risk 2",
         "delta = 0.2",
         "beta[karno] ~ Normal",
     ):
@@ -258,3 +260,21 @@ def test_bad_settings_are_named(veteran, settings, message):
 def test_bad_fit_options_are_named(veteran, options, message):
     with pytest.raises(ValueError, match=message):
         gantr.GANTR(VETERAN, veteran).fit(**options)
+
+
+def test_the_gradient_of_a_whole_model_matches_differences():
+    """With strata, a factor, a heap at zero, and risks that take turns at the scores."""
+    data = DESIGNS["deaths at zero"].draw(300, 0, steps=100)
+    data = data.assign(site=np.arange(300) % 2, grade=np.arange(300) % 3)
+    density = LogDensity(gantr.GANTR(f"{GROUP} + C(grade) + strata(site)", data).pymc_model)
+    point, *moves = np.random.default_rng(0).normal(0, 0.3, (4, len(density.start)))
+    point += density.start
+    for move in moves:
+        rise = density(point + 1e-5 * move)[0] - density(point - 1e-5 * move)[0]
+        assert density(point)[1] @ move == pytest.approx(rise / 2e-5, rel=1e-5)
+
+
+def test_other_knots_windows_and_terms_need_no_new_code(veteran):
+    one = gantr.GANTR("Surv(time, event) ~ karno", veteran)
+    other = gantr.GANTR("Surv(time, event) ~ group + age", DESIGNS["scans"].draw(500, 0), risks=3)
+    assert LogDensity(one.pymc_model)._function is LogDensity(other.pymc_model)._function

@@ -42,7 +42,7 @@ def test_gantr_s_scores_agree_with_real_refits(veteran_fit):
     influence = np.where(result.pareto_k < 0.5, terms.var(axis=0), 0)
     for row in (np.argmax(influence * outcome.event), np.argmax(influence * ~outcome.event)):
         others = model.sample.subset(np.arange(len(outcome)) != row)
-        rest = model.replace(data=others, **model.settings())
+        rest = gantr.GANTR.restore(others, model.settings(), {})
         refit = rest.fit(random_seed=2, progressbar=False).posterior
         logs = model.measure().log_likelihood(refit.draws) - rest.measure().log_likelihood(
             refit.draws

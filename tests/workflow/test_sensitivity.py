@@ -76,7 +76,8 @@ def test_power_scaling_refuses_what_it_cannot_do(fit, veteran_map):
 def test_scenarios_give_each_prior_s_conjugate_answer(fit):
     priors = {"as fitted": (20, 10), "vague": (1, 1), "low": (5, 100)}
     scenarios = {name: gamma_prior(*priors[name]) for name in ("vague", "low")}
-    result = fit.scenarios(scenarios, survival, progressbar=False)
+    with pytest.warns(gantr.FitWarning, match="low: Misfit of the total"):  # it defies the data
+        result = fit.scenarios(scenarios, survival, progressbar=False)
     table = result.summary()
     for (name, (shape, rate)), found in zip(priors.items(), table["estimate"], strict=True):
         exact = (1 + 1 / (rate + EXPOSURE)) ** -(shape + EVENTS)
