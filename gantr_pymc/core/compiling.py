@@ -15,6 +15,7 @@ from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key, numb
 from pytensor.link.numba.linker import NumbaLinker
 
 from gantr_pymc.core.graphs import Tensor
+from gantr_pymc.core.shields import building
 
 # Compiling takes longer than most fits. Folds, scenarios and simulations repeat a graph with
 # other data, so the last few compiled graphs are kept.
@@ -34,7 +35,7 @@ def compile_gradient(logp: Tensor, inputs: list[Tensor]) -> Callable[..., Any]:
     gradient = pytensor.grad(value, inputs[0], disconnected_inputs="ignore")
     # Under fast-math, new code and the same code read from disk round differently, so one seed
     # would give two fits.
-    with pytensor.config.change_flags(numba__fastmath=False):
+    with building(numba__fastmath=False):
         compiled = pm.compile(inputs, [value, gradient], mode=mode, on_unused_input="ignore")
     function = compiled.vm.jit_fn
     _COMPILED.appendleft((logp, inputs, function))

@@ -16,6 +16,8 @@ from pytensor.graph.traversal import graph_inputs
 
 from gantr_pymc.core.compiling import compile_gradient
 from gantr_pymc.core.graphs import NUMPY_MODE, Tensor, as_data, batched
+from gantr_pymc.core.shields import building
+from gantr_pymc.kernel.compiling import forgiving
 
 
 class LogDensity:
@@ -35,6 +37,7 @@ class LogDensity:
         The model's initial point.
     """
 
+    @building()
     def __init__(
         self, model: pm.Model, jacobian: bool = True, initvals: dict[str, Any] | None = None
     ) -> None:
@@ -67,6 +70,9 @@ class LogDensity:
         self._function = compile_gradient(logp, [flat, *slots])
         self._names = [each.name for each in data]
         self._data = [np.asarray(each.get_value(borrow=True)) for each in data]
+        # Compile here, where an error can be read, Ctrl-C works and no other thread is at it.
+        with forgiving():
+            self(self.start)
 
     def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """The value and the gradient."""
@@ -106,6 +112,7 @@ class LogDensity:
             start = stop
         return named
 
+    @building()
     def constrain(self, points: np.ndarray) -> xr.Dataset:
         """The model's variables at points laid out as (chain, draw, value)."""
         variables = self.model.unobserved_RVs

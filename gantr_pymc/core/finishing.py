@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor import config
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
 from gantr_pymc.core.density import LogDensity
 from gantr_pymc.core.graphs import NUMPY_MODE, Tensor
+from gantr_pymc.core.shields import building
 
 
 def find_map(density: LogDensity, start: np.ndarray, maxiter: int) -> np.ndarray:
@@ -21,7 +21,7 @@ def find_map(density: LogDensity, start: np.ndarray, maxiter: int) -> np.ndarray
     """
     if start.size == 0:
         return start
-    with pm.Model(model=None), warnings.catch_warnings(), config.change_flags(mode=NUMPY_MODE):
+    with building(mode=NUMPY_MODE), pm.Model(model=None), warnings.catch_warnings():
         pm.Potential("density", _Density(density)(pm.Flat("point", shape=start.shape))[0])
         # The fit judges convergence itself, by the distance left to the mode.
         warnings.filterwarnings("ignore", "The optimizer did not converge")

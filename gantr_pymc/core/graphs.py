@@ -1,5 +1,6 @@
 """Evaluating PyTensor expressions on posterior draws, so that each formula is written once."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.compile.mode import get_mode
 from pytensor.graph.replace import vectorize_graph
+
+from gantr_pymc.core.shields import building
 
 #: A PyTensor variable, or an array or number that PyTensor will take as one.
 type Tensor = Any
@@ -35,6 +38,7 @@ def chunks(count: int, elements_each: int) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
+@building()
 def batched(
     inputs: Sequence[Tensor], outputs: Sequence[Tensor], others: Sequence[Tensor] = ()
 ) -> Callable[..., list[np.ndarray]]:
@@ -44,10 +48,11 @@ def batched(
     results = vectorize_graph(outputs, dict(zip(inputs, stacks, strict=True)))
     mode = get_mode(NUMPY_MODE).clone(optimizer="merge")  # more rewriting costs more than it saves
     function = pytensor.function([*stacks, *others], results, mode=mode, on_unused_input="ignore")
+    turn = threading.Lock()  # a PyTensor function keeps its inputs and outputs in one place
 
     def evaluate(count: int, *values: np.ndarray) -> list[np.ndarray]:
         # Both branches of a switch are computed, and the unused one may be undefined.
-        with np.errstate(all="ignore"):
+        with turn, np.errstate(all="ignore"):
             found = function(*values)
         return [
             np.broadcast_to(value, (count, *value.shape[value.ndim - output.ndim :]))
@@ -71,7 +76,8 @@ class OverDraws:
 
     def __call__(self, draws: xr.Dataset, *arrays: np.ndarray) -> list[np.ndarray]:
         if self._function is None:
-            self._function = self._build(draws, arrays)
+            with building():
+                self._function = self._function or self._build(draws, arrays)
         values = [draws[name].to_numpy() for name in self._names]
         return self._function(draws.sizes["sample"], *values, *arrays)
 

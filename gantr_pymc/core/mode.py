@@ -15,6 +15,7 @@ from gantr_pymc.core.graphs import as_data
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.peaks import NEGLIGIBLE, Laplace, Summit, climb, explore
 from gantr_pymc.core.skew import draw_near
+from gantr_pymc.data.limits import read_count
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,8 @@ def approximate(
     if unknown := [name for name in options if name not in known]:
         raise ValueError(f"Unknown options {unknown} for MAP. Choose from {known}.")
     search = _Search(**model.mode_options() | options)
-    if search.starts < 1 or search.maxiter < 1:
-        raise ValueError("starts and maxiter must be 1 or more.")
+    read_count("starts", search.starts, 1, 10_000)
+    read_count("maxiter", search.maxiter, 1, 10**9)
     find = _over_cuts if model.cut_points() else _over_starts
     return find(model, search, draws, np.random.default_rng(seed))
 

@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike
 
 from gantr_pymc.core.graphs import Tensor, chunks
 from gantr_pymc.core.parameters import Parameter
+from gantr_pymc.core.seeds import Seed
+from gantr_pymc.core.shields import building
 from gantr_pymc.data import Rows, Sample, read_sample
 from gantr_pymc.results.diagnostics import Check, Remedies
 
@@ -53,6 +55,7 @@ class SurvivalModel(ABC):
     #: The `settings` of a loaded model whose defaults are not today's.
     saved: Mapping[str, Any] = {}
 
+    @building()
     def __init__(
         self,
         formula: str,
@@ -90,6 +93,7 @@ class SurvivalModel(ABC):
         """log S(t), (sample, subject, time). With delayed entry, only its differences matter."""
 
     @cached_property
+    @building()
     def pymc_model(self) -> pm.Model:
         """An ordinary PyMC model, with the likelihood as a potential."""
         with pm.Model(model=None, check_bounds=False) as model:
@@ -105,7 +109,7 @@ class SurvivalModel(ABC):
         method: Literal["nuts", "map"] = "nuts",
         *,
         draws: int = 1000,
-        random_seed: int | None = None,
+        random_seed: Seed = None,
         progressbar: bool = True,
         **options: Any,
     ) -> "Fit":
@@ -114,7 +118,7 @@ class SurvivalModel(ABC):
         Parameters
         ----------
         method : {"nuts", "map"}
-            Sample the posterior, or find its mode and draw from a Laplace approximation there.
+            Sample the posterior, or find its mode and draw from an approximation around that.
         draws : int
             Draws in each chain, or from the approximation.
         random_seed : int, optional
@@ -136,12 +140,19 @@ class SurvivalModel(ABC):
         return fit_model(self, method, draws, random_seed, progressbar, options)
 
     def replace(self, **changes: Any) -> Self:
-        """The same model with other ``data``, ``priors`` or options.
+        """The same model with another ``formula``, or other ``data``, ``priors`` or options.
 
         A model that was saved under earlier defaults keeps them if only its priors change.
         """
         settings = {name: getattr(self, name) for name in self.options}
-        settings |= {"data": self.sample, "priors": self.priors, **changes}
+        settings |= {"formula": self.sample.formula, "data": self.sample, "priors": self.priors}
+        settings |= changes
+        if settings["data"] is self.sample and changes.keys() & {"formula", "weights", "missing"}:
+            settings["data"] = self.sample.frame
+        if not isinstance(settings["data"], Sample):
+            settings.setdefault("missing", self.sample.missing)
+            if "weights" not in settings:
+                settings["weights"] = self.sample.weights_for(settings["data"])
         if self.saved:
             if changes.keys() <= {"data", "priors"} and isinstance(settings["data"], Sample):
                 return self.restore(settings["data"], self.saved, settings["priors"])
@@ -150,8 +161,9 @@ class SurvivalModel(ABC):
                 "To compare like with like, build both from the formula and data.",
                 stacklevel=2,
             )
-            settings["data"] = changes.get("data", self.sample.recoded())
-        return type(self)(self.sample.formula, **settings)
+            if settings["data"] is self.sample:
+                settings["data"] = self.sample.recoded()
+        return type(self)(settings.pop("formula"), **settings)
 
     @classmethod
     def restore(cls, sample: Sample, saved: Mapping[str, Any], priors: Mapping[str, Any]) -> Self:

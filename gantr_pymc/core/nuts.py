@@ -2,6 +2,7 @@
 
 import inspect
 import time
+import warnings
 from typing import Any
 
 import joblib
@@ -15,10 +16,14 @@ from pymc.model.transform.conditioning import remove_value_transforms
 from gantr_pymc.core.density import LogDensity
 from gantr_pymc.core.graphs import NUMPY_MODE, batched, chunks
 from gantr_pymc.core.model import SurvivalModel
+from gantr_pymc.core.shields import building
+from gantr_pymc.data.limits import MAX_DRAWS, read_count, refuse_over
 
 _DEFAULTS: dict[str, Any] = {"chains": 4, "tune": 500, "target_accept": 0.9, "nuts": {}}
 _FIXED = {"model", "draws", "random_seed", "progressbar", "return_inferencedata", "var_names"}
 _OPTIONS = sorted({*inspect.signature(pm.sample).parameters, *_DEFAULTS} - _FIXED - {"kwargs"})
+_NUTPIE_OPTIONS = {"chains", "tune", "cores", "nuts", "initvals"}
+_MOST_CHAINS = 1000
 # nutpie's names for the statistics that ArviZ looks for.
 _ARVIZ_NAMES = {"logp": "lp", "depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth"}
 
@@ -30,25 +35,52 @@ def sample(
     if unknown := [name for name in options if name not in _OPTIONS]:
         raise ValueError(f"Unknown options {unknown} for NUTS. Choose from {_OPTIONS}.")
     settings = _DEFAULTS | model.sampler_options() | options
+    if "target_accept" in options.keys() & settings["nuts"].keys():
+        raise ValueError("Give target_accept once: by itself, or in nuts=.")
     settings["nuts"] = {"target_accept": settings.pop("target_accept"), **settings["nuts"]}
-    settings.setdefault("cores", min(settings["chains"], joblib.cpu_count()))
-    if settings.get("nuts_sampler") == "nutpie":
-        del settings["nuts_sampler"]
-
+    chains = read_count("chains", settings["chains"], 1, _MOST_CHAINS)
+    settings["cores"] = settings.get("cores") or min(chains, joblib.cpu_count())
+    read_count("cores", settings["cores"], 1, 10_000)
+    steps = draws + read_count("tune", settings["tune"], 0, MAX_DRAWS)
+    refuse_over(chains * steps, MAX_DRAWS, "draws and tuning steps in all", "Ask for fewer.")
+    if not 0 < settings["nuts"]["target_accept"] < 1:
+        raise ValueError("target_accept must be between 0 and 1, such as 0.95.")
     if not model.pymc_model.free_RVs:
         raise ValueError(
             'Every parameter is fixed, so there is nothing for NUTS. Use method="map".'
         )
-    if cuts := model.cut_points():
-        settings = _slice_cuts(model.pymc_model, cuts, settings["chains"]) | settings
 
-    run = _run_nutpie if set(settings) == {"chains", "tune", "cores", "nuts"} else _run_pymc
-    idata = run(model.pymc_model, draws, seed, progressbar, **settings)
+    sampler = _choose_sampler(settings, bool(cuts := model.cut_points()))
+    if sampler == "nutpie":
+        idata = _run_nutpie(model.pymc_model, draws, seed, progressbar, **settings)
+    else:
+        with building():
+            sliced = _slice_cuts(model.pymc_model, cuts, chains) if cuts else {}
+            settings = sliced | settings | {"nuts_sampler": sampler}
+            idata = _run_pymc(model.pymc_model, draws, seed, progressbar, **settings)
     stats = idata["sample_stats"].to_dataset()
     idata["sample_stats"] = stats.rename({k: v for k, v in _ARVIZ_NAMES.items() if k in stats})
     posterior = idata["posterior"].to_dataset()
     idata["log_prior"], idata["log_likelihood"] = _log_densities(model, posterior)
     return idata
+
+
+def _choose_sampler(settings: dict[str, Any], has_cuts: bool) -> str:
+    """The sampler that honours every option. ``nuts_sampler`` is taken out of the settings."""
+    asked = settings.pop("nuts_sampler", None)
+    others = sorted(settings.keys() - _NUTPIE_OPTIONS)
+    if not isinstance(settings.get("initvals"), dict | None):
+        others.append("initvals for each chain")
+    if asked == "nutpie" and (others or has_cuts):
+        cause = f"take {others}" if others else "sample a cut point"
+        raise ValueError(f'nutpie cannot {cause} here. Use nuts_sampler="pymc".')
+    if asked is None and others and not has_cuts:
+        warnings.warn(
+            f"Only PyMC's own NUTS takes {others} here, so it runs in place of nutpie, and is "
+            'slower. Pass nuts_sampler="pymc" to say that you mean it.',
+            stacklevel=6,
+        )
+    return asked or ("pymc" if others or has_cuts else "nutpie")
 
 
 def _slice_cuts(model: pm.Model, cuts: dict[str, np.ndarray], chains: int) -> dict[str, Any]:
@@ -70,14 +102,18 @@ def _run_pymc(
 
 
 def _run_nutpie(
-    model: pm.Model, draws: int, seed: int, progressbar: bool, nuts: dict[str, Any], **settings: int
+    model: pm.Model,
+    draws: int,
+    seed: int,
+    progressbar: bool,
+    nuts: dict[str, Any],
+    initvals: dict[str, Any] | None = None,
+    **settings: int,
 ) -> xr.DataTree:
     """nutpie on a `LogDensity`. ``pm.sample`` would compile for many seconds at every call."""
-    if not 0 < nuts["target_accept"] < 1 or min(settings.values()) < 1:
-        raise ValueError("target_accept must be in (0, 1), and chains, tune and cores 1 or more.")
-    density = LogDensity(model)
+    read_count("tune", settings["tune"], 1, MAX_DRAWS)
+    density = LogDensity(model, initvals=initvals)
     size = len(density.start)
-    density(density.start)  # compile here, where an error can be read and Ctrl-C works
 
     def start(chain_seed: int) -> np.ndarray:
         return density.start + np.random.default_rng(chain_seed).uniform(-1, 1, size)
@@ -113,6 +149,7 @@ def _run_nutpie(
     return xr.DataTree.from_dict({"posterior": posterior, **groups})
 
 
+@building()
 def _log_densities(model: SurvivalModel, posterior: xr.Dataset) -> tuple[xr.Dataset, xr.Dataset]:
     """Each free variable's log prior, and the joint log-likelihood, at every draw."""
     plain = remove_value_transforms(model.pymc_model)

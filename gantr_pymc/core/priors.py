@@ -1,6 +1,7 @@
 """Prior distributions as plain data, so that they can be printed, compared and saved."""
 
 import inspect
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,6 +67,8 @@ class Prior:
         known = [name for name in signature if name not in ("args", "kwargs")]
         if unknown := [name for name in kwargs if name not in known]:
             raise ValueError(f"{dist} takes {', '.join(known)}, and not {unknown}.")
+        if len(kwargs) > len(_FAMILIES[dist]):  # PyMC would use some, and ignore the rest
+            raise ValueError(f"{dist} has several sets of arguments. Give one, not {list(kwargs)}.")
         try:
             numbers = {key: np.asarray(value, float).tolist() for key, value in kwargs.items()}
         except (TypeError, ValueError) as error:
@@ -191,7 +194,13 @@ def read_prior(given: Any) -> Prior | np.ndarray:
         return _from_pymc(given)
     if hasattr(given, "to_dict") and "dist" in given.to_dict():
         given = given.to_dict()
-    if isinstance(given, dict) and "dist" in given:
+    if isinstance(given, Mapping) and "dist" in given:
+        # The last two say only how a variable is labelled and sampled.
+        if unread := sorted(given.keys() - {"dist", "kwargs", "dims", "centered"}):
+            raise ValueError(
+                f'Cannot use {unread} in a prior. Write {{"dist": "Normal", "kwargs": {{"mu": 0, '
+                '"sigma": 1}}, and name the distribution of the parameter itself.'
+            )
         return Prior(given["dist"], **given.get("kwargs", {}))
     if np.asarray(given).dtype.kind not in "iuf":
         raise ValueError(
@@ -204,6 +213,8 @@ def read_prior(given: Any) -> Prior | np.ndarray:
 def _from_pymc(variable: Tensor) -> Prior:
     op = getattr(variable.owner, "op", None)
     family = next((name for name in _FAMILIES if isinstance(op, getattr(pm, name))), None)
+    if getattr(op, "name", None) == "LogitNormal":  # PyMC builds it as a custom distribution
+        family = "LogitNormal"
     if op is None or family is None:
         raise ValueError(f"Cannot use {variable} as a prior. Choose from {', '.join(_FAMILIES)}.")
     values = op.dist_params(variable.owner)

@@ -1,14 +1,21 @@
 """Reading the many types of a data frame's columns as a few plain ones."""
 
 from collections.abc import Iterable
+from typing import Any
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 from pandas.api import types
 
+from .limits import MAX_ROWS, refuse_over
 from .messages import listing, refuse_rows, suggestion
 from .times import is_single_precision
+
+#: A pandas or polars frame, an Arrow table, or any other that narwhals takes.
+type Frame = Any
 
 DAY = pd.Timedelta(days=1)
 
@@ -18,13 +25,15 @@ _WRITTEN_NUMBER = (
     "[.,]?[0-9][0-9.,' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]*(?:[eE][-+]?[0-9]+)?"
     "[-)%$€£ ]*"
 )
+_WHOLE = "[0-9]+"
+_RANGE = " *(?:[<>≤≥]=? *[0-9.]+|[0-9.]+ *[+]|[0-9.]+ *(?:-|\N{EN DASH}|to) *[0-9.]+) *"
+_MOST_BANDS = 12
 _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal")
 
 
-def select(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
-    """Take the named columns, each of which must be there exactly once."""
-    require_frame(frame)
-    names = list(names)
+def select(frame: Frame, names: Iterable[str]) -> pd.DataFrame:
+    """Take the named columns, each of which must be there exactly once, in NumPy's types."""
+    frame, names = as_frame(frame), list(names)
     for name in names:
         count = list(frame.columns).count(name)
         if count == 0:
@@ -35,16 +44,40 @@ def select(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
             )
         if count > 1:
             raise ValueError(f"The data have {count} columns called {name!r}. Rename all but one.")
-    return frame[names]
+    taken = frame[names]
+    for at, (_, column) in enumerate(taken.items()):
+        if (native := _native(column)) is not column:
+            taken = taken.copy(deep=False)
+            taken.isetitem(at, native.array)
+    return taken
 
 
-def require_frame(frame: object) -> None:
-    """Refuse anything but a pandas data frame."""
-    if not isinstance(frame, pd.DataFrame):
-        raise ValueError(
-            f"The data must be a pandas DataFrame, not a {type(frame).__name__}. "
-            "Convert them with pd.DataFrame(...), or take one row as frame.iloc[[0]]."
-        )
+def as_frame(data: Frame) -> pd.DataFrame:
+    """Any library's data frame as pandas'."""
+    if not isinstance(data, pd.DataFrame):
+        frame = nw.from_native(data, eager_only=True, pass_through=True)
+        if not isinstance(frame, nw.DataFrame):
+            raise ValueError(
+                f"The data must be a pandas DataFrame, a polars one or an Arrow table, not a "
+                f"{type(data).__name__}. Convert them with pd.DataFrame(...) or .collect(), "
+                "or take one row as frame.iloc[[0]]."
+            )
+        data = frame.to_pandas()
+    refuse_over(len(data), MAX_ROWS, "rows", "Take a sample, or count equal rows with weights=.")
+    return data
+
+
+def _native(column: pd.Series) -> pd.Series:
+    """The column without Arrow's types, and with text in place of bytes."""
+    if isinstance(column.dtype, pd.ArrowDtype):
+        column = pa.array(column).to_pandas().set_axis(column.index).rename(column.name)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        levels = column.cat.categories.to_series()
+        native = _native(levels)
+        return column if native is levels else column.cat.rename_categories(pd.Index(native))
+    if column.dtype.kind in "OS" and types.infer_dtype(column) == "bytes":
+        return column.astype(object).str.decode("utf-8", errors="backslashreplace")
+    return column
 
 
 def is_text(column: pd.Series) -> bool:
@@ -73,14 +106,16 @@ def empty_rows(frame: pd.DataFrame) -> NDArray[np.bool_]:
     """Mark the rows in which every cell is blank."""
     empty = np.ones(len(frame), dtype=bool)
     for _, column in frame.items():
-        empty[empty] = is_blank(column[empty])
+        empty[empty] = is_blank(_native(column[empty]))
     return empty
 
 
 def keep_rows(frame: pd.DataFrame, keep: NDArray[np.bool_]) -> pd.DataFrame:
     """Copy some rows, giving back the types that gaps in the other rows took away."""
     kept = frame[keep].infer_objects().copy()
-    for position, (_, column) in enumerate(kept.items()):
+    for position, (_, given) in enumerate(list(kept.items())):
+        if (column := _native(given)) is not given:
+            kept.isetitem(position, column.array)
         if isinstance(column.dtype, pd.CategoricalDtype):
             kept.isetitem(position, column.cat.remove_unused_categories())
         elif _holds_whole_floats(column) and frame.iloc[~keep, position].isna().any():
@@ -116,7 +151,13 @@ def as_numbers(column: pd.Series) -> pd.Series:
 def refuse_numbers_as_text(column: pd.Series) -> None:
     """Refuse a column of strings that are mostly numbers, by row or by distinct value."""
     counts = column.value_counts()
-    numeric = np.asarray(counts.index.str.fullmatch(_WRITTEN_NUMBER), dtype=bool)
+    numeric, whole, ranges = (
+        np.asarray(counts.index.str.fullmatch(pattern), dtype=bool)
+        for pattern in (_WRITTEN_NUMBER, _WHOLE, _RANGE)
+    )
+    # Bands such as 0, 1-3 and >3 are labels, but <0.1 among decimals is a laboratory's limit.
+    if ranges.any() and (ranges | whole)[numeric].all() and whole.sum() < _MOST_BANDS:
+        numeric = np.zeros_like(numeric) if (ranges | whole).all() else whole
     if numeric.mean() > 0.5 or counts[numeric].sum() > len(column) / 2:
         _refuse_text(
             column, f"Convert it with pd.to_numeric, or ask for categories with C({column.name})."
@@ -141,6 +182,8 @@ def _plain(column: pd.Series) -> pd.Series:
         _refuse_lookalikes(column)
         return column
     kind = types.infer_dtype(column)
+    if kind == "interval":  # one band of pd.cut, taken out of its categories
+        return column.astype("category")
     if kind == "boolean":
         return column.astype(bool)
     if is_single_precision(column.dtype):

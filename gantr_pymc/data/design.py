@@ -1,5 +1,6 @@
 """The right side of a formula: turning rows of a data frame into numbers."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,7 @@ from .evaluator import Evaluator
 from .expression import Expression
 from .formula import SurvivalFormula
 from .identifiability import refuse_collinear, refuse_constant
+from .limits import MAX_CELLS, MAX_COLUMNS, refuse_over
 from .messages import refuse_rows
 from .outcome import take_positions
 from .strata import Strata, learn_strata
@@ -99,7 +101,7 @@ class Design:
         plain = read_columns(given, "Prediction never drops a row: fill it in or remove it.")
         factors = _compute_factors(self._formula, plain, self._states)
         matrix, _, _ = _expand(self._formula, factors, plain.index)
-        return Rows(matrix, self._strata.encode(plain), frame.index)
+        return Rows(matrix, self._strata.encode(plain), given.index)
 
 
 def learn_design(
@@ -127,6 +129,11 @@ def learn_design(
     }
     refuse_constant([label for label, group in groups.items() if len(group.categories) == 1])
 
+    columns = sum(math.prod(_width(factors[each.label]) for each in term) for term in formula.terms)
+    refuse_over(columns, MAX_COLUMNS, "columns in the design", "Use fewer terms or levels.")
+    refuse_over(
+        columns * len(plain), MAX_CELLS, "numbers in the design", "Use fewer rows or terms."
+    )
     matrix, names, terms = _expand(formula, factors, plain.index)
     counted = matrix[weights > 0]
     flat = np.ptp(counted, axis=0) <= 1e-12 * np.abs(counted).max(axis=0)
@@ -146,6 +153,13 @@ def learn_design(
     if strata.labels:
         groups[f"strata({strata.name})"] = pd.Categorical.from_codes(rows.strata, strata.labels)
     return design, rows, groups
+
+
+def _width(factor: Any) -> int:
+    """How many columns a factor brings to a term, beside the terms beneath that."""
+    if isinstance(getattr(factor, "dtype", None), pd.CategoricalDtype):
+        return len(factor.array.categories) - 1
+    return len(factor) if isinstance(factor, dict) else math.prod(factor.shape[1:])
 
 
 def _label(term: tuple[Expression, ...]) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from formulaic.errors import FormulaicError
 from formulaic.transforms import C
+from formulaic.transforms.contrasts import Contrasts
 from numpy.typing import NDArray
 
 from .columns import as_numbers, is_text, refuse_numbers_as_text
@@ -24,7 +25,8 @@ from .expression import (
     dotted_name,
     function_name,
 )
-from .levels import MAX_LEVELS, as_categories, find_levels
+from .levels import as_categories, find_levels
+from .limits import MAX_CELLS, MAX_COLUMNS, MAX_LEVELS, refuse_over
 from .messages import listing, refuse_rows
 
 MAX_REPEATED_ROWS = 10_000_000
@@ -153,12 +155,22 @@ class Evaluator:
         return CONTRASTS[name]() if name in CONTRASTS else self._value(node)
 
     def _code(self, column: pd.Series, contrasts: Any = None, *, levels: Any = None) -> Any:
+        if contrasts is not None and not isinstance(contrasts, Contrasts):
+            reference = f"C({column.name}, Treatment({find_levels(column)[-1]!r}))"
+            raise ValueError(
+                f"The second argument of C() must be a coding, such as contr.sum. "
+                f"For another reference level, write it as in {reference}."
+            )
         return C(self._categories(column, levels), contrasts)
 
     def _transform(self, call: ast.Call, column: pd.Series, options: list, keywords: dict) -> Any:
         label = self.expression.source(call)
         learnt = label in self.state
         state = self.state.setdefault(label, {})
+        for size in [*options[:1], keywords.get("df"), keywords.get("degree")]:
+            if isinstance(size, int | float) and function_name(call) in ("bs", "cc", "cr", "poly"):
+                most = min(MAX_COLUMNS, MAX_CELLS // len(column))
+                refuse_over(size, most, f"columns in {label}", "A few are enough for any shape.")
 
         def apply(values: NDArray) -> Any:
             try:

@@ -67,6 +67,23 @@ CONTRASTS: dict[str, Callable] = {
 }
 FUNCTIONS = ("C", "I", *ELEMENTWISE, *STATEFUL, *CONTRASTS)
 
+# What R's users type, and how to say it here. {0} is the first argument.
+_FROM_R = {
+    **dict.fromkeys(["factor", "ordered"], "Write C({0})."),
+    "relevel": "Write C({0}, Treatment('level')).",
+    **dict.fromkeys(["ns", "rcs", "pspline", "s"], "For a natural spline, write cr({0}, df=4)."),
+    **dict.fromkeys(
+        ["cluster", "frailty", "frailty.gamma", "frailty.gaussian"],
+        "Write strata({0}) to give each group its own baseline, or C({0}) for its own effect. "
+        "Neither gives robust errors or a random effect, which need a PyMC model of your own.",
+    ),
+    "tt": "Write plain {0}: GANTR lets its effect vary in time, and the summary says if it does.",
+    "strat": "Write strata({0}).",
+    "offset": "Write plain {0}, and fix its coefficient at 1 with priors=.",
+    "cut": "Make the bands a column with pd.cut.",
+    "ifelse": "For an indicator, write I({0}).",
+}
+
 _OPERATORS = (*ARITHMETIC, *LOGIC, *ORDERINGS, *MATCHES)
 
 
@@ -153,6 +170,9 @@ class Expression:
         name = function_name(call)
         if name == "strata":
             raise ValueError("strata() must be a term of its own, as in ~ age + strata(site).")
+        if name in _FROM_R:
+            first = self.source(call.args[0]) if call.args else "x"
+            raise ValueError(f"{name}() is R's spelling. {_FROM_R[name].format(first)}")
         if name not in FUNCTIONS:
             raise ValueError(
                 f"The function {self.source(call.func)} is not allowed in a formula."

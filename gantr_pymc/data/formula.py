@@ -10,6 +10,8 @@ from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor
 
 from .expression import Expression, function_name
+from .limits import MAX_FORMULA_LENGTH, MAX_TERMS, refuse_over
+from .operators import refuse_explosion
 
 _SHAPE = "Write Surv(time, event) ~ terms, or Surv(entry, time, event) ~ terms."
 _STRING_OR_BACKTICKS = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`([^`]+)`""")
@@ -36,17 +38,32 @@ class SurvivalFormula:
         return {factor.label: factor for term in self.terms for factor in term}
 
     @property
+    def right_side(self) -> list[Expression]:
+        """The factors, then the arguments of ``strata()``."""
+        return [*self.factors.values(), *self.strata]
+
+    @property
     def variables(self) -> tuple[str, ...]:
         """The data columns that the right side reads."""
-        return _columns([*self.factors.values(), *self.strata])
+        return _columns(self.right_side)
 
 
 def parse_formula(text: str) -> SurvivalFormula:
     """Split a formula into its parts, and check each against the allow-list."""
     if not isinstance(text, str):
         raise ValueError(f"The formula must be a string, not a {type(text).__name__}. {_SHAPE}")
-    plain, quoted = _hide_backticks(text)
+    refuse_over(len(text), MAX_FORMULA_LENGTH, "characters in the formula", "Use fewer terms.")
     try:
+        return _parse(text)
+    except (RecursionError, MemoryError) as error:  # the second is how Python's parser says it
+        raise ValueError("The formula nests too deeply. Compute its parts as columns.") from error
+
+
+def _parse(text: str) -> SurvivalFormula:
+    plain, quoted = hide_backticks(text)
+    plain = re.sub(r"\bas\.(?=factor\()", "", plain)  # or Python's "as" would hide the advice
+    try:
+        refuse_explosion(plain)
         parsed = Formula(plain)
     except (FormulaicError, SyntaxError) as error:
         reason = str(error).partition("\n")[0].rstrip(".")
@@ -57,6 +74,8 @@ def parse_formula(text: str) -> SurvivalFormula:
     left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
     if not isinstance(left, SimpleFormula) or not isinstance(right, SimpleFormula):
         raise ValueError(f"The formula {text!r} needs one left and one right side. {_SHAPE}")
+
+    refuse_over(len(right) - 1, MAX_TERMS, "terms in the formula", "Use fewer interactions.")
 
     match [_tree(factor) for term in left for factor in term.factors]:
         case [ast.Call(func=ast.Name(id="Surv"), args=parts, keywords=[])] if len(parts) in (2, 3):
@@ -78,7 +97,7 @@ def parse_formula(text: str) -> SurvivalFormula:
     return SurvivalFormula(entry[0] if entry else None, time, event, tuple(terms), tuple(strata))
 
 
-def _hide_backticks(text: str) -> tuple[str, dict[str, str]]:
+def hide_backticks(text: str) -> tuple[str, dict[str, str]]:
     """Put an identifier in place of each backticked name, so that Python can parse the text."""
     stand_ins: dict[str, str] = {}
     prefix = "_quoted"

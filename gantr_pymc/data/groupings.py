@@ -10,7 +10,7 @@ from scipy import sparse
 from .columns import is_text, read_columns
 from .expression import function_name
 from .formula import parse_formula
-from .levels import MAX_LEVELS
+from .limits import MAX_LEVELS
 from .sample import Sample
 
 #: A factor's levels, a number's few values, its ranges, an interaction's cells, or the strata.

@@ -36,6 +36,21 @@ def refuse_collinear(matrix: NDArray[np.float64], names: Sequence[str]) -> None:
         )
 
 
+def refuse_repeated_strata(
+    matrix: NDArray[np.float64], strata: NDArray[np.int64], names: Sequence[str]
+) -> None:
+    """Refuse the first column that the strata determine, with the columns before it."""
+    centred = matrix - matrix.mean(axis=0)
+    table = pd.DataFrame(centred / np.linalg.norm(centred, axis=0))
+    within = (table - table.groupby(strata).transform("mean")).to_numpy()
+    redundant = np.flatnonzero(np.abs(np.diag(np.linalg.qr(within, mode="r"))) < 1e-7)
+    if redundant.size:
+        raise ValueError(
+            f"{names[redundant[0]]!r} adds nothing within the strata, whose own baselines would "
+            "absorb its effect. Remove it from the formula, or remove it from strata()."
+        )
+
+
 def prior_notes(
     outcome: Outcome, groups: Mapping[str, pd.Categorical], numbers: Mapping[str, NDArray]
 ) -> tuple[str, ...]:

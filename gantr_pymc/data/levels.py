@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .limits import MAX_LEVELS
 from .messages import listing, refuse_rows
-
-MAX_LEVELS = 100
-MAX_STRATA = 1000
 
 
 def find_levels(column: pd.Series) -> list[Any]:

@@ -1,7 +1,5 @@
 """The left side of a formula: who was at risk when, and who had the event."""
 
-import re
-import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,14 +7,13 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from pandas.api.types import infer_dtype
 
-from .columns import as_numbers, is_text, read_columns, select
+from .columns import as_numbers, read_columns, select
 from .evaluator import Evaluator
+from .events import read_events
 from .formula import SurvivalFormula
 from .levels import find_levels
 from .messages import listing, refuse_rows
 from .times import DOUBLE_TOLERANCE, merge_near_ties, snap, tolerance_for
-
-_CENSORING_NAME = re.compile(r"(is[ _.]?)?(cnsr|cens|censor|censored|censoring)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,15 +86,16 @@ class Outcome:
             weights=self.weights[rows],
         )
 
-    def query(self, times: ArrayLike, *, extrapolate: bool = False) -> NDArray[np.float64]:
+    def query(self, times: ArrayLike, *, extrapolate: bool | None = None) -> NDArray[np.float64]:
         """Read the times at which a user asks for a result.
 
         Parameters
         ----------
         times : scalar or array_like
             Numbers in the data's unit, or timedeltas if the data's times were timedeltas.
-        extrapolate : bool
-            Whether to accept times before `origin` or beyond `end`.
+        extrapolate : bool, optional
+            Whether to accept times before `origin` or beyond `end`. If the user had no say, they
+            are refused with no mention of this option.
 
         Returns
         -------
@@ -110,7 +108,7 @@ class Outcome:
         given = pd.Series(times if np.ndim(times) else np.atleast_1d(times), name="times")
         if infer_dtype(given) == "boolean":
             raise ValueError("'times' must hold numbers or timedeltas, not true and false.")
-        column = read_columns(given.to_frame(), "Ask for finite times.")["times"]
+        column = read_columns(select(given.to_frame(), ["times"]), "Ask for finite times.")["times"]
         if column.dtype.kind == "m" and self.unit != "days":
             raise ValueError(
                 f"'times' holds timedeltas, but the unit of {self.label!r} is unknown. "
@@ -122,9 +120,10 @@ class Outcome:
             raise ValueError(f"Times cannot be negative, but got {listing(values[values < 0])}.")
         outside = values[(values < self.origin) | (values > self.end)]
         if outside.size and not extrapolate:
+            other = "" if extrapolate is None else ", or pass extrapolate=True"
             raise ValueError(
                 f"Follow-up runs from {self.origin:.12g} to {self.end:.12g}, which leaves out "
-                f"{listing(outside)}. Ask for times in that range, or pass extrapolate=True."
+                f"{listing(outside)}. Ask for times in that range{other}."
             )
         return values
 
@@ -142,7 +141,10 @@ def read_outcome(
 ) -> Outcome:
     """Compute and check the arguments of ``Surv``."""
     given = select(frame, formula.outcome_columns)
-    plain = read_columns(given, "Every row needs its outcome: fill it in or remove the row.")
+    plain = read_columns(
+        given,
+        "Every row needs its outcome. Fill it in, or leave out subjects who were never followed.",
+    )
     clocks = [part for part in (formula.entry, formula.time) if part]
     columns = [Evaluator(part, plain).column() for part in clocks]
     tolerance = tolerance_for(*(given[name].dtype for part in clocks for name in part.columns))
@@ -153,7 +155,7 @@ def read_outcome(
         refuse_rows(values < 0, frame.index, f"{column.name!r} is negative", mend)
     time = merged[-1]
     entry = merged[0] if formula.entry else np.zeros_like(time)
-    event = _read_events(formula, plain)
+    event = read_events(formula, plain)
 
     entry_name, time_name = columns[0].name, columns[-1].name
     in_days = columns[-1].dtype.kind == "m"
@@ -172,7 +174,8 @@ def read_outcome(
         event & (entry == time) & (entry > 0),
         frame.index,
         f"An event at {time_name!r} falls on the entry {entry_name!r}",
-        "A subject is at risk only after entry: make the entry earlier or remove the row.",
+        "A subject is at risk only after entry. If the row continues an earlier one, move the "
+        "event to that. Otherwise make the entry a little earlier.",
     )
     unit, label = ("days", f"{time_name} (days)") if in_days else (None, str(time_name))
     return Outcome(time, event, entry, weights, unit, label, tolerance)
@@ -187,30 +190,6 @@ def _read_times(column: pd.Series) -> NDArray[np.float64]:
     fault = f"{column.name!r} is undefined or infinite"
     refuse_rows(~np.isfinite(values), column.index, fault, "Give every row a finite time.")
     return values
-
-
-def _read_events(formula: SurvivalFormula, plain: pd.DataFrame) -> NDArray[np.bool_]:
-    column = Evaluator(formula.event, plain).column()
-
-    def example(value: object) -> str:
-        parts = (formula.entry, formula.time, formula.event)
-        return f"Surv({', '.join(p.source(p.tree) for p in parts if p)} == {value!r})"
-
-    miscoded = np.ones(len(column), bool) if is_text(column) else ~as_numbers(column).isin([0, 1])
-    if miscoded.any():
-        values = find_levels(column)
-        refuse_rows(
-            miscoded,
-            column.index,
-            f"The event {column.name!r} has the values {listing(values, 10)}, so it is not 0 or 1",
-            f"Say which value is the event, as in {example(values[-1])}.",
-        )
-    if _CENSORING_NAME.fullmatch(formula.event.label):
-        warnings.warn(
-            f"In {column.name!r}, 1 is read as an event. If it means censored, write {example(0)}.",
-            stacklevel=4,
-        )
-    return as_numbers(column).to_numpy() == 1
 
 
 def require_events(formula: SurvivalFormula, frame: pd.DataFrame, outcome: Outcome) -> None:

@@ -2,7 +2,9 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from typing import Literal
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -10,19 +12,21 @@ from numpy.typing import ArrayLike, NDArray
 
 from .coding import Coding, learn_coding
 from .columns import (
+    Frame,
+    as_frame,
     as_numbers,
     empty_rows,
     is_unusable,
     keep_rows,
     read_columns,
-    require_frame,
     select,
 )
 from .design import Design, Rows, learn_design
 from .formula import parse_formula
-from .identifiability import prior_notes
+from .identifiability import prior_notes, refuse_repeated_strata
 from .messages import listing, refuse_rows
 from .outcome import Outcome, read_outcome, require_events, take_positions
+from .slips import refuse_absent_values, refuse_lost_terms, refuse_outcome_as_covariate
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +48,9 @@ class Sample:
         How many rows were left out for missing covariates.
     notes : tuple of str
         Sentences about effects that the data leave to the prior.
+    weighting : str or bool
+        The column of weights, or else whether any were given.
+    missing : {"raise", "drop"}
     """
 
     formula: str
@@ -54,6 +61,8 @@ class Sample:
     rows: Rows
     dropped: int
     notes: tuple[str, ...]
+    weighting: str | bool = False
+    missing: Literal["raise", "drop"] = "raise"
 
     def subset(self, positions: ArrayLike | slice) -> "Sample":
         """Take some rows under the same design, as cross-validation does.
@@ -69,6 +78,33 @@ class Sample:
             rows=self.rows[rows],
         )
 
+    def weights_for(self, data: Frame) -> str | np.ndarray | None:
+        """The weights under which other data are read as these were."""
+        if isinstance(self.weighting, str) or not self.weighting:
+            return self.weighting or None
+        if not as_frame(data).index.equals(self.frame.index):
+            raise ValueError(
+                "The model's weights are not a column, so they cannot follow other rows. "
+                "Pass weights= too, or weights=None."
+            )
+        return self.outcome.weights
+
+    def warn_outside_strata(self, strata: np.ndarray, first: float, last: float) -> None:
+        """Say which of these strata were not followed over the times from ``first`` to ``last``."""
+        whole, spans = self.outcome, []
+        for at in np.unique(strata) if self.design.strata else ():
+            own = whole.subset(self.rows.strata == at)
+            extinct = own.events and own.event[own.time == own.end].all()  # nothing is left to say
+            if (last > own.end and not extinct) or first < own.origin:
+                spans.append(f"{self.design.strata[at]} ({own.origin:g} to {own.end:g})")
+        if spans:
+            warnings.warn(
+                f"This reaches outside the follow-up of the strata {listing(spans)}. Their curves "
+                "there come from the other strata and the prior. Ask for times within their "
+                "follow-up, or pass extrapolate=True to accept that.",
+                skip_file_prefixes=(str(Path(__file__).parents[1]),),
+            )
+
     def recoded(self, coding: Coding | None = None) -> "Sample":
         """The same sample with a saved `Coding`, or with one that is learnt from its rows."""
         design, weights = self.design, self.outcome.weights * self.outcome.informative
@@ -78,10 +114,11 @@ class Sample:
 
 def read_sample(
     formula: str,
-    frame: pd.DataFrame,
+    frame: Frame,
     *,
     weights: str | ArrayLike | None = None,
     missing: Literal["raise", "drop"] = "raise",
+    saved: bool = False,
 ) -> Sample:
     """Read and check survival data.
 
@@ -96,6 +133,8 @@ def read_sample(
         A Series is matched to the rows by its index, anything else by position.
     missing : {"raise", "drop"}
         What to do with a row whose covariate or stratum is missing or infinite.
+    saved : bool
+        Whether the data come with a fit, which must open even if its formula has a slip.
 
     Returns
     -------
@@ -110,14 +149,17 @@ def read_sample(
     if missing not in ("raise", "drop"):
         raise ValueError(f'missing must be "raise" or "drop", not {missing!r}.')
     parsed = parse_formula(formula)
-    require_frame(frame)
+    frame = as_frame(frame)
+    if not saved:
+        refuse_lost_terms(formula, frame)
+        refuse_outcome_as_covariate(parsed)
     columns = tuple(dict.fromkeys(parsed.outcome_columns + parsed.variables))
     select(frame, columns)
 
     counts = _read_weights(weights, frame)
     incomplete = np.zeros(len(frame), dtype=bool)
     if missing == "drop":
-        incomplete = _find_incomplete(frame[list(parsed.variables)], counts > 0)
+        incomplete = _find_incomplete(select(frame, parsed.variables), counts > 0)
     keep = (counts > 0) & ~incomplete
     if not keep.any():
         raise ValueError("No rows are left to fit. Give complete rows with weights above zero.")
@@ -125,10 +167,16 @@ def read_sample(
 
     outcome = read_outcome(parsed, kept, counts[keep])
     require_events(parsed, kept, outcome)
+    if not saved:
+        refuse_absent_values(parsed, kept)
     # A row censored at its entry must not move the knots or the scaling either.
     design, rows, groups = learn_design(parsed, kept, outcome.weights * outcome.informative)
     notes = prior_notes(outcome, groups, _numeric_columns(design, rows, groups))
-    return Sample(formula, kept, columns, outcome, design, rows, int(incomplete.sum()), notes)
+    if not saved and design.strata:
+        refuse_repeated_strata(rows.matrix, rows.strata, design.names)
+    weighting = weights if isinstance(weights, str) else weights is not None
+    reading = int(incomplete.sum()), notes, weighting, missing
+    return Sample(formula, kept, columns, outcome, design, rows, *reading)
 
 
 def read_arrays(
@@ -140,11 +188,23 @@ def read_arrays(
     for name, values in columns.items():
         if np.ndim(values) != 1 or np.shape(values) != np.shape(time):
             raise ValueError(f"{name!r} must be a flat array with one value for each subject.")
+    refuse_unaligned(**columns)
     frame = pd.DataFrame({name: pd.Series(values).array for name, values in columns.items()})
     formula = parse_formula(f"Surv({'' if entry is None else 'entry, '}time, event) ~ 1")
     return read_outcome(
         formula, frame, _read_weights(None if weights is None else "weights", frame)
     )
+
+
+def refuse_unaligned(**columns: Any) -> None:
+    """Refuse pandas objects that would be paired by position, though their labels disagree."""
+    labelled = {n: x.index for n, x in columns.items() if isinstance(x, pd.Series | pd.DataFrame)}
+    for (first, index), (name, other) in pairwise(labelled.items()):
+        if not other.equals(index):
+            raise ValueError(
+                f"The index of {name!r} does not match that of {first!r}. Put them in one order "
+                "with .reindex(), or pass .to_numpy() to pair them by position."
+            )
 
 
 def _read_weights(weights: str | ArrayLike | None, frame: pd.DataFrame) -> NDArray[np.int64]:
@@ -153,7 +213,9 @@ def _read_weights(weights: str | ArrayLike | None, frame: pd.DataFrame) -> NDArr
     if weights is None:
         return counts
     given = _weights_column(weights, frame)[counts > 0]
-    column = as_numbers(read_columns(given.to_frame(), "Give every row a weight.").iloc[:, 0])
+    column = as_numbers(
+        read_columns(select(given.to_frame(), [given.name]), "Give every row a weight.").iloc[:, 0]
+    )
     refuse_rows(
         (column < 0) | (column > 2**53 / max(len(frame), 1)) | (column != column.round()),
         column.index,

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from .evaluator import Evaluator
 from .expression import Expression
-from .levels import MAX_STRATA, as_categories, find_levels
+from .levels import as_categories, find_levels
+from .limits import MAX_STRATA
 from .messages import listing, refuse_rows
 
 

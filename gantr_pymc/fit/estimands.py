@@ -59,7 +59,13 @@ class Estimands:
         measure = Measure(times, measures.probabilities, given)
         points = pd.Index(times, name="time")
         return estimate(
-            self.posterior, newdata, measure, "Survival", name="survival", points=points
+            self.posterior,
+            newdata,
+            measure,
+            "Survival",
+            extrapolate,
+            name="survival",
+            points=points,
         )
 
     def rmst(
@@ -93,7 +99,9 @@ class Estimands:
         nodes, weights = quadrature(outcome, start, end)
         measure = Measure(nodes, partial(measures.area, weights), given)
         title = f"Restricted mean survival from {start:g} to {end:g}"
-        return estimate(self.posterior, newdata, measure, title, name="rmst", points=None)
+        return estimate(
+            self.posterior, newdata, measure, title, extrapolate, name="rmst", points=None
+        )
 
     def quantile(
         self,
@@ -127,7 +135,7 @@ class Estimands:
         measure = self._quantiles(levels, given, extrapolate)
         fields = {"name": "quantile_time", "points": pd.Index(levels, name="quantile")}
         title = "Quantiles of survival time"
-        return estimate(self.posterior, newdata, measure, title, skewed=True, **fields)
+        return estimate(self.posterior, newdata, measure, title, extrapolate, skewed=True, **fields)
 
     def median(
         self, newdata: Subjects, *, given: float | None = None, extrapolate: bool = False
@@ -135,7 +143,9 @@ class Estimands:
         """The median survival time: `quantile` at one half."""
         measure = self._quantiles(np.array([0.5]), given, extrapolate)
         fields = {"name": "median", "points": None, "skewed": True}
-        return estimate(self.posterior, newdata, measure, "Median survival time", **fields)
+        return estimate(
+            self.posterior, newdata, measure, "Median survival time", extrapolate, **fields
+        )
 
     def hazard_ratio(
         self,
@@ -174,7 +184,9 @@ class Estimands:
             raise ValueError(f"breaks must be two or more times in rising order, not {breaks}.")
         measure = Measure(times, partial(measures.average_hazards, times))
         points = pd.IntervalIndex.from_breaks(times, name="interval")
-        hazards = estimate(self.posterior, newdata, measure, "Hazard", name="hazard", points=points)
+        hazards = estimate(
+            self.posterior, newdata, measure, "Hazard", extrapolate, name="hazard", points=points
+        )
         title = hazards.title.replace("Hazard", "Hazard ratio in each interval", 1)
         return replace(hazards.ratio(reference=reference), title=title)
 
@@ -185,7 +197,7 @@ class Estimands:
         times = tracing_times(outcome, start, end)
         return Measure(times, partial(measures.quantiles, times, levels), given, end)
 
-    def _read_time(self, name: str, time: float | None, extrapolate: bool) -> float | None:
+    def _read_time(self, name: str, time: float | None, extrapolate: bool | None) -> float | None:
         if np.ndim(time):  # type: ignore[arg-type]
             raise ValueError(f"{name} must be a single time, not {time}.")
         if time is None:

@@ -13,6 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from gantr_pymc.core.seeds import read_seed
+from gantr_pymc.data import Rows
 from gantr_pymc.fit.curves import group_curves
 from gantr_pymc.fit.estimands import Estimands
 from gantr_pymc.fit.parameters import summarise_modes, summarise_parameters
@@ -98,8 +100,7 @@ class Fit(Estimands):
         -------
         DataArray, (chain, draw, subject, time)
         """
-        rows = self.model.sample.design.encode(newdata)
-        times = self.model.sample.outcome.query(times, extrapolate=extrapolate)
+        rows, times = self._read_request(newdata, times, extrapolate)
         draws = self.posterior.survival(rows, times)
         return self._named(self.posterior.label(draws, subject=_labels(rows.index), time=times))
 
@@ -119,8 +120,7 @@ class Fit(Estimands):
         -------
         DataArray, (subject, time)
         """
-        rows = self.model.sample.design.encode(newdata)
-        times = self.model.sample.outcome.query(times, extrapolate=extrapolate)
+        rows, times = self._read_request(newdata, times, extrapolate)
         coords = {"subject": _labels(rows.index), "time": times}
         return self._named(xr.DataArray(self.posterior.mean(rows, times), coords, list(coords)))
 
@@ -156,7 +156,7 @@ class Fit(Estimands):
         -------
         Figure
         """
-        given = self._read_time("given", given, False)
+        given = self._read_time("given", given, None)
         curves = list(group_curves(self.posterior, by, until, prob, simultaneous, given))
         band = f"{100 * prob:g}% {'simultaneous ' * simultaneous}band"
         return plot_curves(curves, by, self.model.sample.outcome, band, ax)
@@ -179,7 +179,7 @@ class Fit(Estimands):
         random_seed : int, optional
             By default, the fit's.
         """
-        seed = self.random_seed if random_seed is None else random_seed
+        seed = self.random_seed if random_seed is None else read_seed(random_seed)
         return predictive_tree(self.posterior, draws, extrapolate, seed)
 
     def plot_predictive(
@@ -204,8 +204,8 @@ class Fit(Estimands):
         draws, random_seed
             As in `posterior_predictive`.
         """
-        seed = self.random_seed if random_seed is None else random_seed
-        given = self._read_time("given", given, False)
+        seed = self.random_seed if random_seed is None else read_seed(random_seed)
+        given = self._read_time("given", given, None)
         curves = replicate_curves(self.posterior, by, draws, prob, seed, given, until)
         return plot_replicates(curves, by, self.model.sample.outcome, prob, ax)
 
@@ -288,19 +288,35 @@ class Fit(Estimands):
         """
         write_report(self, path, by, estimands, scenarios)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, keep: str | Sequence[str] = ()) -> None:
         """Write the fit to one netCDF file, which `gantr_pymc.load` and ArviZ can read.
 
-        The file holds the training data, with all its columns. If writing fails, a file that
-        was at ``path`` stays as it was.
+        The file holds every training row's values in the columns that the model uses, and no row
+        labels. If writing fails, a file that was at ``path`` stays as it was.
+
+        Parameters
+        ----------
+        path : str or path
+        keep : str or list of str
+            Further columns to save, such as those for ``by=`` or ``folds=``.
         """
-        save(self, path)
+        save(self, path, keep)
 
     def refit_options(self, **changes: Any) -> dict[str, Any]:
         """The arguments of `SurvivalModel.fit` that gave this fit, with some changed."""
         # One method's options mean nothing to the other.
         kept = self.options if changes.get("method", self.method) == self.method else {}
         return {"method": self.method, "random_seed": self.random_seed, **kept, **changes}
+
+    def _read_request(
+        self, newdata: pd.DataFrame, times: ArrayLike, extrapolate: bool
+    ) -> tuple[Rows, np.ndarray]:
+        sample = self.model.sample
+        rows = sample.design.encode(newdata)
+        times = sample.outcome.query(times, extrapolate=extrapolate)
+        if not extrapolate:
+            sample.warn_outside_strata(rows.strata, sample.outcome.origin, times.max())
+        return rows, times
 
     def _named(self, curves: xr.DataArray) -> xr.DataArray:
         outcome = self.model.sample.outcome

@@ -1,7 +1,8 @@
 """From a model to a checked fit."""
 
-import secrets
+import contextlib
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,9 @@ import numpy as np
 from gantr_pymc.core import mode, nuts
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.core.seeds import Seed, read_seed
+from gantr_pymc.core.shields import interruptible
+from gantr_pymc.data.limits import MAX_DRAWS, read_count
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.fit.misfit_checks import check_fit
 from gantr_pymc.results.diagnostics import (
@@ -20,26 +24,24 @@ from gantr_pymc.results.diagnostics import (
     check_sampler,
 )
 
+# A warning points at the first line that is outside these files.
+_OURS = (str(Path(__file__).parents[1]), contextlib.__file__)
 _METHODS = {"nuts": nuts.sample, "map": mode.approximate}
 
 
+@interruptible()
 def fit_model(
     model: SurvivalModel,
     method: str,
     draws: int,
-    seed: int | None,
+    random_seed: Seed,
     progressbar: bool,
     options: dict[str, Any],
 ) -> Fit:
     """Do the work of `SurvivalModel.fit`."""
     if method not in _METHODS:
         raise ValueError(f"Unknown method {method!r}. Choose from {list(_METHODS)}.")
-    if not isinstance(draws, int | np.integer) or draws < 4:
-        raise ValueError(f"draws must be a whole number, 4 or more, not {draws!r}.")
-    if seed is None:
-        seed = secrets.randbits(31)
-    elif isinstance(seed, np.random.Generator):
-        seed = int(seed.integers(2**31))
+    draws, seed = read_count("draws", draws, 4, MAX_DRAWS), read_seed(random_seed)
 
     idata = _METHODS[method](model, draws, seed, progressbar, options)
     posterior = Posterior(model, idata).with_latent_draws(np.random.default_rng([seed, 1]))
@@ -49,11 +51,11 @@ def fit_model(
 
     misfits, tally = check_fit(posterior)
     diagnosis = Diagnosis((*checks, *misfits), tally)
-    fit = Fit(posterior, diagnosis, method, int(seed), {"draws": draws, **options})
+    fit = Fit(posterior, diagnosis, method, seed, {"draws": draws, **options})
     for note in model.sample.notes:
-        warnings.warn(note, stacklevel=3)
+        warnings.warn(note, skip_file_prefixes=_OURS)
     if not fit.diagnose().passed:
-        warnings.warn(fit.diagnose().verdict, FitWarning, stacklevel=3)
+        warnings.warn(fit.diagnose().verdict, FitWarning, skip_file_prefixes=_OURS)
     return fit
 
 

@@ -12,7 +12,7 @@ import xarray as xr
 
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.fit.fit import Fit
-from gantr_pymc.fit.migration import from_format_1
+from gantr_pymc.fit.migration import about_from_format_1, recipe_from_format_1
 from gantr_pymc.fit.misfit_checks import check_fit
 from gantr_pymc.fit.recipes import MissingCodeError, read_recipe
 from gantr_pymc.fit.saving import ATTRIBUTES, DATA_GROUP, FORMAT_VERSION, rebuild_sample, witness
@@ -46,10 +46,12 @@ def load(
     """
     tree, version, about = _open(Path(path).expanduser())
     try:
+        if version == 1:
+            about = about_from_format_1(about, tree[DATA_GROUP]["weights"].to_numpy())
         sample = rebuild_sample(tree[DATA_GROUP].to_dataset(), about)
         recipe = read_recipe(about["model"], classes, functions)
         if version == 1:
-            recipe = from_format_1(recipe, sample.design, tree)
+            recipe = recipe_from_format_1(recipe, sample.design, tree)
         posterior = Posterior(recipe.build(sample), tree.drop_nodes(DATA_GROUP))
         checks = [Check(**check) for check in about["checks"]]
         if version == 1:  # it was never held to its data, and must not be said to pass until it is

@@ -65,7 +65,12 @@ def average_hazards(breaks: np.ndarray, hazards: np.ndarray) -> np.ndarray:
 
 
 def estimate(
-    posterior: Posterior, newdata: Subjects, measure: Measure, title: str, **fields: Any
+    posterior: Posterior,
+    newdata: Subjects,
+    measure: Measure,
+    title: str,
+    extrapolate: bool,
+    **fields: Any,
 ) -> Estimand:
     """Apply a measure to each row's curve, or to each average curve, in every draw."""
     sample = posterior.model.sample
@@ -80,15 +85,21 @@ def estimate(
                 posterior, population.variants, population.weights, measure.needs
             )
             averages += [(rows[kept], shares) for rows in population.variants]
+        strata = np.concatenate([rows.strata for rows, _ in averages])
         source = partial(_of_averages, posterior, averages, measure)
     else:
         rows = sample.design.encode(newdata)
         groups = rows.index.to_flat_index().rename(rows.index.name or "subject")
-        source = partial(_of_rows, posterior, rows, measure)
+        strata, source = rows.strata, partial(_of_rows, posterior, rows, measure)
     sizes = posterior.idata["posterior"].sizes
     fields |= {"groups": groups, "time_label": sample.outcome.label, "horizon": measure.horizon}
     fields |= {"shape": (sizes["chain"], sizes["draw"]), "fingerprint": posterior.fingerprint}
-    return Estimand(title=title, source=source, **fields).settled()
+    estimand = Estimand(title=title, source=source, **fields).settled()
+    if sample.design.strata and not extrapolate:
+        # A quantile's search runs to the end, but only the curve up to its answer matters.
+        reach = measure.needs if measure.horizon is None else estimand.summary()["estimate"]
+        sample.warn_outside_strata(strata, start, np.max(reach[np.isfinite(reach)].tolist() or 0))
+    return estimand
 
 
 def _of_rows(posterior: Posterior, rows: Rows, measure: Measure, some: np.ndarray) -> Block:

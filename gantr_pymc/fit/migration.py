@@ -4,6 +4,8 @@ Its cubic spline, hats and priors are written out here as format 2's arrays. The
 model, so a refit under other priors changes nothing else.
 """
 
+import ast
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +23,21 @@ from gantr_pymc.gantr.regression import Stratified
 from gantr_pymc.gantr.structure import Structure
 
 
-def from_format_1(recipe: Recipe, design: Design, tree: xr.DataTree) -> Recipe:
+def about_from_format_1(about: dict[str, Any], weights: np.ndarray) -> dict[str, Any]:
+    """The description of the data in format 2."""
+    for column in about["frame"]["column"]:
+        for part in column.keys() & {"values", "levels"}:  # bytes were written as their repr
+            column[part] = [_from_repr(each) for each in column[part]]
+    reading = {"dropped": about["dropped"], "weighting": bool((weights != 1).any())}
+    return about | {"reading": reading | {"missing": "drop" if about["dropped"] else "raise"}}
+
+
+def _from_repr(value: Any) -> Any:
+    is_bytes = isinstance(value, str) and re.fullmatch(r"b'[^']*'|b\"[^\"]*\"", value)
+    return ast.literal_eval(value) if is_bytes else value
+
+
+def recipe_from_format_1(recipe: Recipe, design: Design, tree: xr.DataTree) -> Recipe:
     """The same model in format 2. What its draws lack is added to ``tree``."""
     # Each column stood on its own, in standard deviations.
     root, size = np.diag(1 / design.scale), len(design.names)

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 
 from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.results.diagnostics import tail_ess
 from gantr_pymc.results.intervals import interval
 
 
@@ -42,5 +43,5 @@ def _summarise(
     if not fixed:
         chains = posterior.label(values)
         row |= {"r_hat": az.rhat(chains).item(), "ess_bulk": az.ess(chains).item()}
-        row["ess_tail"] = az.ess(chains, method="tail").item()
+        row["ess_tail"] = tail_ess(chains).item()
     return row

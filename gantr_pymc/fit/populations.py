@@ -1,6 +1,7 @@
 """Whom an estimand is about: single rows, or averages over a population."""
 
 import itertools
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +11,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from gantr_pymc.data import Rows, Sample
-from gantr_pymc.data.columns import as_numbers, read_columns, require_frame, select
-from gantr_pymc.data.levels import find_levels
+from gantr_pymc.data.columns import Frame, as_frame, as_numbers, read_columns, select
+from gantr_pymc.data.levels import as_categories, find_levels
+from gantr_pymc.data.limits import MAX_ROWS, refuse_over
 from gantr_pymc.data.messages import listing, refuse_rows
 
-_MOST_LEVELS = 20
+_MOST_LEVELS, _MOST_SETTINGS = 20, 10_000
+
+#: A column, or several to cross.
+type By = str | Sequence[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,19 +36,22 @@ class Standardisation:
 
     settings: dict[str, Sequence[Any] | None]
     over: pd.DataFrame | None
-    by: str | None
+    by: By | None
     weights: str | ArrayLike | None
 
     def describe(self) -> str:
         """Whom the average is over, in words."""
         whom = "the training rows" if self.over is None else f"{len(self.over):,} rows"
-        return f"averaged over {whom}" + (f" within each {self.by}" if self.by else "")
+        return f"averaged over {whom}" + (f" within each {by_label(self.by)}" if self.by else "")
 
     def resolve(self, sample: Sample) -> tuple[pd.Index, list[Population]]:
         """A label for each average, and the populations, whose variants come in that order."""
         frame = sample.frame if self.over is None else self.over
         weights = self._read_weights(frame, sample)
         values = {name: _values(name, given, sample) for name, given in self.settings.items()}
+        count = math.prod(map(len, values.values()))
+        refuse_over(count * len(frame), MAX_ROWS * 5, "rows to average", "Set fewer values.")
+        refuse_over(count, _MOST_SETTINGS, "settings", "Set fewer values.")
         cells = list(itertools.product(*values.values()))
         used = frame[[name for name in frame.columns if name in sample.design.variables]].copy()
         variants = []
@@ -61,7 +69,7 @@ class Standardisation:
         parts = split_by(frame, self.by, _MOST_LEVELS)
         parts = {level: rows for level, rows in parts.items() if weights[rows].any()}
         populations = [Population([v[at] for v in variants], weights[at]) for at in parts.values()]
-        outer = pd.Index(list(parts), name=self.by)
+        outer = pd.Index(list(parts), name=by_label(self.by))
         return (pd.MultiIndex.from_product([outer, labels]) if values else outer), populations
 
     def _read_weights(self, frame: pd.DataFrame, sample: Sample) -> np.ndarray:
@@ -88,8 +96,8 @@ class Standardisation:
 def standardise(
     setting: str | Mapping[str, Any] | None = None,
     *,
-    over: pd.DataFrame | None = None,
-    by: str | None = None,
+    over: Frame | None = None,
+    by: By | None = None,
     weights: str | ArrayLike | None = None,
 ) -> Standardisation:
     """Ask for the mean of a population's curves. Pass the result in place of ``newdata``.
@@ -101,8 +109,8 @@ def standardise(
         covariates to the values to set. Without it, the rows are averaged as they are.
     over : DataFrame, optional
         The population. By default it is the training rows, with their weights.
-    by : str, optional
-        A column. Each of its levels gets averages of its own, over its own rows.
+    by : str or list of str, optional
+        A column, or several to cross. Each level gets its own averages, over its own rows.
     weights : str or array_like, optional
         Each row's share of the population, or the name of a column of them.
 
@@ -111,8 +119,7 @@ def standardise(
     >>> both_arms = standardise("arm")
     >>> two_ages_in_each_sex = standardise({"age": [50, 70]}, by="sex")
     """
-    if over is not None:
-        require_frame(over)
+    over = None if over is None else as_frame(over)
     if isinstance(setting, str):
         return Standardisation({setting: None}, over, by, weights)
     if setting is not None and not isinstance(setting, Mapping):
@@ -127,16 +134,28 @@ def standardise(
     return Standardisation(dict(settings), over, by, weights)
 
 
-def split_by(frame: pd.DataFrame, by: str, most: int) -> dict[Hashable, np.ndarray]:
-    """The positions of the rows at each level of a column."""
-    column = read_columns(select(frame, [by]), "Every row needs a group.")[by]
-    levels = find_levels(column)
+def by_label(by: By) -> str:
+    """The name of a grouping."""
+    return by if isinstance(by, str) else ", ".join(map(str, by))
+
+
+def split_by(frame: pd.DataFrame, by: By, most: int) -> dict[Hashable, np.ndarray]:
+    """The positions of the rows at each level of a column, or each combination that occurs."""
+    names = [by] if isinstance(by, str) else by
+    if not isinstance(names, list | tuple) or not names or len(set(names)) < len(names):
+        raise ValueError(f"by must be a column's name, or a list of different names, not {by!r}.")
+    columns = [x for _, x in read_columns(select(frame, names), "Every row needs a group.").items()]
+    values = [find_levels(column) for column in columns]
+    codes = [as_categories(*pair).array.codes for pair in zip(columns, values, strict=True)]
+    cells, member = np.unique(np.column_stack(codes), axis=0, return_inverse=True)
+    crossed = [[own[at] for own, at in zip(values, cell, strict=True)] for cell in cells]
+    levels = [each[0] if len(each) == 1 else ", ".join(map(str, each)) for each in crossed]
     if len(levels) > most:
         raise ValueError(
             f"{by!r} has {len(levels)} values, and this can show {most} groups. "
             "Add a coarser column to the data, with pd.qcut for instance."
         )
-    return {level: np.flatnonzero(column == level) for level in levels}
+    return {level: np.flatnonzero(member == at) for at, level in enumerate(levels)}
 
 
 def _values(name: str, given: Sequence[Any] | None, sample: Sample) -> Sequence[Any]:
@@ -150,7 +169,7 @@ def _values(name: str, given: Sequence[Any] | None, sample: Sample) -> Sequence[
         if len(set(given)) < max(len(given), 1):
             raise ValueError(f"Give one or more different values of {name!r}, not {given}.")
         return given
-    levels = find_levels(sample.frame[name])
+    levels = find_levels(read_columns(select(sample.frame, [name]), "")[name])
     if len(levels) > _MOST_LEVELS:
         raise ValueError(
             f"{name!r} has {len(levels)} values. Say which to set, "

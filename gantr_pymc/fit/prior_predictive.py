@@ -13,6 +13,8 @@ from matplotlib.figure import Figure
 from gantr_pymc.core.graphs import NUMPY_MODE
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.core.shields import building, interruptible
+from gantr_pymc.data.limits import MAX_DRAWS, read_count
 from gantr_pymc.fit.curves import group_curves
 from gantr_pymc.fit.estimands import Estimands
 from gantr_pymc.results.logs import silenced
@@ -44,6 +46,8 @@ class PriorPredictive(Estimands):
         return f"{self.posterior.count} draws from the prior of {self.model!r}"
 
 
+@interruptible()
+@building()
 def prior_predictive(
     model: SurvivalModel, draws: int = 1000, *, random_seed: int | None = None
 ) -> PriorPredictive:
@@ -61,8 +65,7 @@ def prior_predictive(
     """
     if not isinstance(model, SurvivalModel):
         raise ValueError(f"Give a model, such as fit.model, not a {type(model).__name__}.")
-    if not isinstance(draws, int | np.integer) or draws < 4:
-        raise ValueError(f"draws must be a whole number, 4 or more, not {draws!r}.")
+    draws = read_count("draws", draws, 4, MAX_DRAWS)
     rng = np.random.default_rng(random_seed)
     with warnings.catch_warnings(), np.errstate(all="ignore"), silenced(logging.getLogger("pymc")):
         # The potential is the likelihood, which is just what a prior leaves out.

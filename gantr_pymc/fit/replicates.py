@@ -9,6 +9,7 @@ from gantr_pymc.core.graphs import chunks
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import Outcome, Sample, kaplan_meier
 from gantr_pymc.data.kaplan_meier import risk_set_sizes
+from gantr_pymc.data.limits import MAX_DRAWS, read_count
 from gantr_pymc.fit.curves import groups, plotted_span
 from gantr_pymc.results.grids import FARTHEST, crossing_times, tracing_times
 from gantr_pymc.results.intervals import interval
@@ -123,8 +124,7 @@ def _censoring_times(outcome: Outcome, rng: np.random.Generator) -> np.ndarray:
 
 
 def _one_row_each(sample: Sample, draws: int) -> Sample:
-    if not isinstance(draws, int | np.integer) or draws < 1:
-        raise ValueError(f"draws must be a whole number, 1 or more, not {draws!r}.")
+    read_count("draws", draws, 1, MAX_DRAWS)
     weights = sample.outcome.weights
     refuse_large("Ask for fewer draws=.", draws=draws, subjects=int(weights.sum()))
     subjects = sample.subset(np.arange(len(weights)).repeat(weights))

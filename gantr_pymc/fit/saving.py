@@ -4,6 +4,7 @@ import json
 import os
 import warnings
 import zlib
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ import xarray as xr
 
 from gantr_pymc.core.posterior import Posterior, probe_points
 from gantr_pymc.data import Sample, read_sample
+from gantr_pymc.data.columns import select
 from gantr_pymc.fit.atomic import replacing
 from gantr_pymc.fit.frames import pack_frame, unpack_frame
 from gantr_pymc.fit.recipes import write_recipe
@@ -25,16 +27,18 @@ DATA_GROUP = "training_data"
 ATTRIBUTES = ("gantr_format", "gantr_fit", "gantr_checksum")
 
 
-def save(fit: "Fit", path: str | os.PathLike[str]) -> None:
+def save(fit: "Fit", path: str | os.PathLike[str], keep: str | Sequence[str]) -> None:
     """Do the work of `Fit.save`."""
     sample, tally = fit.model.sample, fit.diagnose().tally
-    data, frame = pack_frame(sample.frame)
+    asked = [each for names in (sample.weighting, keep) for each in _names(names)]
+    columns = select(sample.frame, dict.fromkeys([*sample.columns, *asked]))
+    data, frame = pack_frame(columns.reset_index(drop=True))
     data["weights"] = ("row", sample.outcome.weights)
     _, times = probe_points(fit.model)
     about = {
         "formula": sample.formula,
         "frame": frame,
-        "dropped": sample.dropped,
+        "reading": {name: getattr(sample, name) for name in ("dropped", "weighting", "missing")},
         "model": write_recipe(fit.model),
         "method": fit.method,
         "random_seed": fit.random_seed,
@@ -56,7 +60,8 @@ def save(fit: "Fit", path: str | os.PathLike[str]) -> None:
     marks = (FORMAT_VERSION, text, zlib.crc32(text.encode()))
     tree.attrs = tree.attrs | dict(zip(ATTRIBUTES, marks, strict=True))
     with replacing(path) as draft:
-        tree.to_netcdf(draft, engine="h5netcdf", encoding=_encoding(tree))
+        # In memory first: when HDF5 meets a full disk, it takes the whole process down.
+        draft.write_bytes(tree.to_netcdf(engine="h5netcdf", encoding=_encoding(tree)))
 
 
 def rebuild_sample(data: xr.Dataset, about: dict[str, Any]) -> Sample:
@@ -64,8 +69,10 @@ def rebuild_sample(data: xr.Dataset, about: dict[str, Any]) -> Sample:
     frame = unpack_frame(data, about["frame"])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # given when the model was first built
-        sample = read_sample(about["formula"], frame, weights=data["weights"].to_numpy())
-    return replace(sample, dropped=about["dropped"])
+        sample = read_sample(
+            about["formula"], frame, weights=data["weights"].to_numpy(), saved=True
+        )
+    return replace(sample, **about["reading"])
 
 
 def witness(posterior: Posterior, times: np.ndarray) -> np.ndarray:
@@ -73,6 +80,10 @@ def witness(posterior: Posterior, times: np.ndarray) -> np.ndarray:
     rows = posterior.model.sample.rows
     picks = np.unique(np.linspace(0, len(rows) - 1, 20).astype(int))
     return posterior.model.survival(posterior.draws.isel(sample=[0, -1]), rows[picks], times)
+
+
+def _names(given: str | bool | Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else [] if isinstance(given, bool) else list(given)
 
 
 def _encoding(tree: xr.DataTree) -> dict[str, Any]:

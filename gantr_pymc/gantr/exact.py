@@ -1,11 +1,15 @@
 """Exact curves at one value of the parameters, for models built on `marginal_log_likelihood`."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pytensor
 from numpy.typing import ArrayLike
 
-from gantr_pymc.core.graphs import NUMPY_MODE
+from gantr_pymc.core.graphs import NUMPY_MODE, chunks
+from gantr_pymc.core.shields import building, interruptible
 from gantr_pymc.data import Outcome, read_arrays
+from gantr_pymc.data.limits import MAX_DRAWS, read_count
 from gantr_pymc.gantr.arrays import (
     BaseMeasure,
     Steps,
@@ -18,8 +22,10 @@ from gantr_pymc.kernel.expectations import log_survival_steps
 from gantr_pymc.kernel.likelihood import log_likelihood
 from gantr_pymc.kernel.paths import add_exact_drift, add_jumps
 from gantr_pymc.kernel.timeline import Timeline, lay_out
+from gantr_pymc.results.sizes import refuse_large
 
 
+@interruptible()
 def mean_survival(
     time: ArrayLike,
     event: ArrayLike,
@@ -54,10 +60,15 @@ def mean_survival(
     """
     outcome = read_arrays(time, event, entry, weights)
     line, cells = _prepare(outcome, rates, scores, alpha, gamma, base, profile, times, origin)
-    steps = log_survival_steps(line, _read_rates(new_rates, line), cells.index, cells.count, 0.0)
-    return np.exp(cells.accumulate(steps))
+    new_rates = _read_rates(new_rates, line)
+    steps = [
+        log_survival_steps(line, new_rates[part], cells.index, cells.count, 0.0)
+        for part in _short_calls(len(new_rates), line)
+    ]
+    return np.exp(cells.accumulate(np.vstack(steps)))
 
 
+@interruptible()
 def survival_paths(
     time: ArrayLike,
     event: ArrayLike,
@@ -96,12 +107,16 @@ def survival_paths(
     outcome = read_arrays(time, event, entry, weights)
     line, cells = _prepare(outcome, rates, scores, alpha, gamma, base, profile, times, origin)
     new_rates, rng = _read_rates(new_rates, line), np.random.default_rng(random_seed)
+    draws = read_count("draws", draws, 1, MAX_DRAWS)
+    refuse_large("Ask for less.", draws=draws, subjects=len(new_rates), times=len(cells.order))
     paths = np.zeros((draws, cells.count, new_rates.shape[1]))
-    add_exact_drift(line, cells.index, paths, rng)
-    add_jumps(line, cells.index, paths, True, rng)
+    for part in _short_calls(draws, line):
+        add_exact_drift(line, cells.index, paths[part], rng)
+        add_jumps(line, cells.index, paths[part], True, rng)
     return np.exp(-cells.accumulate(new_rates @ paths.mT))
 
 
+@building()
 def _prepare(
     outcome: Outcome,
     rates: ArrayLike,
@@ -123,6 +138,11 @@ def _prepare(
     if log_likelihood(*arguments)[0] == -np.inf:
         raise ValueError("The data are impossible at these parameter values, so have no curves.")
     return lay_out(*arguments), Cells.ending_at(times, points, start)
+
+
+def _short_calls(count: int, line: Timeline) -> Iterator[slice]:
+    """Compiled code cannot be interrupted, so the work comes in pieces."""
+    return chunks(count, len(line.mass) * line.nodes[:, 0].size)
 
 
 def _read_rates(new_rates: ArrayLike, line: Timeline) -> np.ndarray:

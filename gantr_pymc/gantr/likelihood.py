@@ -3,11 +3,13 @@
 from numpy.typing import ArrayLike
 
 from gantr_pymc.core.graphs import Tensor
+from gantr_pymc.core.shields import building
 from gantr_pymc.data import read_arrays
 from gantr_pymc.gantr.arrays import BaseMeasure, Steps, break_points, kernel_arrays
 from gantr_pymc.gantr.op import apply_likelihood
 
 
+@building()
 def marginal_log_likelihood(
     time: ArrayLike,
     event: ArrayLike,

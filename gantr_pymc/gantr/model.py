@@ -17,6 +17,7 @@ from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.parameters import Parameter
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.core.priors import Prior, format_numbers
+from gantr_pymc.core.shields import interruptible
 from gantr_pymc.data import Outcome, Rows, Sample, pool_rows
 from gantr_pymc.gantr.checks import NODE_CHECK, check_collapse, check_nodes
 from gantr_pymc.gantr.grid import interpolate, path_grids
@@ -190,6 +191,7 @@ class GANTR(SurvivalModel):
             found[:, own] = logs(stratum, own)
         return found
 
+    @interruptible()
     def latent_draws(
         self, draws: xr.Dataset, rng: np.random.Generator, *, prior: bool = False
     ) -> xr.Dataset:
@@ -203,6 +205,7 @@ class GANTR(SurvivalModel):
         mu = {"mu": (("sample", "path_point", "risk"), paths)}
         return xr.Dataset(mu, labels | {"risk": list(self.risk_names)})
 
+    @interruptible()
     def mean_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
         """Corollary 1, averaged over draws: (subject, time)."""
         measure, total = self.measure(times), np.zeros((len(rows), len(times)))
@@ -216,6 +219,7 @@ class GANTR(SurvivalModel):
                     )
         return total / draws.sizes["sample"]
 
+    @interruptible()
     def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
         """A density for an untied event and a probability for a tied one: (sample, row)."""
         return self.measure().leave_one_out(draws)[:, self._pooled[2]]

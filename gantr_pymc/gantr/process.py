@@ -2,11 +2,11 @@
 
 import numpy as np
 import pymc as pm
-from pytensor import config
 
 from gantr_pymc.core.graphs import NUMPY_MODE
 from gantr_pymc.core.parameters import POSITIVE, Parameter
 from gantr_pymc.core.priors import Prior
+from gantr_pymc.core.shields import building, interruptible
 from gantr_pymc.data import Outcome
 from gantr_pymc.gantr.likelihood import marginal_log_likelihood
 
@@ -40,7 +40,12 @@ def first_stage(outcome: Outcome, process: dict[str, Parameter]) -> dict[str, Pa
     free = [name for name, each in process.items() if not each.is_fixed]
     if not free:
         return process
-    with pm.Model(model=None), config.change_flags(mode=NUMPY_MODE), np.errstate(all="ignore"):
+    with (
+        interruptible(),
+        building(mode=NUMPY_MODE),
+        pm.Model(model=None),
+        np.errstate(all="ignore"),
+    ):
         alpha, gamma = (process[name].declare(name) for name in ("alpha", "gamma"))
         data = outcome.time, outcome.event, np.ones((len(outcome), 1)), np.ones((1, 1))
         pm.Potential(

@@ -12,6 +12,9 @@ from scipy.stats import qmc
 from gantr_pymc.core.graphs import Parameters, Tensor, as_data
 from gantr_pymc.core.parameters import NON_NEGATIVE, UNIT_INTERVAL, Parameter
 from gantr_pymc.core.priors import Prior
+from gantr_pymc.core.shields import building
+
+_MOST_NODES = 2**16
 
 
 class Score(ABC):
@@ -74,6 +77,7 @@ class LogNormalScore(Score):
         return lognormal_nodes(self.mean, self.covariance, risks, count)[None]
 
 
+@building()
 def lognormal_nodes(mean: Tensor, covariance: Tensor, risks: int, count: int = 32) -> Tensor:
     """Fixed quasi-Monte Carlo nodes of the LogNormal(m, Sigma) score distribution (section 2).
 
@@ -95,6 +99,7 @@ def lognormal_nodes(mean: Tensor, covariance: Tensor, risks: int, count: int = 3
     return mean * pt.exp(logs - pt.diagonal(log_covariance) / 2)
 
 
+@building()
 def delta_lognormal_nodes(
     delta: Tensor, risks: int, count: int = 32, variance: Tensor = 0.1
 ) -> Tensor:
@@ -142,8 +147,14 @@ def normal_points(count: int, dimension: int) -> np.ndarray:
     No random generator is involved, so the points are the same in every version of NumPy. Sets
     of different sizes have no point in common.
     """
-    if not isinstance(count, int | np.integer) or count < 2 or count & (count - 1):
-        raise ValueError(f"The number of nodes must be a power of two, such as 32, not {count!r}.")
+    if (
+        not isinstance(count, int | np.integer)
+        or not 2 <= count <= _MOST_NODES
+        or count & (count - 1)
+    ):
+        raise ValueError(
+            f"The number of nodes must be a power of two up to {_MOST_NODES}, not {count!r}."
+        )
     cells = (qmc.Sobol(dimension, scramble=False).random(count) * count).astype(int)
     # Shifting each coordinate's digits moves the first point off the cube's corner.
     golden = (np.sqrt(5) - 1) / 2

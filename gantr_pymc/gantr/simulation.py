@@ -9,6 +9,9 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from gantr_pymc.core.graphs import NUMPY_MODE
+from gantr_pymc.core.shields import building, interruptible
+from gantr_pymc.data.columns import as_frame
+from gantr_pymc.data.sample import refuse_unaligned
 from gantr_pymc.gantr.cohort import draw_event_times
 from gantr_pymc.gantr.model import GANTR
 
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
 _MOST_ROWS = 20_000
 
 
+@interruptible()
 def simulate(
     source: "GANTR | Fit",
     newdata: pd.DataFrame | None = None,
@@ -53,6 +57,7 @@ def simulate(
     if not isinstance(model, GANTR):
         raise ValueError("simulate takes a GANTR model or a fit of one.")
     sample, outcome, rng = model.sample, model.sample.outcome, np.random.default_rng(random_seed)
+    newdata = None if newdata is None else as_frame(newdata)
     count = int(outcome.weights.sum()) if newdata is None else len(newdata)
     if count > _MOST_ROWS:
         raise ValueError(f"At most {_MOST_ROWS:,} subjects can be simulated, not {count:,}.")
@@ -61,6 +66,7 @@ def simulate(
         newdata = newdata.iloc[np.repeat(np.arange(len(newdata)), outcome.weights)]
     if taken := {"entry", "time", "event"} & set(sample.design.variables):
         raise ValueError(f"The simulated outcome would overwrite the covariates {sorted(taken)}.")
+    refuse_unaligned(newdata=newdata, censoring=censoring, entry=entry)
     rows = sample.design.encode(newdata)
 
     def per_row(name: str, given: ArrayLike | None, default: float) -> np.ndarray:
@@ -93,6 +99,7 @@ def simulate(
     return data if start.any() else data.drop(columns="entry")
 
 
+@building()
 def _prior_draw(model: GANTR, rng: np.random.Generator) -> xr.Dataset:
     graph = model.pymc_model
     variables = graph.unobserved_RVs + graph.data_vars

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gantr_pymc.data import Outcome, Rows, Sample
+from gantr_pymc.data.limits import read_count, refuse_over
 from gantr_pymc.gantr.bends import Bends
 from gantr_pymc.gantr.heterogeneity import strata_scales
 from gantr_pymc.gantr.knots import place_knots
@@ -18,7 +19,7 @@ from gantr_pymc.gantr.regression import Regression, Stratified
 from gantr_pymc.gantr.steps import lay_steps
 from gantr_pymc.gantr.windows import Cox, Windows
 
-_MOST_RISKS = 20
+_MOST_RISKS, _MOST_KNOTS = 20, 500
 # From this many events on, so many windows to begin with.
 _SIZES = ((0, 5), (100, 6), (2000, 7))
 _UNORDERED_RISKS = 3
@@ -147,10 +148,8 @@ def _refuse_clashes(
         raise ValueError("regression must be such as Threshold(), or Custom(function, ...).")
     if regression is not None and (risks is not None or windows is not None):
         raise ValueError("regression= sets the risks. Leave out risks= and windows=.")
-    if risks is not None and (
-        not isinstance(risks, int | np.integer) or not 1 <= risks <= _MOST_RISKS
-    ):
-        raise ValueError(f"risks must be a whole number from 1 to {_MOST_RISKS}, not {risks!r}.")
+    if risks is not None:
+        read_count("risks", risks, 1, _MOST_RISKS)
 
 
 def _numbered(count: int) -> tuple[str, ...]:
@@ -159,6 +158,7 @@ def _numbered(count: int) -> tuple[str, ...]:
 
 def _read_times(name: str, given: Sequence[float], fewest: int, outcome: Outcome) -> np.ndarray:
     times = outcome.query(given, extrapolate=True)
+    refuse_over(len(times), _MOST_KNOTS, name, "Give fewer.")
     repeats = (times[2:] == times[:-2]).any() or (times == 0).sum() > 1
     if len(np.unique(times)) < fewest or (np.diff(times) < 0).any() or repeats:
         raise ValueError(

@@ -1,12 +1,16 @@
 """How kernel functions are compiled and cached."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.caching import Cache
 
+_LOAD = Cache.load_overload
 _SOURCES = sorted(Path(__file__).parent.glob("*.py"))
 
 #: Changes whenever any file of the kernel does.
@@ -21,7 +25,29 @@ def compiled[F: Callable[..., Any]](function: F, **options: bool) -> F:
     """Compile on first use, and keep the machine code on disk for later processes."""
     # Numba files the code under the function's name and notices edits to its own file only.
     function.__qualname__ += f"_{DIGEST}"
-    return numba.njit(cache=True, **({"_nrt": True} | _OPTIONS | options))(function)
+    dispatcher = numba.njit(cache=True, **({"_nrt": True} | _OPTIONS | options))(function)
+    cache = dispatcher._cache
+    cache.load_overload = partial(_load_or_forget, cache)
+    return dispatcher
+
+
+@contextmanager
+def forgiving() -> Iterator[None]:
+    """For a while, treat every library's compiled code on disk as the kernel's is treated."""
+    Cache.load_overload = _load_or_forget
+    try:
+        yield
+    finally:
+        Cache.load_overload = _LOAD
+
+
+def _load_or_forget(cache: Cache, *key: Any) -> Any:
+    """Compiled code from disk. A damaged entry is dropped, and so compiled and written again."""
+    try:
+        return _LOAD(cache, *key)
+    except Exception:  # a damaged pickle can raise anything
+        cache.flush()
+        return None
 
 
 def borrowing[F: Callable[..., Any]](function: F) -> F:

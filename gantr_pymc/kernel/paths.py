@@ -15,6 +15,9 @@ from gantr_pymc.kernel.jumps import empty_jump, weigh_observed_jump
 from gantr_pymc.kernel.lanes import WIDTH, load, total
 from gantr_pymc.kernel.timeline import TIED, Timeline, count_events, project
 
+# Compiled code cannot be interrupted, so its loops must end. Usually a few tries are enough.
+_MOST_TRIES = 10_000
+
 
 @compiled
 def add_exact_drift(line: Timeline, cell: np.ndarray, paths: np.ndarray, rng: Generator) -> None:
@@ -148,7 +151,9 @@ def _draw_tie(b: float, a: np.ndarray, copies: np.ndarray, rng: Generator) -> fl
     for e in range(len(a)):
         m, a_sum = m + copies[e], a_sum + copies[e] * a[e]
     low, high = math.log(m / (b + 0.5 * a_sum)), math.log(m / b)
-    while high - low > 1e-6:
+    for _ in range(_MOST_TRIES):
+        if not high - low > 1e-6:
+            break
         near, far = low + (high - low) / 3.0, high - (high - low) / 3.0
         rising = _log_integrand(near, b, a, copies) < _log_integrand(far, b, a, copies)
         low, high = (near, high) if rising else (low, far)
@@ -156,15 +161,16 @@ def _draw_tie(b: float, a: np.ndarray, copies: np.ndarray, rng: Generator) -> fl
 
     # Past any width at which the log has fallen by one, concavity keeps it below that chord.
     width = 1.0 / math.sqrt(m)
-    while (
-        max(_log_integrand(high - width, b, a, copies), _log_integrand(high + width, b, a, copies))
-        > top - 1.0
-    ):
+    for _ in range(_MOST_TRIES):
+        left = _log_integrand(high - width, b, a, copies)
+        if not max(left, _log_integrand(high + width, b, a, copies)) > top - 1.0:
+            break
         width *= 1.5
     flat = 1.0 / (1.0 + math.exp(-1.0))
-    while True:
+    for _ in range(_MOST_TRIES):
         distance = rng.random() if rng.random() < flat else 1.0 + rng.standard_exponential()
         u = high + width * distance * (1.0 if rng.random() < 0.5 else -1.0)
         envelope = top if distance < 1.0 else top - distance
         if _log_integrand(u, b, a, copies) > envelope - rng.standard_exponential():
             return math.exp(u)
+    raise ValueError("The size of a tie's jump cannot be drawn at these parameter values.")

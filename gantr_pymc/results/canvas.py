@@ -36,10 +36,13 @@ def figure_of(ax: Axes) -> Figure:
 
 
 def add_legend(
-    ax: Axes, handles: Sequence[Artist], labels: Iterable[object], title: str | None = None
+    ax: Axes, handles: Sequence[Artist], labels: Iterable[object], title: object = None
 ) -> None:
-    """A legend in which every label is shown as typed."""
-    legend = ax.legend(handles, [""] * len(handles), title=title and as_typed(title), frameon=False)
+    """A legend in which every label is shown as typed. A list of names is one title."""
+    title = ", ".join(map(str, title)) if isinstance(title, list | tuple) else title
+    legend = ax.legend(
+        handles, [""] * len(handles), title=as_typed(title) if title else None, frameon=False
+    )
     # Set afterwards, since a legend may drop labels that begin with an underscore.
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(as_typed(label))

@@ -102,6 +102,11 @@ class Diagnosis:
         return f"{table}\n\n{self.verdict}"
 
 
+def tail_ess(draws: xr.DataArray) -> xr.DataArray:
+    """The effective sample size at the ends of a 95% interval. ArviZ's default is further in."""
+    return az.ess(draws, method="tail", prob=(0.025, 0.975))
+
+
 def check_chains(label: str, draws: xr.Dataset, *, on_unit_scale: bool = False) -> list[Check]:
     """The worst R-hat, effective sample sizes and Monte Carlo error over all that varies.
 
@@ -124,7 +129,7 @@ def check_chains(label: str, draws: xr.Dataset, *, on_unit_scale: bool = False) 
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")  # too few chains or draws give NaN, which fails below
         values = values / spread
-        rhat, bulk, tail = az.rhat(values), az.ess(values), az.ess(values, method="tail")
+        rhat, bulk, tail = az.rhat(values), az.ess(values), tail_ess(values)
         error = az.mcse(values) * (spread if on_unit_scale else 1)
 
     def worst(

@@ -1,5 +1,6 @@
 """Posterior draws of a quantity for each of some groups, and contrasts between the groups."""
 
+import warnings
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,6 +19,7 @@ from gantr_pymc.results.sizes import refuse_large
 
 _AT_ONCE = 4_000_000
 _PRINTED_GROUPS = 20
+_UNDEFINED = "P(undefined)"
 
 
 class Block(NamedTuple):
@@ -119,10 +121,12 @@ class Estimand:
         DataFrame
             ``estimate`` is the posterior mean, the median for quantiles and ratios, or the value
             at the mode for a MAP fit. A contrast adds ``P(>0)`` or ``P(>1)``, and a quantile
-            adds ``P(not reached)``.
+            adds ``P(not reached)``. Draws with no answer, such as a ratio of two zeros, are left
+            out, and ``P(undefined)`` gives their share if there are any.
         """
         parts = [self._summarise(block, prob, simultaneous) for _, block in self._blocks()]
         table = pd.DataFrame({key: np.vstack([p[key] for p in parts]).ravel() for key in parts[0]})
+        table = table if table[_UNDEFINED].any() else table.drop(columns=_UNDEFINED)
         if self.points is None:
             return table.set_axis(self.groups)
         groups = self.groups.repeat(len(self.points))
@@ -170,23 +174,29 @@ class Estimand:
 
     def _summarise(self, block: Block, prob: float, simultaneous: bool) -> dict[str, np.ndarray]:
         low, high, mode = block
-        with np.errstate(all="ignore"):
-            centre = self._median(low, high) if self.skewed else low.mean(axis=0)
-            spread = np.where(low == high, low, np.nan).std(axis=0, ddof=1)
+        undefined = np.isnan(high)
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            centre = self._median(low, high) if self.skewed else np.nanmean(low, axis=0)
+            spread = np.nanstd(low, axis=0, ddof=1)
+            above = np.nanmean(np.where(undefined, np.nan, low > (self.null or 0)), axis=0)
         estimate = centre if mode is None else mode
         lower, upper = holding(estimate, *limits(low, high, prob, simultaneous))
-        columns = {"estimate": estimate, "sd": spread, "lower": lower, "upper": upper}
+        columns = {"estimate": estimate, "sd": np.where((low < high).any(axis=0), np.nan, spread)}
+        columns |= {"lower": lower, "upper": upper}
         if self.null is not None:
-            share = (low > self.null).mean(axis=0)
-            columns[f"P(>{self.null:g})"] = np.where(np.isnan(lower), np.nan, share)
+            columns[f"P(>{self.null:g})"] = above
+        # A few draws with no answer do not spoil the rest, but most of them would.
+        share = undefined.mean(axis=0)
+        columns = {name: np.where(share > 0.5, np.nan, x) for name, x in columns.items()}
+        columns[_UNDEFINED] = share
         if self.horizon is not None:
             columns["P(not reached)"] = (low < high).mean(axis=0)
         return columns
 
     def _median(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """The median, where the draws that are only bounded can hardly move it."""
-        first, least, third = np.quantile(low, [0.25, 0.5, 0.75], axis=0, method="lower")
-        most = np.quantile(high, 0.5, axis=0, method="lower")
+        first, least, third = np.nanquantile(low, [0.25, 0.5, 0.75], axis=0, method="lower")
+        most = np.nanquantile(high, 0.5, axis=0, method="lower")
         close = np.isfinite(third - first) & (most - least <= 0.05 * (third - first))
         return np.where(close | (least == most) | (self.null is None), most, np.nan)
 

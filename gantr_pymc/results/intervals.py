@@ -32,21 +32,20 @@ def limits(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Intervals from draws (sample, group, point) that are known to lie in [low, high].
 
-    Only order statistics are used, so draws may be infinite. A simultaneous band leaves out the
-    same share at each point: the largest that keeps ``prob`` of a group's draws wholly inside.
+    Only order statistics are used, so draws may be infinite. Those that are NaN are left out. A
+    simultaneous band leaves out the same share at each point: the largest that keeps ``prob`` of
+    a group's draws wholly inside.
     """
     check_prob(prob)
-    count = len(low)
-    outside = np.full((1, low.shape[1], 1), int((count - 1) * (1 - prob) / 2))
+    count, defined = len(low), (~np.isnan(high)).sum(axis=0, keepdims=True)
+    outside = (np.maximum(defined - 1, 0) * (1 - prob) / 2).astype(int)
     if simultaneous and low.shape[2] > 1:
-        below = rankdata(low, "max", axis=0) - 1
-        above = count - rankdata(high, "min", axis=0)
+        below = rankdata(low, "max", axis=0, nan_policy="omit") - 1
+        above = defined - rankdata(high, "min", axis=0, nan_policy="omit")
         depth = np.nan_to_num(np.minimum(below, above), nan=count).min(axis=2)
         deepest = np.quantile(depth, 1 - prob, axis=0, method="lower").astype(int)
         outside = np.minimum(outside, deepest[None, :, None])
-    rising = np.sort(low, axis=0)
+    rising = np.sort(low, axis=0)  # NaN goes last
     lower = np.take_along_axis(rising, outside, 0)[0]
     rising = rising if high is low else np.sort(high, axis=0)
-    upper = np.take_along_axis(rising, count - 1 - outside, 0)[0]
-    undefined = np.isnan(rising[-1])
-    return np.where(undefined, np.nan, lower), np.where(undefined, np.nan, upper)
+    return lower, np.take_along_axis(rising, defined - 1 - outside, 0)[0]

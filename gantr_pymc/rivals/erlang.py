@@ -15,11 +15,12 @@ from gantr_pymc.core.parameters import NON_NEGATIVE, POSITIVE, Parameter, coeffi
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.core.priors import Prior
 from gantr_pymc.data import Rows, Sample
+from gantr_pymc.data.limits import read_count
 from gantr_pymc.results.diagnostics import Check
 from gantr_pymc.rivals.hilbert import HilbertBasis
 from gantr_pymc.rivals.independent import IndependentRival
 from gantr_pymc.rivals.phases import Phases, negative_binomial, stick_breaking
-from gantr_pymc.rivals.rival import read_choice, read_count
+from gantr_pymc.rivals.rival import read_choice
 
 _BASIS = HilbertBasis(12)
 

@@ -14,8 +14,9 @@ from gantr_pymc.core.graphs import Parameters, Tensor
 from gantr_pymc.core.parameters import POSITIVE, Parameter, coefficients
 from gantr_pymc.core.priors import Prior
 from gantr_pymc.data import Sample
+from gantr_pymc.data.limits import read_count
 from gantr_pymc.rivals.anchor import anchor_parameters
-from gantr_pymc.rivals.rival import read_choice, read_count
+from gantr_pymc.rivals.rival import read_choice
 from gantr_pymc.rivals.surface import Grid, SurfaceRival, pick
 
 

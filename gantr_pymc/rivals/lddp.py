@@ -15,10 +15,11 @@ from gantr_pymc.core.parameters import NON_NEGATIVE, POSITIVE, Parameter, coeffi
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.core.priors import Prior
 from gantr_pymc.data import Sample
+from gantr_pymc.data.limits import read_count
 from gantr_pymc.results.diagnostics import Check
 from gantr_pymc.rivals.anchor import rough_weibull
 from gantr_pymc.rivals.independent import IndependentRival
-from gantr_pymc.rivals.rival import TINY, read_count
+from gantr_pymc.rivals.rival import TINY
 from gantr_pymc.rivals.sticks import StickQuantiles
 
 

@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike
 from gantr_pymc.core.graphs import Parameters, Tensor
 from gantr_pymc.core.parameters import Parameter, coefficients
 from gantr_pymc.data import Sample
+from gantr_pymc.data.limits import read_count
 from gantr_pymc.rivals.anchor import anchor_parameters
-from gantr_pymc.rivals.rival import TINY, read_count
+from gantr_pymc.rivals.rival import TINY
 from gantr_pymc.rivals.surface import Grid, SurfaceRival, pick
 
 

@@ -81,17 +81,6 @@ def dated_times(outcome: Outcome) -> np.ndarray:
     return np.where(at_zero, first_positive_time(outcome) / 2, outcome.time)
 
 
-def read_count(name: str, given: object, fewest: int, most: int) -> int:
-    """Check an option that counts something."""
-    if (
-        type(given) is bool
-        or not isinstance(given, int | np.integer)
-        or not fewest <= given <= most
-    ):
-        raise ValueError(f"{name} must be a whole number from {fewest} to {most}, not {given!r}.")
-    return int(given)
-
-
 def read_choice(name: str, given: str, *choices: str) -> str:
     """Check an option that names one of a few things."""
     if given not in choices:

@@ -11,6 +11,7 @@ import joblib
 import pandas as pd
 from rich.progress import track
 
+from gantr_pymc.core.shields import interruptible
 from gantr_pymc.results.diagnostics import Diagnosis, FitWarning
 
 #: Fits one model, and gives what was wanted from the fit and the checks on it.
@@ -36,6 +37,7 @@ class Refit:
         return self.error or (self.diagnosis.failures if self.diagnosis else "")
 
 
+@interruptible()
 def run_refits[Key: Hashable](
     tasks: Mapping[Key, Task], n_jobs: int | None, progressbar: bool
 ) -> dict[Key, Refit]:
@@ -78,7 +80,8 @@ def _attempt[Key](key: Key, task: Task) -> tuple[Key, Refit]:
         warnings.simplefilter("ignore", UserWarning)  # the diagnosis carries the same news
         began = time.perf_counter()
         try:
-            value, diagnosis = task()
+            with interruptible():
+                value, diagnosis = task()
         except Exception as error:
             return key, Refit(seconds=time.perf_counter() - began, error=_describe(error))
     return key, Refit(value, diagnosis, time.perf_counter() - began)

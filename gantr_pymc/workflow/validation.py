@@ -1,6 +1,5 @@
 """K-fold cross-validation of any model's survival curves."""
 
-import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -14,6 +13,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from gantr_pymc.core.model import SurvivalModel
+from gantr_pymc.core.seeds import read_seed
 from gantr_pymc.data import Outcome, Sample
 from gantr_pymc.results.calibration import calibration_table, plot_calibration
 from gantr_pymc.results.diagnostics import Diagnosis
@@ -215,7 +215,7 @@ def validate_all(
     """Cross-validate every candidate on the same folds and times, as one batch of fits."""
     recipes = {name: _recipe(name, each, options) for name, each in candidates.items()}
     sample = shared_sample({name: model for name, (model, _) in recipes.items()})
-    seed = secrets.randbits(31) if seed is None else seed
+    seed = read_seed(seed)
     split = make_folds(sample, folds, seed)
     whole = split.spread(sample)
     grid = scoring_times(whole.outcome, split, times)

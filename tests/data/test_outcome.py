@@ -154,7 +154,7 @@ def test_query_snaps_and_keeps_the_order():
 )
 def test_query_refusals(times, message):
     with pytest.raises(ValueError, match=message):
-        outcome_of([5, 6], entry=[2, 3]).query(times)
+        outcome_of([5, 6], entry=[2, 3]).query(times, extrapolate=False)
 
 
 def test_query_extrapolates_on_request():

@@ -90,7 +90,7 @@ def test_files_from_every_format_still_predict_the_same():
         np.testing.assert_allclose(predictions(gantr.load(file)), expected, rtol=1e-9)
 
 
-def test_columns_keep_their_names_types_and_labels(path):
+def test_columns_that_are_asked_for_keep_their_names_and_types(path):
     data = study(12)
     days = pd.date_range("2020-03-01", periods=12, freq="MS")
     extra = {
@@ -113,8 +113,12 @@ def test_columns_keep_their_names_types_and_labels(path):
     data.index = pd.MultiIndex.from_arrays([list("aabbccddeeff"), [1] * 12], names=["site", None])
     fit = made_up_fit(data, weights=np.arange(1, 13))
     fit.save(path)
+    assert list(load(path).model.sample.frame) == ["time", "event", "arm", "age"]
+    fit.save(path, keep=list(data))
     before, after = fit.model.sample, load(path).model.sample
-    pd.testing.assert_frame_equal(after.frame, before.frame, check_exact=True)
+    pd.testing.assert_frame_equal(
+        after.frame[list(data)], before.frame.reset_index(drop=True), check_exact=True
+    )
     assert list(map(type, after.frame["mixed"])) == list(map(type, before.frame["mixed"]))
     np.testing.assert_array_equal(after.outcome.weights, before.outcome.weights)
 
@@ -186,11 +190,11 @@ def test_a_user_s_classes_are_asked_for_again(veteran, saved):
 def test_a_failed_save_leaves_the_old_file_whole(saved, monkeypatch):
     old = saved.read_bytes()
 
-    def fill_the_disk(tree, draft, **options):
-        draft.write_bytes(b"half a file")
+    def fill_the_disk(draft, contents):
+        draft.write_text("half a file")
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_the_disk)
+    monkeypatch.setattr(type(saved), "write_bytes", fill_the_disk)
     with pytest.raises(OSError, match="No space"):
         made_up_fit(study(60)).save(saved)
     assert saved.read_bytes() == old
@@ -202,6 +206,34 @@ def test_saving_over_a_private_file_keeps_it_private(saved):
     saved.chmod(0o600)
     load(saved).save(saved)
     assert saved.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("method", ["save", "report"])
+def test_what_cannot_be_written_to_is_not_replaced(saved, method):
+    old, write = saved.read_bytes(), getattr(made_up_fit(study(60)), method)
+    saved.chmod(0o444)
+    with pytest.raises(PermissionError, match="read-only"):
+        write(saved)
+    with pytest.raises(OSError, match="not an ordinary file"):
+        write(saved.parent)
+    assert (saved.read_bytes(), list(saved.parent.iterdir())) == (old, [saved])
+
+
+def test_a_report_holds_no_unused_column_or_row_label(path):
+    data = study(50).assign(name=[f"Name-{at}" for at in range(50)])
+    made_up_fit(data.set_index("Record-" + data["name"]), draws=50).report(path)
+    assert "Name-" not in path.read_text()
+
+
+def test_the_column_of_weights_is_saved_and_follows_new_data(path):
+    data = study(50).assign(count=np.arange(50) % 3 + 1)
+    made_up_fit(data, weights="count").save(path)
+    assert load(path).model.replace(data=data[:30]).sample.outcome.weights.sum() == 60
+
+
+def test_a_fit_whose_formula_is_now_refused_still_opens(saved):
+    rewrite(saved, lambda about: about.update(formula="Surv(time, event) ~ arm + age + age^2"))
+    assert load(saved).model.sample.design.names == ("arm[T.b]", "age")
 
 
 def test_a_fit_to_a_subset_under_another_design_is_not_saved(path):

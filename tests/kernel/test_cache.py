@@ -12,7 +12,7 @@ print(outer(1.0), sum(outer.stats.cache_hits.values()))
 """
 
 
-def test_a_second_process_reuses_the_kernel_until_any_of_its_files_changes(tmp_path):
+def test_later_processes_reuse_the_kernel_unless_it_changes_or_is_damaged(tmp_path):
     kernel = tmp_path / "gantr_pymc" / "kernel"
     kernel.mkdir(parents=True)
     (kernel.parent / "__init__.py").touch()
@@ -31,3 +31,8 @@ def test_a_second_process_reuses_the_kernel_until_any_of_its_files_changes(tmp_p
     assert run(1) == ["2.0", "0"]
     assert run(1) == ["2.0", "1"]
     assert run(20) == ["21.0", "0"]
+    for pattern in ("*.nbi", "*.nbc"):
+        for file in tmp_path.rglob(pattern):
+            file.write_bytes(file.read_bytes()[:50])
+        assert run(20) == ["21.0", "0"]
+        assert run(20) == ["21.0", "1"]

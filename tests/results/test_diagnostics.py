@@ -1,3 +1,4 @@
+import arviz as az
 import numpy as np
 import pytest
 import xarray as xr
@@ -29,6 +30,13 @@ def test_slow_chains_fail_on_any_scale_and_are_named(scale):
     checks = check_chains("parameters", draws(quick=NOISE, slow=scale * STICKY))
     assert len(failed(checks)) == 4
     assert "The worst is in slow" in Diagnosis(tuple(checks)).verdict
+
+
+def test_a_chain_that_sticks_in_the_far_tail_alone_fails():
+    values = NOISE.clip(min=-1.9)
+    values[:, 500:528] = -3 + 0.01 * NOISE[:, :28]  # all of the lowest 2.5%, in one visit each
+    [tail] = [check for check in check_chains("x", draws(x=values)) if "Tail" in check.name]
+    assert tail.value < 400 < az.ess(values, method="quantile", prob=0.05)
 
 
 def test_undefined_draws_fail():

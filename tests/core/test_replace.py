@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+import gantr_pymc as gantr
+from tests.fit.closed_form import Weibull, study
+
+FORMULA = "Surv(time, event) ~ age"
+DATA = study(30).assign(count=np.arange(30) % 3 + 1)
+
+
+def subjects(model):
+    return model.sample.outcome.weights.sum()
+
+
+@pytest.mark.parametrize("kind", [gantr.GANTR, gantr.LDDP, Weibull])
+def test_new_data_are_read_as_the_old_were(kind):
+    model = kind(FORMULA, DATA, weights="count", missing="drop")
+    with pytest.warns(UserWarning, match="Dropped 3"):
+        assert subjects(model.replace(data=DATA.assign(age=DATA["age"][3:]))) == 54
+    assert subjects(model.replace(formula="Surv(time, event) ~ arm")) == 60
+    assert subjects(model.replace(weights=None)) == 30
+    assert subjects(kind(FORMULA, DATA).replace(weights="count")) == 60
+
+
+def test_an_array_of_weights_follows_only_the_same_rows():
+    model = Weibull(FORMULA, DATA, weights=DATA["count"].to_numpy())
+    assert subjects(model.replace(data=DATA.assign(age=-DATA["age"]))) == 60
+    with pytest.raises(ValueError, match="Pass weights= too"):
+        model.replace(data=DATA[::-1])
+
+
+def test_a_prior_with_two_sets_of_arguments_is_refused():
+    with pytest.raises(ValueError, match="Give one"):
+        gantr.Prior("Gamma", alpha=2, beta=1, mu=5, sigma=1)
