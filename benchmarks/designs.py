@@ -130,6 +130,12 @@ def _spike(t: np.ndarray) -> np.ndarray:
     return 0.3 * t + 0.3 * stats.norm.cdf(t, 1.2, 0.03)
 
 
+def _waves(t: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """The first wave strikes one group harder, and the second the other."""
+    first, second = stats.gamma.cdf(t, 6, scale=0.2), stats.gamma.cdf(t, 40, scale=0.12)
+    return 0.02 * t + (0.3 + 0.3 * x) * first + (0.9 - 0.4 * x) * second
+
+
 #: The defaults were chosen with these in view.
 TUNED = {
     "paper, l = 0.1": _paper(0.1),
@@ -154,13 +160,15 @@ TUNED = {
     "bathtub": Design(_proportional(_bathtub), 0.5, (1, 6)),
     "plateau": Design(_proportional(lambda t: -np.expm1(-3 * t)), 0.5, (2, 6)),
     "step": Design(_proportional(lambda t: 0.1 * t + 1.2 * np.maximum(t - 1, 0)), 0.5, (1, 5)),
+    "spike in one arm": Design(_two(lambda t: 0.3 * t, _spike), 0.5, (2, 5)),
+    "incubation": Design(lambda t, x: np.maximum(t - 2 - 0.5 * x, 0) ** 1.5, 0.5, (2, 7)),
 }
-#: These were first run after the defaults were settled.
+#: No default was chosen or changed for the sake of these.
 UNTUNED = {
     "seasons": Design(_proportional(_seasons), 0.5, (2, 5)),
     "renewals": Design(_proportional(_renewals), 0.4, (2, 5)),
-    "spike in one arm": Design(_two(lambda t: 0.3 * t, _spike), 0.5, (2, 5)),
-    "incubation": Design(lambda t, x: np.maximum(t - 2 - 0.5 * x, 0) ** 1.5, 0.5, (2, 7)),
+    "two waves": Design(_waves, 0.35, (3, 9)),
+    "late cure": Design(_two(lambda t: 0.8 * t**0.8, lambda t: -1.1 * np.expm1(-t)), 0.6, (2, 7)),
     "Pareto": Design(lambda t, x: (0.7 + 0.4 * x) * np.log1p(20 * t), 0.3, (0, 200)),
     "old age": Design(lambda t, x: 0.01 * (1 + x) * np.expm1(t), 0.4, (1, 3), entry=4),
 }

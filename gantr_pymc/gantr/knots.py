@@ -8,6 +8,8 @@ from gantr_pymc.gantr.profiles import BEND_SCALE, FREEDOM
 
 # Smooth data seldom have any run of bins with a larger deviance than this.
 _MISFIT = 12.0
+# One event is expected before the first, and this many once in twenty times.
+_LATE_ONSET = 3.0
 _ROUNDS, _MOST_SPANS, _MOST_KNOTS = 8, 40, 160
 
 
@@ -28,7 +30,8 @@ def place_knots(bins: Bins, exposure: np.ndarray) -> np.ndarray:
     for _ in range(_ROUNDS):
         expected = _fit_baseline(Bends(knots), middles, events, exposure)
         misfit, free = deviance(run_totals(events), run_totals(expected)), np.ones(len(first), bool)
-        breaks: list[float] = []
+        onset = np.flatnonzero(events)[0]
+        breaks = [ends[onset]] if expected[:onset].sum() > _LATE_ONSET else []
         # The worst run, then the worst that does not overlap it, and so on.
         while (misfit * free).max() > _MISFIT and len(knots) + 2 * len(breaks) < _MOST_KNOTS:
             run = np.argmax(misfit * free)

@@ -107,6 +107,7 @@ def _bin_ends(outcome: Outcome) -> np.ndarray:
     doublings = int(min(2 * np.log2(times[-1] / times[0]), _EVEN_BINS))
     others = np.r_[
         (origin + times[0]) / 2,
+        max(1.5 * times[0] - times[:3][-1] / 2, origin),  # one usual gap before the first event
         np.geomspace(times[0], times[-1], doublings + 2)[1:-1],
         np.linspace(times[0], ranks[-1], _EVEN_BINS)[1:-1],
     ]

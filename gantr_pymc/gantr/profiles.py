@@ -156,9 +156,9 @@ class Baseline(Profile):
         curves = pt.exp(logs + self.departures.logs(parameters) if self.departures else logs)
         if self.blend is not None:
             curves = pt.dot(curves, as_data(self.blend, "profile.blend"))
-        # At a heap the jump's prior is exp(-z) / z, which leaves its size to the data.
+        # At a heap the jump's prior is about exp(-z) / z, which leaves its size to the data.
         heaped = as_data(np.append(np.isin(self.cuts, self.heaps), False), "profile.heaped")
-        curves = pt.where(heaped, parameters["alpha"], curves)
+        curves *= pt.where(heaped, parameters["alpha"], 1.0)
         if self.departures and self.departures.dim == "risk":
             return curves.T
         values = curves[..., None] * as_data(self.hats, "profile.hats")

@@ -12,6 +12,8 @@ _RATIO, _FEWEST, _MOST = 1.25, 4, 16
 _APPROACH = np.append(2.0 ** np.arange(-10, -2), np.geomspace(0.25, 1, 6)[:-1])
 # Every stratum's measure pays for every step, and every baseline for its own shapes.
 _STEPS_IN_ALL, _SHAPES_IN_ALL = 6000, 240
+# The scale of one risk's part in a heap, against that of its bends.
+_HEAP_SHARE = 6.0
 
 
 def lay_steps(
@@ -29,9 +31,12 @@ def lay_steps(
     middles = np.append((np.append(0, cuts[:-1]) + cuts) / 2, np.inf)
     # Letting the baseline run on past the last event would make survival fall along a plateau.
     ended = knots.with_jumps([knots.times[-1]])
-    own = None
+    at_heaps = np.append(cuts, np.inf)[:, None] == heaps
+    smooth, own = ~at_heaps.any(axis=1, keepdims=True), None
     if curves > 1:
-        shapes = _own_shapes(knots, ended, middles, _SHAPES_IN_ALL // curves)
+        shapes = smooth * _own_shapes(knots, ended, middles, _SHAPES_IN_ALL // curves)
+        if measures == 1:  # risks share a heap's jump, so each needs its own part in it
+            shapes = np.hstack([shapes, _HEAP_SHARE * at_heaps])
         own = Departures(shapes=shapes, **departures)  # type: ignore[arg-type]
     walk = ended.walk()
     return Baseline(
@@ -39,8 +44,8 @@ def lay_steps(
         heaps,
         knots=knots.times,
         windows=windows.peaks,
-        walk=ended.hats(middles) @ (walk - walk[:-1].mean(axis=0)),
-        log_time=knots.log_time(middles),
+        walk=smooth * ended.hats(middles) @ (walk - walk[:-1].mean(axis=0)),
+        log_time=smooth[:, 0] * knots.log_time(middles),
         power_scale=knots.power_scale,
         hats=windows.hats(middles),
         departures=own,

@@ -15,7 +15,7 @@ from gantr_pymc.gantr.pilot import Bins, run_ends, run_totals
 
 _MOST_WINDOWS = 16
 # The chance that one run of bins looks as bad as a misfit must, shared among the effects.
-_MISFIT = 2e-4
+_MISFIT = 1e-3
 # What one more window must gain in log-likelihood, to be preferred to fewer.
 _PRICE = 3.0
 # The scale of an effect's change over one short span, as a share of its trend's.

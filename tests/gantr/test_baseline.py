@@ -35,6 +35,7 @@ def assert_follows_kaplan_meier(fit, data, times, errors):
         ("long tail", 3000, [0.01, 1, 10, 25, 45]),
         ("early risk", 4000, [2.5e-5, 4e-4, 0.01, 1]),
         ("scans", 600, [0.9, 1.1, 1.4, 1.6, 1.9, 2.1]),
+        ("incubation", 300, [2.3, 2.6, 3]),
         ("renewals", 1000, [0.999, 1, 1.999, 2]),
     ],
 )
@@ -51,11 +52,14 @@ def test_a_spike_in_one_arm_stays_in_that_arm():
     assert (np.abs(found - expected) < 4 * np.sqrt(expected * (1 - expected) / 1000)).all()
 
 
-def test_deaths_at_time_zero_have_an_effect_of_their_own():
+@pytest.mark.parametrize("terms", ["group", "strata(group)", "strata(group) + age"])
+def test_deaths_at_time_zero_have_an_effect_of_their_own(terms):
     design = DESIGNS["deaths at zero"]
     data = design.draw(600, 0)
     share = (data.query("group == 1")["time"] == 0).mean()
-    spared, struck = fitted(data).mean_survival(design.subjects, 0).to_numpy().ravel()
+    spared, struck = (
+        fitted(data, terms).mean_survival(design.subjects.assign(age=0), 0).to_numpy().ravel()
+    )
     assert spared > 1 - 2 / 300  # less than two deaths' worth
     assert abs(struck - (1 - share)) < np.sqrt(share * (1 - share) / 300)
 
@@ -83,13 +87,13 @@ def test_an_interval_holds_a_mean_that_nearly_all_its_draws_pass():
 
 
 def test_smooth_data_seldom_get_jumps():
-    """Each search has about one chance in ten, so more than half would be far from chance."""
+    """The three searches together are meant to have about one chance in five."""
     jumps = 0
     for seed in range(20):
         data = DESIGNS["proportional"].draw(1000, seed)
         profile = gantr.GANTR("Surv(time, event) ~ group", data).structure.profile
         jumps += any((np.diff(times) == 0).any() for times in (profile.knots, profile.windows))
-    assert jumps < stats.binom(20, 0.1).isf(1e-4)
+    assert jumps < stats.binom(20, 0.2).isf(1e-4)
 
 
 def test_a_plan_makes_the_prior_blind_to_the_outcomes():
