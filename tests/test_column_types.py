@@ -35,10 +35,8 @@ def as_bytes(column):
 
 TEXT = [
     *(object, "str", "string", "category", as_bytes, lambda x: as_bytes(x).astype("category")),
-    *map(
-        arrow,
-        [pa.string(), pa.large_string(), pa.large_binary(), pa.dictionary(pa.int8(), pa.string())],
-    ),
+    *map(arrow, [pa.string(), pa.large_string(), pa.large_binary()]),
+    lambda x: arrow(pa.dictionary(pa.int8(), pa.string()))(x.astype("category")),
 ]
 WHOLE = [float, "float32", "int16", "uint8", "Int64", "Float32", object, arrow(pa.int32())]
 TYPES = {

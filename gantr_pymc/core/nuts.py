@@ -131,15 +131,11 @@ def _run_nutpie(
     # A baseline's coefficients are correlated. Learning that takes a third off the steps.
     nuts = {"adaptation": "low_rank"} | nuts
     began = time.perf_counter()
-    trace = nutpie.sample(
-        target,
-        draws=draws,
-        seed=seed,
-        save_warmup=False,
-        progress_bar=progressbar,
-        **settings,
-        **nuts,
-    )
+    options = {"draws": draws, "seed": seed, "save_warmup": False, "progress_bar": progressbar}
+    try:
+        trace = nutpie.sample(target, **options, **settings, **nuts)
+    except AttributeError as error:  # how it refuses a setting
+        raise ValueError(f"nutpie cannot use nuts={nuts}. {error}") from error
     seconds = time.perf_counter() - began
     if trace["posterior"].sizes.get("draw") != draws:  # nutpie swallows the interruption
         raise KeyboardInterrupt

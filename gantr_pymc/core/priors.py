@@ -213,7 +213,7 @@ def read_prior(given: Any) -> Prior | np.ndarray:
 def _from_pymc(variable: Tensor) -> Prior:
     op = getattr(variable.owner, "op", None)
     family = next((name for name in _FAMILIES if isinstance(op, getattr(pm, name))), None)
-    if getattr(op, "name", None) == "LogitNormal":  # PyMC builds it as a custom distribution
+    if type(op).__name__ == "LogitNormal":  # PyMC builds it as a custom distribution
         family = "LogitNormal"
     if op is None or family is None:
         raise ValueError(f"Cannot use {variable} as a prior. Choose from {', '.join(_FAMILIES)}.")

@@ -62,7 +62,9 @@ def as_frame(data: Frame) -> pd.DataFrame:
                 f"{type(data).__name__}. Convert them with pd.DataFrame(...) or .collect(), "
                 "or take one row as frame.iloc[[0]]."
             )
-        data = frame.to_pandas()
+        if frame.implementation.is_polars():  # its categories have the order of the rows
+            frame = frame.with_columns(nw.selectors.categorical().cast(nw.String))
+        data = frame.to_arrow().to_pandas(ignore_metadata=True)
     refuse_over(len(data), MAX_ROWS, "rows", "Take a sample, or count equal rows with weights=.")
     return data
 

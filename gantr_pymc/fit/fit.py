@@ -55,7 +55,7 @@ class Fit(Estimands):
 
     @property
     def idata(self) -> xr.DataTree:
-        """The draws, ready for ArviZ. For a MAP fit they are from the Laplace approximation."""
+        """The draws, ready for ArviZ. For a MAP fit they are from around the mode."""
         return self.posterior.idata
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
@@ -324,7 +324,7 @@ class Fit(Estimands):
         return curves.rename("survival").assign_attrs(origin=outcome.origin)
 
     def __repr__(self) -> str:
-        method = "NUTS" if self.method == "nuts" else "MAP with a Laplace approximation"
+        method = "NUTS" if self.method == "nuts" else "MAP with draws around the mode"
         heading = f"{type(self.model).__name__} fit: {self.model.sample.formula}"
         draws = f"{method}, {self.posterior.count} draws, seed {self.random_seed}"
         table = self.summary().to_string(float_format="{:.4g}".format)

@@ -1,6 +1,5 @@
 """Ctrl-C, a user's PyTensor settings, and sampler options."""
 
-import os
 import signal
 import time
 
@@ -15,6 +14,14 @@ from tests.fit.closed_form import Weibull, study
 
 pytestmark = pytest.mark.filterwarnings("ignore::gantr_pymc.FitWarning")
 SHORT = {"draws": 20, "tune": 20, "chains": 1, "random_seed": 0, "progressbar": False}
+
+
+@pytest.fixture(autouse=True)
+def keyboard():
+    """A process that is started in the background ignores the signal."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 def press():
@@ -37,20 +44,25 @@ def swallow():
         return
 
 
-def swallow_and_go_on():
-    swallow()
-    for _ in range(6000):
-        time.sleep(0.01)
-    os.environ["NOT_INTERRUPTED"] = "1"
-
-
-@pytest.mark.parametrize("work", [press, disguise, swallow, swallow_and_go_on])
-def test_ctrl_c_ends_the_call_whatever_a_library_makes_of_it(work, monkeypatch):
-    monkeypatch.delenv("NOT_INTERRUPTED", raising=False)
+@pytest.mark.parametrize("work", [press, disguise, swallow])
+def test_ctrl_c_ends_the_call_whatever_a_library_makes_of_it(work):
     with pytest.raises(KeyboardInterrupt), interruptible():
         work()
-    assert "NOT_INTERRUPTED" not in os.environ
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_work_that_goes_on_regardless_is_interrupted_again():
+    finished = []
+
+    def work():
+        swallow()
+        for _ in range(6000):
+            time.sleep(0.01)
+        finished.append(True)
+
+    with pytest.raises(KeyboardInterrupt), interruptible():
+        work()
+    assert not finished
 
 
 def test_ctrl_c_is_not_taken_for_a_failed_refit():

@@ -32,11 +32,12 @@ def test_slow_chains_fail_on_any_scale_and_are_named(scale):
     assert "The worst is in slow" in Diagnosis(tuple(checks)).verdict
 
 
-def test_a_chain_that_sticks_in_the_far_tail_alone_fails():
-    values = NOISE.clip(min=-1.9)
-    values[:, 500:528] = -3 + 0.01 * NOISE[:, :28]  # all of the lowest 2.5%, in one visit each
+def test_tail_ess_is_that_of_the_reported_quantiles():
+    values = lfilter([1], [1, -0.5], NOISE)
     [tail] = [check for check in check_chains("x", draws(x=values)) if "Tail" in check.name]
-    assert tail.value < 400 < az.ess(values, method="quantile", prob=0.05)
+    ends = [az.ess(values, method="quantile", prob=prob) for prob in (0.025, 0.975)]
+    assert tail.value == pytest.approx(min(ends))
+    assert tail.value != pytest.approx(az.ess(values, method="tail", prob=(0.05, 0.95)))
 
 
 def test_undefined_draws_fail():
