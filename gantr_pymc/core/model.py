@@ -1,6 +1,5 @@
 """The contract that every survival model meets."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
@@ -17,6 +16,7 @@ from gantr_pymc.core.parameters import Parameter
 from gantr_pymc.core.seeds import Seed
 from gantr_pymc.core.shields import building
 from gantr_pymc.data import Rows, Sample, read_sample
+from gantr_pymc.data.messages import warn
 from gantr_pymc.results.diagnostics import Check, Remedies
 
 if TYPE_CHECKING:
@@ -156,10 +156,9 @@ class SurvivalModel(ABC):
         if self.saved:
             if changes.keys() <= {"data", "priors"} and isinstance(settings["data"], Sample):
                 return self.restore(settings["data"], self.saved, settings["priors"])
-            warnings.warn(
+            warn(
                 "This model was saved under earlier defaults, and the new one has today's. "
                 "To compare like with like, build both from the formula and data.",
-                stacklevel=2,
             )
             if settings["data"] is self.sample:
                 settings["data"] = self.sample.recoded()

@@ -2,7 +2,6 @@
 
 import inspect
 import time
-import warnings
 from typing import Any
 
 import joblib
@@ -18,6 +17,7 @@ from gantr_pymc.core.graphs import NUMPY_MODE, batched, chunks
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.shields import building
 from gantr_pymc.data.limits import MAX_DRAWS, read_count, refuse_over
+from gantr_pymc.data.messages import warn
 
 _DEFAULTS: dict[str, Any] = {"chains": 4, "tune": 500, "target_accept": 0.9, "nuts": {}}
 _FIXED = {"model", "draws", "random_seed", "progressbar", "return_inferencedata", "var_names"}
@@ -75,10 +75,9 @@ def _choose_sampler(settings: dict[str, Any], has_cuts: bool) -> str:
         cause = f"take {others}" if others else "sample a cut point"
         raise ValueError(f'nutpie cannot {cause} here. Use nuts_sampler="pymc".')
     if asked is None and others and not has_cuts:
-        warnings.warn(
+        warn(
             f"Only PyMC's own NUTS takes {others} here, so it runs in place of nutpie, and is "
             'slower. Pass nuts_sampler="pymc" to say that you mean it.',
-            stacklevel=6,
         )
     return asked or ("pymc" if others or has_cuts else "nutpie")
 

@@ -1,7 +1,6 @@
 """Reading the event indicator, without ever swapping events and censoring."""
 
 import re
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from .columns import as_numbers, is_text
 from .evaluator import Evaluator
 from .formula import SurvivalFormula
 from .levels import find_levels
-from .messages import listing, refuse_rows
+from .messages import listing, refuse_rows, warn
 
 # Names of columns in which one tends to mean that there was no event.
 _REVERSED = re.compile(
@@ -38,9 +37,8 @@ def read_events(formula: SurvivalFormula, plain: pd.DataFrame) -> NDArray[np.boo
             _mend(call, values, reversed_),
         )
     if reversed_:
-        warnings.warn(
+        warn(
             f"In {column.name!r}, 1 is read as an event. If it means censored, write {call} == 0).",
-            stacklevel=5,
         )
     return as_numbers(column).to_numpy() == 1
 

@@ -1,11 +1,22 @@
-"""The shared wording of errors: what is wrong, in which rows, and the mend."""
+"""The shared wording of errors and warnings: what is wrong, in which rows, and the mend."""
 
+import contextlib
+import os
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+
+_NOT_THE_USER_S = (f"{Path(__file__).parents[1]}{os.sep}", contextlib.__file__.removesuffix(".py"))
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Give a warning that points at the user's own line."""
+    warnings.warn(message, category, skip_file_prefixes=_NOT_THE_USER_S)
 
 
 def listing(values: Iterable[object], limit: int = 5) -> str:

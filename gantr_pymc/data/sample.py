@@ -1,9 +1,7 @@
 """Reading a formula and a data frame into everything that a model needs."""
 
-import warnings
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -24,7 +22,7 @@ from .columns import (
 from .design import Design, Rows, learn_design
 from .formula import parse_formula
 from .identifiability import prior_notes, refuse_repeated_strata
-from .messages import listing, refuse_rows
+from .messages import listing, refuse_rows, warn
 from .outcome import Outcome, read_outcome, require_events, take_positions
 from .slips import refuse_absent_values, refuse_lost_terms, refuse_outcome_as_covariate
 
@@ -98,11 +96,10 @@ class Sample:
             if (last > own.end and not extinct) or first < own.origin:
                 spans.append(f"{self.design.strata[at]} ({own.origin:g} to {own.end:g})")
         if spans:
-            warnings.warn(
+            warn(
                 f"This reaches outside the follow-up of the strata {listing(spans)}. Their curves "
                 "there come from the other strata and the prior. Ask for times within their "
                 "follow-up, or pass extrapolate=True to accept that.",
-                skip_file_prefixes=(str(Path(__file__).parents[1]),),
             )
 
     def recoded(self, coding: Coding | None = None) -> "Sample":
@@ -251,10 +248,9 @@ def _find_incomplete(covariates: pd.DataFrame, counted: NDArray[np.bool_]) -> ND
     incomplete = np.any([np.zeros_like(counted), *gaps.values()], axis=0)
     if incomplete.any():
         names = listing(name for name, gap in gaps.items() if gap.any())
-        warnings.warn(
+        warn(
             f"Dropped {incomplete.sum()} of {counted.sum()} rows for missing or infinite values "
             f"in {names}: {listing(covariates.index[incomplete])}.",
-            stacklevel=3,
         )
     return incomplete
 

@@ -1,8 +1,5 @@
 """From a model to a checked fit."""
 
-import contextlib
-import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +10,7 @@ from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.core.seeds import Seed, read_seed
 from gantr_pymc.core.shields import interruptible
 from gantr_pymc.data.limits import MAX_DRAWS, read_count
+from gantr_pymc.data.messages import warn
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.fit.misfit_checks import check_fit
 from gantr_pymc.results.diagnostics import (
@@ -24,8 +22,6 @@ from gantr_pymc.results.diagnostics import (
     check_sampler,
 )
 
-# A warning points at the first line that is outside these files.
-_OURS = (str(Path(__file__).parents[1]), contextlib.__file__)
 _METHODS = {"nuts": nuts.sample, "map": mode.approximate}
 
 
@@ -53,9 +49,9 @@ def fit_model(
     diagnosis = Diagnosis((*checks, *misfits), tally)
     fit = Fit(posterior, diagnosis, method, seed, {"draws": draws, **options})
     for note in model.sample.notes:
-        warnings.warn(note, skip_file_prefixes=_OURS)
+        warn(note)
     if not fit.diagnose().passed:
-        warnings.warn(fit.diagnose().verdict, FitWarning, skip_file_prefixes=_OURS)
+        warn(fit.diagnose().verdict, FitWarning)
     return fit
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.data.messages import warn
 from gantr_pymc.results.diagnostics import FitWarning
 from gantr_pymc.results.sizes import refuse_large
 from gantr_pymc.workflow.validation import shared_sample
@@ -52,11 +53,10 @@ def leave_one_out(posterior: Posterior, draws: int | None) -> Any:
         efficiency = az.ess(np.exp(some - some.max()), method="mean").median().item() / picks.size
         result = az.loo(tree, pointwise=True, reff=efficiency)
     if result.warning:
-        warnings.warn(
+        warn(
             f"LOO is unreliable for {(result.pareto_k > result.good_k).sum().item()} rows, whose "
             f"Pareto k is above {result.good_k:.2g}. Use cross_validate.",
             FitWarning,
-            stacklevel=3,
         )
     labels = sample.rows.index.to_flat_index().to_numpy()[sample.outcome.informative]
     return _for_each_subject(result, terms, weights, labels)

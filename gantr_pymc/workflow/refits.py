@@ -12,6 +12,7 @@ import pandas as pd
 from rich.progress import track
 
 from gantr_pymc.core.shields import interruptible
+from gantr_pymc.data.messages import warn
 from gantr_pymc.results.diagnostics import Diagnosis, FitWarning
 
 #: Fits one model, and gives what was wanted from the fit and the checks on it.
@@ -63,7 +64,7 @@ def report_problems(refits: Mapping[str, Refit]) -> None:
         raise ValueError("\n".join(["Every refit failed.", *lines[:5]]))
     if lines:
         heading = f"{len(lines)} of {len(refits)} refits raised an error or failed a check."
-        warnings.warn("\n".join([heading, *lines]), FitWarning, stacklevel=4)
+        warn("\n".join([heading, *lines]), FitWarning)
 
 
 def tabulate(refits: Mapping[Any, Refit], name: str) -> pd.DataFrame:
