@@ -16,7 +16,8 @@ model = gantr.GANTR("Surv(time, event) ~ arm + celltype + cr(karno, df=3)", data
 for options in ({"method": "map"}, {"draws": 200, "tune": 200, "progressbar": False}):
     fit = model.fit(random_seed=np.random.RandomState(1), **options)
     fit.save("fit.nc")
-    gains = [x.rmst(gantr.standardise("arm"), 365).difference() for x in (fit, gantr.load("fit.nc"))]
+    fits = fit, gantr.load("fit.nc")
+    gains = [each.rmst(gantr.standardise("arm"), 365).difference() for each in fits]
     assert gains[0].summary().equals(gains[1].summary())
     assert gains[0].summary().eval("-100 < lower < 0 < upper < 100").all(), gains[0]
     fit.report("fit.html", estimands=gains[0])

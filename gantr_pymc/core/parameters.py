@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from scipy.linalg import null_space
 
 from gantr_pymc.core.graphs import Tensor, as_data
-from gantr_pymc.core.priors import Prior, format_numbers, read_prior
+from gantr_pymc.core.priors import Prior, format_numbers, has_labels, read_prior
 from gantr_pymc.data import Design
 
 REAL = (-math.inf, math.inf)
@@ -63,6 +63,7 @@ class Parameter:
 
     def with_prior(self, name: str, given: Any) -> "Parameter":
         """Check a user's prior and put it in place of this one."""
+        given = given.to_dict() if has_labels(given) else given
         if isinstance(given, Mapping) and given.get("dist") == _JOINT:
             joint = replace(self, prior={}, root=np.array(given["root"], float))
             return joint.with_prior(name, given["given"])

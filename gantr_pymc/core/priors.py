@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 from pymc.distributions.distribution import support_point
 from pytensor.graph.traversal import ancestors
@@ -69,6 +70,11 @@ class Prior:
             raise ValueError(f"{dist} takes {', '.join(known)}, and not {unknown}.")
         if len(kwargs) > len(_FAMILIES[dist]):  # PyMC would use some, and ignore the rest
             raise ValueError(f"{dist} has several sets of arguments. Give one, not {list(kwargs)}.")
+        if any(map(has_labels, kwargs.values())):
+            raise ValueError(
+                "A prior's arguments go by position, so a Series would lose its labels. Give a "
+                "dict with a prior for each coefficient, or .to_numpy() in the model's order."
+            )
         try:
             numbers = {key: np.asarray(value, float).tolist() for key, value in kwargs.items()}
         except (TypeError, ValueError) as error:
@@ -169,6 +175,11 @@ class Prior:
         return bool(
             np.all((lower <= centre) & (centre <= upper)) and not np.isfinite(outside).any()
         )
+
+
+def has_labels(given: Any) -> bool:
+    """Whether this is a Series whose index names its entries."""
+    return isinstance(given, pd.Series) and given.index.inferred_type == "string"
 
 
 def _log_scale(lower: float, upper: float, prob: float) -> tuple[float, float]:

@@ -26,7 +26,8 @@ _WRITTEN_NUMBER = (
     "[-)%$€£ ]*"
 )
 _WHOLE = "[0-9]+"
-_RANGE = " *(?:[<>≤≥]=? *[0-9.]+|[0-9.]+ *[+]|[0-9.]+ *(?:-|\N{EN DASH}|to) *[0-9.]+) *"
+_END = " *-?[$€£]?[0-9.,]+ ?%? *"
+_RANGE = f" *[<>≤≥]=?{_END}|{_END}[+] *|{_END}(?:-|\N{EN DASH}|to){_END}"
 _MOST_BANDS = 12
 _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal")
 

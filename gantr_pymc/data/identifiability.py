@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from .messages import listing
 from .outcome import Outcome
 
+# So few values can fall on a straight line by chance.
+_FEW_ROWS = 10
 _PRIOR = "the prior drives that effect."
 
 
@@ -36,19 +38,40 @@ def refuse_collinear(matrix: NDArray[np.float64], names: Sequence[str]) -> None:
         )
 
 
-def refuse_repeated_strata(
-    matrix: NDArray[np.float64], strata: NDArray[np.int64], names: Sequence[str]
-) -> None:
-    """Refuse the first column that the strata determine, with the columns before it."""
+def check_within_strata(
+    matrix: NDArray[np.float64], strata: NDArray[np.int64], crossed: Mapping[str, bool]
+) -> tuple[str, ...]:
+    """Refuse the first column that the strata determine, with the columns before it.
+
+    ``crossed`` tells of each column whether an interaction brings it. Then it only gets a note.
+    """
     centred = matrix - matrix.mean(axis=0)
-    table = pd.DataFrame(centred / np.linalg.norm(centred, axis=0))
-    within = (table - table.groupby(strata).transform("mean")).to_numpy()
-    redundant = np.flatnonzero(np.abs(np.diag(np.linalg.qr(within, mode="r"))) < 1e-7)
+    table = pd.DataFrame(centred / np.linalg.norm(centred, axis=0), columns=list(crossed))
+    within = table - table.groupby(strata).transform("mean")
+    idle = [name for name, column in within.items() if crossed[name] and column.abs().max() < 1e-9]
+    within = within.drop(columns=idle)
+    redundant = np.flatnonzero(np.abs(np.diag(np.linalg.qr(within.to_numpy(), mode="r"))) < 1e-7)
     if redundant.size:
         raise ValueError(
-            f"{names[redundant[0]]!r} adds nothing within the strata, whose own baselines would "
-            "absorb its effect. Remove it from the formula, or remove it from strata()."
+            f"{within.columns[redundant[0]]!r} adds nothing within the strata, whose own baselines "
+            "would absorb its effect. Remove it from the formula."
         )
+    return (f"The strata's baselines absorb {listing(idle)}: {_PRIOR}",) if idle else ()
+
+
+def refuse_copied_times(
+    matrix: NDArray[np.float64], names: Sequence[str], outcome: Outcome
+) -> None:
+    """Refuse a column that is the exit time or the length of follow-up, under another name."""
+    for times in (outcome.time, outcome.time - outcome.entry):
+        if len(np.unique(times)) <= _FEW_ROWS:
+            continue
+        alike = [abs(np.corrcoef(column, times)[0, 1]) > 1 - 1e-10 for column in matrix.T]
+        if any(alike):
+            raise ValueError(
+                f"{names[alike.index(True)]!r} is the outcome's own time, so any effect of it "
+                "would be false. Remove it from the formula."
+            )
 
 
 def prior_notes(

@@ -38,7 +38,7 @@ def refuse_explosion(text: str) -> None:
 
 
 def refuse_arithmetic(
-    text: str, spell: Callable[[str], str], is_measurement: Callable[[str], bool]
+    text: str, spell: Callable[[str], str], is_group: Callable[[str], bool]
 ) -> None:
     """Refuse an operation that does nothing to terms, and so must have been meant for numbers."""
     for node in operations(text):
@@ -54,11 +54,18 @@ def refuse_arithmetic(
             fault, mend = f"{first}{symbol}{last} is {first} again", f"I({first} ** 2)"
         elif symbol == "-" and right and not set(right) & set(left):
             fault, mend = f"- {last} removes a term that is not there", f"I({first} - {last})"
-        elif symbol == "/" and len(left) == 1 and all(map(is_measurement, left + right)):
-            fault, mend = f"{first}/{last} means {first} + {first}:{last}", f"I({first} / {last})"
+        elif symbol == "/" and not (right and _nests(left, right, is_group)):
+            top = f"({' + '.join(map(spell, left))})" if len(left) > 1 else first
+            fault, mend = f"{top}/{last} nests terms", f"I({top} / {last})"
         else:
             continue
         raise ValueError(f"In a formula, {fault}. For arithmetic, write {mend}.")
+
+
+def _nests(left: list[str], right: list[str], is_group: Callable[[str], bool]) -> bool:
+    """Whether a slash can mean that a term is nested within groups."""
+    factors = [factor for term in left + right for factor in term.split(":")]
+    return bool(left) and any(map(is_group, factors)) and not any(f[:1].isdigit() for f in factors)
 
 
 def _terms(node: Any) -> list[str]:

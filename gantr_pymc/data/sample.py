@@ -21,7 +21,7 @@ from .columns import (
 )
 from .design import Design, Rows, learn_design
 from .formula import parse_formula
-from .identifiability import prior_notes, refuse_repeated_strata
+from .identifiability import check_within_strata, prior_notes, refuse_copied_times
 from .messages import listing, refuse_rows, warn
 from .outcome import Outcome, read_outcome, require_events, take_positions
 from .slips import refuse_absent_values, refuse_lost_terms, refuse_outcome_as_covariate
@@ -49,6 +49,8 @@ class Sample:
     weighting : str or bool
         The column of weights, or else whether any were given.
     missing : {"raise", "drop"}
+    given_weights : Series, optional
+        Weights that were not a column, for every row that was given.
     """
 
     formula: str
@@ -61,6 +63,7 @@ class Sample:
     notes: tuple[str, ...]
     weighting: str | bool = False
     missing: Literal["raise", "drop"] = "raise"
+    given_weights: pd.Series | None = None
 
     def subset(self, positions: ArrayLike | slice) -> "Sample":
         """Take some rows under the same design, as cross-validation does.
@@ -80,7 +83,10 @@ class Sample:
         """The weights under which other data are read as these were."""
         if isinstance(self.weighting, str) or not self.weighting:
             return self.weighting or None
-        if not as_frame(data).index.equals(self.frame.index):
+        index = as_frame(data).index
+        if self.given_weights is not None and index.equals(self.given_weights.index):
+            return self.given_weights.to_numpy()
+        if not index.equals(self.frame.index):
             raise ValueError(
                 "The model's weights are not a column, so they cannot follow other rows. "
                 "Pass weights= too, or weights=None."
@@ -165,14 +171,17 @@ def read_sample(
     outcome = read_outcome(parsed, kept, counts[keep])
     require_events(parsed, kept, outcome)
     if not saved:
-        refuse_absent_values(parsed, kept)
+        refuse_absent_values(parsed, frame[keep])
     # A row censored at its entry must not move the knots or the scaling either.
     design, rows, groups = learn_design(parsed, kept, outcome.weights * outcome.informative)
     notes = prior_notes(outcome, groups, _numeric_columns(design, rows, groups))
+    if not saved:
+        refuse_copied_times(rows.matrix, design.names, outcome)
     if not saved and design.strata:
-        refuse_repeated_strata(rows.matrix, rows.strata, design.names)
+        notes += check_within_strata(rows.matrix, rows.strata, _crossed_columns(design))
     weighting = weights if isinstance(weights, str) else weights is not None
-    reading = int(incomplete.sum()), notes, weighting, missing
+    given = pd.Series(counts, frame.index) if weighting is True else None
+    reading = int(incomplete.sum()), notes, weighting, missing, given
     return Sample(formula, kept, columns, outcome, design, rows, *reading)
 
 
@@ -253,6 +262,16 @@ def _find_incomplete(covariates: pd.DataFrame, counted: NDArray[np.bool_]) -> ND
             f"in {names}: {listing(covariates.index[incomplete])}.",
         )
     return incomplete
+
+
+def _crossed_columns(design: Design) -> dict[str, bool]:
+    """For each column, whether its term is an interaction or lies beneath one."""
+    products = [reads for term, reads in design.reads.items() if ":" in term]
+    return {
+        name: any(design.reads[term] <= reads for reads in products)
+        for term, span in design.terms.items()
+        for name in design.names[span]
+    }
 
 
 def _numeric_columns(

@@ -31,12 +31,13 @@ def refuse_lost_terms(text: str, frame: pd.DataFrame) -> None:
     def spell(term: str) -> str:
         return re.sub(r"\w+", lambda w: f"`{quoted[w[0]]}`" if w[0] in quoted else w[0], term)
 
-    def is_measurement(term: str) -> bool:
-        name = quoted.get(term, term)
-        column = select(frame, [name])[name] if name in frame.columns else None
-        return column is not None and column.dtype.kind in "iuf" and column.nunique() > 2
+    def is_group(factor: str) -> bool:
+        if (name := quoted.get(factor, factor)) not in frame.columns:
+            return factor.startswith("C(")
+        column = select(frame, [name])[name]
+        return column.dtype.kind not in "iuf" or column.nunique() <= 2
 
-    refuse_arithmetic(plain, spell, is_measurement)
+    refuse_arithmetic(plain, spell, is_group)
 
 
 def refuse_outcome_as_covariate(formula: SurvivalFormula) -> None:
@@ -49,11 +50,12 @@ def refuse_outcome_as_covariate(formula: SurvivalFormula) -> None:
     ]
     known = {name for part in [formula.entry, *subtracted] if part for name in part.columns}
     exits = (set(time.columns) - known) or set(time.columns)
-    if used := [name for name in formula.variables if name in {*exits, *formula.event.columns}]:
+    exits |= set(formula.event.columns) - known
+    if used := [name for name in formula.variables if name in exits]:
         raise ValueError(
-            f"The outcome's own {listing(used)} cannot be on the right side: it is not known until "
-            "follow-up ends, so any effect of it would be false. Leave it out. An effect that "
-            "changes over time needs no term in GANTR."
+            f"The outcome's own {listing(used)} cannot be on the right side, where its effect "
+            "would be false. Leave it out: an effect that changes over time needs no term in "
+            "GANTR. If follow-up starts there, make it the entry: Surv(age, age + time, event)."
         )
 
 
@@ -65,14 +67,22 @@ def refuse_absent_values(formula: SurvivalFormula, frame: pd.DataFrame) -> None:
             given = select(frame, compared.columns).dropna()
             column = Evaluator(compared, read_columns(given, "")).column()
             real = find_levels(column.astype(str) if is_text(column) else column)
+            real = list(dict.fromkeys(real + _declared(given)))
             # Text against numbers is another mistake, with a message of its own.
             absent = [v for v in values if isinstance(v, str) == is_text(column) and v not in real]
             if absent:
                 hint = suggestion(absent[0], real) if is_text(column) else ""
                 raise ValueError(
                     f"In {part.label}, {column.name!r} is never {listing(absent)}.{hint} "
-                    f"Its values are {listing(real, 20)}."
+                    f"Its values are {listing(real, 20)}. If these rows rightly lack it, leave it "
+                    "out of the formula, or make the column a categorical that has it."
                 )
+
+
+def _declared(columns: pd.DataFrame) -> list:
+    """The categories of a lone categorical column, which are spelt right even if unused."""
+    dtype = columns.dtypes.iloc[0] if columns.shape[1] == 1 else None
+    return dtype.categories.tolist() if isinstance(dtype, pd.CategoricalDtype) else []
 
 
 def _comparisons(tree: ast.expr) -> Iterator[tuple[ast.expr, list]]:

@@ -29,7 +29,7 @@ from gantr_pymc.gantr.process import (
     pinned_process,
 )
 from gantr_pymc.gantr.regression import Regression
-from gantr_pymc.gantr.scores import DeltaLogNormal, Score, normal_points
+from gantr_pymc.gantr.scores import DeltaLogNormal, LogNormalScore, Score, normal_points
 from gantr_pymc.gantr.structure import choose_structure
 from gantr_pymc.gantr.variation import describe_variation
 from gantr_pymc.results.diagnostics import Check, Remedies
@@ -129,7 +129,13 @@ class GANTR(SurvivalModel):
 
     def default_parameters(self) -> dict[str, Parameter]:
         sample, outcome = self.sample, self.sample.outcome
-        options = self.risks, self.base, self.regression, self.knots, self.windows
+        risks, chosen = (
+            self.risks,
+            self.regression or sample.design.strata or self.windows is not None,
+        )
+        if isinstance(self.score, LogNormalScore) and risks is None and not chosen:
+            risks = len(self.score.mean)
+        options = risks, self.base, self.regression, self.knots, self.windows
         self.structure = self.saved.get("structure") or choose_structure(
             sample, self._pooled[:2], *options
         )

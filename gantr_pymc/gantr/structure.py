@@ -67,7 +67,8 @@ def choose_structure(
     (outcome, rows), design = pooled, sample.design
     strata, linear = len(design.strata), regression is None
     # The paper's multiple-sample model spends the risks on the strata, at a cost of their square.
-    single = risks == 1 or not design.names or (base == "homogeneous" and risks is None)
+    proportional = not design.names or (base == "homogeneous" and strata > 0)
+    single = risks == 1 or (risks is None and proportional)
     if linear and single and windows is None and 0 < strata <= _MOST_RISKS:
         regression = Stratified()
     measures = max(strata, 1) if regression is None else 1

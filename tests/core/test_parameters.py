@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from scipy import stats
@@ -55,3 +56,15 @@ def test_one_coefficient_can_be_fixed_while_the_rest_keep_their_default(veteran)
 def test_bad_priors_are_named(veteran, priors, message):
     with pytest.raises(ValueError, match=message):
         gantr.GANTR(FORMULA, veteran, priors=priors)
+
+
+def test_a_prior_with_two_sets_of_arguments_is_refused():
+    with pytest.raises(ValueError, match="Give one"):
+        gantr.Prior("Gamma", alpha=2, beta=1, mu=5, sigma=1)
+
+
+def test_a_series_is_never_paired_by_position(veteran):
+    slopes = pd.Series({"karno": -0.03, "arm[T.test]": 0.2})
+    assert prior_draws(veteran, "beta", {"beta": slopes})[0].tolist() == [0.2, -0.03]
+    with pytest.raises(ValueError, match="lose its labels"):
+        Prior("Normal", mu=slopes, sigma=1)

@@ -29,6 +29,6 @@ def test_an_array_of_weights_follows_only_the_same_rows():
         model.replace(data=DATA[::-1])
 
 
-def test_a_prior_with_two_sets_of_arguments_is_refused():
-    with pytest.raises(ValueError, match="Give one"):
-        gantr.Prior("Gamma", alpha=2, beta=1, mu=5, sigma=1)
+def test_an_array_of_weights_may_hold_zeros():
+    model = Weibull(FORMULA, DATA, weights=DATA["count"].to_numpy() - 1)
+    assert subjects(model.replace(data=DATA.assign(age=-DATA["age"]))) == 30

@@ -116,7 +116,7 @@ def test_a_subset_keeps_the_design(trial):
 def test_notes(trial, terms, note):
     frame = trial.assign(
         group=np.where((trial.event == 0) & trial.smoker, "a", "b"),
-        risk=-trial.time,
+        risk=-np.log(trial.time),
         marker=trial.dose + 100 * trial.event,
     )
     (found,) = read_sample(f"Surv(time, event) ~ age + {terms}", frame).notes

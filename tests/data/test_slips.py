@@ -23,6 +23,9 @@ def read(terms, frame, outcome="time, event"):
         ("arm + age:age", "I(age ** 2)"),
         ("age - dose", "I(age - dose)"),
         ("dose/age", "I(dose / age)"),
+        ("arm + 1/age", "I(1 / age)"),
+        ("(age + dose)/2", "I((age + dose) / 2)"),
+        ("log(age)/dose", "I(log(age) / dose)"),
         ("`mg/dl`^2", "I(`mg/dl` ** 2)"),
         ("age + age-group", "`age-group`"),
         ("mg/dl", "`mg/dl`"),
@@ -53,6 +56,8 @@ def test_the_message_shows_a_spelling_that_works(trial, terms, mend):
         ("arm * age - arm", 2),
         ("arm/age", 3),
         ("age - 1", 1),
+        ("C(grade)/age", 5),
+        ("strata(site) + arm * site", 5),
         ("-1 + age", 1),
         ("I(age - dose) + I(age / dose)", 2),
         ("strata(arm) + age + arm:age", 2),
@@ -125,7 +130,15 @@ def test_other_names_of_reversed_flags_warn(trial, name):
 
 @pytest.mark.parametrize(
     "labels",
-    [["<=20", "20-50", ">50"], ["0", "0", "0", "1-3", "4+"], ["<65", "≥65"], ["1", "2", "3", ">3"]],
+    [
+        ["<=20", "20-50", ">50"],
+        ["0", "0", "0", "1-3", "4+"],
+        ["<65", "≥65"],
+        ["1", "2", "3", ">3"],
+        ["<1%", "1-49%", ">=50%"],
+        ["<$25,000", "$25,000+"],
+        ["<-1", "-1 to 1", ">1"],
+    ],
 )
 def test_labels_of_ranges_are_levels(trial, labels):
     names = read("band", trial.assign(band=np.resize(labels, 60))).design.names
@@ -136,6 +149,16 @@ def test_labels_of_ranges_are_levels(trial, labels):
 def test_measurements_with_a_limit_are_not(trial, values):
     with pytest.raises(ValueError, match="holds text where numbers"):
         read("x", trial.assign(x=np.resize(values, 60)))
+
+
+def test_the_exit_time_is_refused_under_another_name(trial):
+    with pytest.raises(ValueError, match="'weeks' is the outcome's own time"):
+        read("age + weeks", trial.assign(weeks=trial.time / 7))
+
+
+def test_a_declared_category_may_be_absent(trial):
+    frame = trial.assign(fate=pd.Categorical(["dead"] * 60, ["dead", "censored"]))
+    assert read("1", frame, "time, fate != 'censored'").outcome.events == 60
 
 
 MANY = [f"x{at}" for at in range(40)]

@@ -278,3 +278,16 @@ def test_other_knots_windows_and_terms_need_no_new_code(veteran):
     one = gantr.GANTR("Surv(time, event) ~ karno", veteran)
     other = gantr.GANTR("Surv(time, event) ~ group + age", DESIGNS["scans"].draw(500, 0), risks=3)
     assert LogDensity(one.pymc_model)._function is LogDensity(other.pymc_model)._function
+
+
+@pytest.mark.parametrize(
+    ("terms", "options", "risks"),
+    [
+        ("arm + karno", {"base": "homogeneous"}, 3),
+        ("1", {"base": "homogeneous"}, 1),
+        ("strata(celltype)", {"risks": 2}, 2),
+        ("karno", {"score": gantr.LogNormalScore(np.ones(3), 0.1 * np.eye(3))}, 3),
+    ],
+)
+def test_the_number_of_risks(veteran, terms, options, risks):
+    assert len(gantr.GANTR(f"Surv(time, event) ~ {terms}", veteran, **options).risk_names) == risks
