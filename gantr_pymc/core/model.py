@@ -169,7 +169,7 @@ class SurvivalModel(ABC):
         """The model whose `settings` were ``saved``, with the user's ``priors`` laid over them."""
         model = cls.__new__(cls)
         model.saved = saved  # not an argument, which every subclass would have to pass on
-        options = {name: saved[name] for name in cls.options}
+        options = {name: saved[name] for name in cls.options if name in saved}
         cls.__init__(model, sample.formula, sample, priors=priors, **options)
         return model
 

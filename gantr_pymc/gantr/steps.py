@@ -10,6 +10,10 @@ from gantr_pymc.gantr.windows import Windows
 _RATIO, _FEWEST, _MOST = 1.25, 4, 16
 # Shares of the first knot. A power of time, which may be infinite at zero, needs short steps there.
 _APPROACH = np.append(2.0 ** np.arange(-10, -2), np.geomspace(0.25, 1, 6)[:-1])
+# What the power of time may do to the log hazard over a standard deviation of the log knots. With
+# more, many prior curves would fall to zero at once. A positive prior on the Weibull shape would
+# prevent that too, but it bends the ridge between shape and walk, where NUTS then diverges.
+_POWER_REACH = 1.5
 # Every stratum's measure pays for every step, and every baseline for its own shapes.
 _STEPS_IN_ALL, _SHAPES_IN_ALL = 6000, 240
 # The scale of one risk's part in a heap, against that of its bends.
@@ -46,7 +50,7 @@ def lay_steps(
         windows=windows.peaks,
         walk=smooth * ended.hats(middles) @ (walk - walk[:-1].mean(axis=0)),
         log_time=smooth[:, 0] * knots.log_time(middles),
-        power_scale=knots.power_scale,
+        power_scale=_POWER_REACH / max(float(knots.logs.std()), 0.01),
         hats=windows.hats(middles),
         departures=own,
     )

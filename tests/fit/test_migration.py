@@ -27,7 +27,7 @@ def mean_life(fit):
 @pytest.mark.parametrize("kind", ANSWERS)
 def test_it_answers_as_it_did_and_so_does_a_copy_in_the_new_format(kind, tmp_path):
     old, expected = gantr.load(OLD / f"{kind}.nc"), ANSWERS[kind]
-    old.save(tmp_path / "copy.nc")
+    old.save(tmp_path / "copy.nc", keep="group")
     copy = gantr.load(tmp_path / "copy.nc")
     assert (repr(copy.model), copy.diagnose()) == (repr(old.model), old.diagnose())
     for fit in (old, copy):

@@ -135,7 +135,7 @@ def test_a_loaded_fit_reports_everything_and_text_stays_text(odd_fit, tmp_path):
     assert not page.tags & {"b", "i", "u", "script", "link"}
     wanted = [NAME, *LEVELS, *priors, "passed all its checks", "rate ~ Gamma", "random_seed=1"]
     assert [text for text in [*wanted, "pymc 6.", "likelihood"] if text not in page.text] == []
-    assert len(page.links) == 7
+    assert len(page.links) == 8
     for link in page.links:
         assert base64.b64decode(link.removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")
     assert plt.get_fignums() == []

@@ -33,6 +33,7 @@ def test_prior_curves_follow_the_prior_and_not_the_outcomes():
 
 def test_a_prior_on_median_survival_moves_the_prior_curves_there(veteran):
     priors = {"median": gantr.Prior.median_survival(390, 410), "alpha": 1e4, "spline": 0}
+    priors["spline_power"] = 0
     model = gantr.GANTR("Surv(time, event) ~ 1", veteran, priors=priors)
     curves = gantr.prior_predictive(model, 200, random_seed=0)
     assert 390 < curves.median(gantr.standardise()).summary()["estimate"].item() < 410

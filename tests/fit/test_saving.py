@@ -221,7 +221,8 @@ def test_what_cannot_be_written_to_is_not_replaced(saved, method):
 
 def test_a_report_holds_no_unused_column_or_row_label(path):
     data = study(50).assign(name=[f"Name-{at}" for at in range(50)])
-    made_up_fit(data.set_index("Record-" + data["name"]), draws=50).report(path)
+    model = Weibull("Surv(time, event) ~ arm + age", data.set_index("Record-" + data["name"]))
+    model.fit("map", draws=50, random_seed=0).report(path)
     assert "Name-" not in path.read_text()
 
 

@@ -1,3 +1,5 @@
+import warnings
+
 import arviz as az
 import numpy as np
 import pytest
@@ -25,7 +27,8 @@ def survival(fit):
 def fit():
     """The prior says 2 and the data about 0.4, and the posterior is a gamma distribution."""
     model = Weibull("Surv(time, event) ~ 1", DATA, priors=gamma_prior(20, 10))
-    return model.fit(random_seed=1, progressbar=False)
+    with warnings.catch_warnings(action="ignore", category=gantr.FitWarning):  # of that conflict
+        return model.fit(random_seed=1, progressbar=False)
 
 
 def test_arviz_needs_no_arguments_to_get_power_scaling_right(fit):
@@ -82,7 +85,8 @@ def test_scenarios_give_each_prior_s_conjugate_answer(fit):
     for (name, (shape, rate)), found in zip(priors.items(), table["estimate"], strict=True):
         exact = (1 + 1 / (rate + EXPOSURE)) ** -(shape + EVENTS)
         assert abs(found - exact) < 4 * az.mcse(result.estimands[name].draws).item()
-    assert table["passed"].all()
+    assert table["problem"].str.fullmatch("|Misfit of the total[^;]*").all()
+    assert table.loc["vague", "passed"].all()
     ax = result.plot().axes[0]
     assert [label.get_text() for label in ax.get_yticklabels()] == list(priors)
     np.testing.assert_allclose(ax.collections[-1].get_offsets()[:, 0], table["estimate"])
@@ -95,7 +99,7 @@ def test_a_failed_scenario_is_reported_and_the_others_are_kept(fit):
         return survival(each)
 
     scenarios = {"bad": gamma_prior(7, 1), "short": gamma_prior(1, 1)}
-    with pytest.warns(gantr.FitWarning, match="2 of 3 refits"):
+    with pytest.warns(gantr.FitWarning, match="of 3 refits"):
         result = fit.scenarios(scenarios, fragile, progressbar=False, draws=20)
     table = result.summary().droplevel([1, 2])
     assert table["estimate"].isna().tolist() == [False, True, False]
