@@ -24,6 +24,9 @@ from gantr_pymc.kernel.paths import add_exact_drift, add_jumps
 from gantr_pymc.kernel.timeline import Timeline, lay_out
 from gantr_pymc.results.sizes import refuse_large
 
+# About how often the size of a tie's jump needs each of its events.
+_TIED_COST = 100
+
 
 @interruptible()
 def mean_survival(
@@ -142,7 +145,7 @@ def _prepare(
 
 def _short_calls(count: int, line: Timeline) -> Iterator[slice]:
     """Compiled code cannot be interrupted, so the work comes in pieces."""
-    return chunks(count, len(line.mass) * line.nodes[:, 0].size)
+    return chunks(count, len(line.mass) * line.nodes[:, 0].size + _TIED_COST * len(line.copies))
 
 
 def _read_rates(new_rates: ArrayLike, line: Timeline) -> np.ndarray:
