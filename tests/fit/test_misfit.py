@@ -190,7 +190,8 @@ def test_crossing_curves_name_their_term_with_advice_for_any_model():
     [
         (crossing, {"risks": 1}, "effect of arm changes.*more risks="),
         (spiked, {"knots": [0, 1.5, 3]}, "too stiff. Leave out knots="),
-        (crossing, {"priors": {"alpha": 5}}, "off as a whole. Leave alpha out"),
+        # With a free baseline, a small profile would make up for the small alpha.
+        (crossing, {"priors": {"alpha": 5, "spline": 0}}, "off as a whole. Leave alpha out"),
     ],
 )
 def test_a_gantr_fit_warns_of_what_its_user_fixed(hazard, options, advice):
