@@ -13,7 +13,8 @@ from gantr_pymc.data import Design, Sample
 from gantr_pymc.gantr.parts import Part
 from gantr_pymc.gantr.regression import Regression, centred_dot, linear_predictor
 
-_FREEDOM = 3
+# A term held at zero ignores its raw departures, whose heavy tails would only slow the chains.
+_FREEDOM, _IDLE_FREEDOM = 3.0, 100.0
 # The default scale of departures, for risks that are ordered in time and for those that are not.
 _ORDERED_SCALE, _UNORDERED_SCALE = 0.7, 0.3
 
@@ -58,19 +59,23 @@ class LatentRisks(Regression, Part):
         model.add_coord("contrast", range(len(shapes)))
         joint = np.eye(len(shapes), dtype=bool) | (self.shapes is None)
 
-        def grouped_t(name: str, dim: str, groups: np.ndarray) -> Tensor:
+        scale = parameters["b_scale"]
+        scale = scale[as_data(coding.term, "coding.term")] if scale.ndim else scale
+        scale = pt.broadcast_to(scale, coding.term.shape)[:, None]
+        freedom = pt.where(scale > 0, _FREEDOM, _IDLE_FREEDOM)
+
+        def grouped_t(name: str, dim: str, own: slice) -> Tensor:
+            groups = coding.group[own]
             links = (as_data(1.0 * each, "links") for each in (groups[:, None] == groups, joint))
             functions = {"logp": _grouped_t_logp, "random": _grouped_t_random}
-            shape = {"signature": "(p,p),(k,k)->(p,k)", "dims": (dim, "contrast")}
-            return pm.CustomDist(name, *links, **functions, **shape)
+            shape = {"signature": "(p,p),(k,k),(p,o)->(p,k)", "dims": (dim, "contrast")}
+            return pm.CustomDist(name, *links, freedom[own], **functions, **shape)
 
-        raw = grouped_t("b_raw", "covariate", coding.group[:size])
+        raw = grouped_t("b_raw", "covariate", slice(size))
         if len(coding.term) > size:
             model.add_coord("factor", [coding.labels[at] for at in coding.term[size:]])
-            raw = pt.concatenate([raw, grouped_t("b_raw_reference", "factor", coding.group[size:])])
+            raw = pt.concatenate([raw, grouped_t("b_raw_reference", "factor", slice(size, None))])
 
-        scale = parameters["b_scale"]
-        scale = scale[as_data(coding.term, "coding.term")][:, None] if scale.ndim else scale
         moves = pt.dot(scale * raw, as_data(shapes, "b.shapes"))
         shares = (
             np.ones((len(coding.term), len(self.names))) if self.shares is None else self.shares
@@ -103,8 +108,8 @@ def _term_names(design: Design) -> dict[str, str]:
 
 # Entries that are linked, by row and by column, are one multivariate t. Its tails get lighter with
 # its rows, or the many columns of one effect would make a funnel.
-def _grouped_t_logp(value: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    freedom = _FREEDOM * rows.sum(axis=1, keepdims=True)
+def _grouped_t_logp(value: Tensor, rows: Tensor, columns: Tensor, each: Tensor) -> Tensor:
+    freedom = each * rows.sum(axis=1, keepdims=True)
     size = rows.sum(axis=1, keepdims=True) * columns.sum(axis=0)
     constant = pt.gammaln((freedom + size) / 2) - pt.gammaln(freedom / 2)
     constant -= size / 2 * pt.log(freedom * np.pi)
@@ -113,9 +118,13 @@ def _grouped_t_logp(value: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
 
 
 def _grouped_t_random(
-    rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator, size: tuple | None
+    rows: np.ndarray,
+    columns: np.ndarray,
+    each: np.ndarray,
+    rng: np.random.Generator,
+    size: tuple | None,
 ) -> np.ndarray:
     shape = (*(size or ()), rows.shape[-1], columns.shape[-1])
-    pieces = rng.chisquare(_FREEDOM / columns.sum(axis=-2, keepdims=True), shape)
-    variances = _FREEDOM * rows.sum(axis=-1, keepdims=True) / (rows @ pieces @ columns)
+    pieces = rng.chisquare(each / columns.sum(axis=-2, keepdims=True), shape)
+    variances = each * rows.sum(axis=-1, keepdims=True) / (rows @ pieces @ columns)
     return rng.standard_normal(shape) * np.sqrt(variances)

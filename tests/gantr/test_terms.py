@@ -101,6 +101,12 @@ def test_departures_have_the_stated_density(veteran, base):
     assert pm.logp(raw, draws[0]).eval(mode="FAST_COMPILE") == pytest.approx(expected, rel=1e-6)
 
 
+def test_a_term_held_proportional_leaves_no_heavy_tails_to_sample(veteran):
+    raw = prior_draws(veteran, "b_raw", {"b": {"karno": 0}}, "Surv(time, event) ~ karno + age")
+    assert stats.kstest(raw[:, 0].ravel(), "norm").pvalue > 1e-4
+    assert stats.kstest(raw[:, 1].ravel(), stats.t(3).cdf).pvalue > 1e-4
+
+
 def test_with_planned_windows_beta_is_their_plain_average(veteran):
     model = gantr.GANTR(VETERAN, veteran, windows=[10, 90, 365]).pymc_model
     departures = pm.draw(model["b"], 5, random_seed=0, mode="FAST_COMPILE")
