@@ -44,9 +44,15 @@ class Bends:
         logs = np.log(np.maximum(at, 1e-300)) - 1e-12  # a jump comes just after its time
         return np.column_stack([np.interp(logs, self.logs, one) for one in np.eye(len(self.times))])
 
-    def walk(self) -> np.ndarray:
-        """Centred values at the bends, for a unit change over each span: (bends, spans)."""
-        lengths = np.diff(self.logs)
+    def walk(self, *, onset: bool = True) -> np.ndarray:
+        """Centred values at the bends, for a unit change over each span: (bends, spans).
+
+        With ``onset``, a jump that ends the first span restarts the clock: a hazard that sets in
+        late rises as steeply then as another does from time zero.
+        """
+        lengths, times = np.diff(self.logs), self.times
+        if onset and len(times) > 3 and times[1] == times[2]:
+            lengths[2:] = np.diff(Bends(times[2:] - times[2]).logs)
         scales = np.where(lengths == 0, _JUMP, np.maximum(lengths / _SHORT_SPAN, 1) ** _GROWTH)
         sums = np.tri(len(self.times), len(lengths), -1) * scales
         return sums - sums.mean(axis=0)

@@ -60,21 +60,21 @@ class LatentRisks(Regression, Part):
         joint = np.eye(len(shapes), dtype=bool) | (self.shapes is None)
 
         scale = parameters["b_scale"]
-        scale = scale[as_data(coding.term, "coding.term")] if scale.ndim else scale
-        scale = pt.broadcast_to(scale, coding.term.shape)[:, None]
+        scale = pt.atleast_1d(scale)[as_data(coding.term * scale.ndim, "coding.term")][:, None]
         freedom = pt.where(scale > 0, _FREEDOM, _IDLE_FREEDOM)
 
-        def grouped_t(name: str, dim: str, own: slice) -> Tensor:
+        def grouped_t(name: str, dim: str, own: np.ndarray) -> Tensor:
             groups = coding.group[own]
             links = (as_data(1.0 * each, "links") for each in (groups[:, None] == groups, joint))
             functions = {"logp": _grouped_t_logp, "random": _grouped_t_random}
             shape = {"signature": "(p,p),(k,k),(p,o)->(p,k)", "dims": (dim, "contrast")}
-            return pm.CustomDist(name, *links, freedom[own], **functions, **shape)
+            return pm.CustomDist(name, *links, freedom[as_data(own)], **functions, **shape)
 
-        raw = grouped_t("b_raw", "covariate", slice(size))
+        raw = grouped_t("b_raw", "covariate", np.arange(size))
         if len(coding.term) > size:
             model.add_coord("factor", [coding.labels[at] for at in coding.term[size:]])
-            raw = pt.concatenate([raw, grouped_t("b_raw_reference", "factor", slice(size, None))])
+            references = grouped_t("b_raw_reference", "factor", np.arange(size, len(coding.term)))
+            raw = pt.concatenate([raw, references])
 
         moves = pt.dot(scale * raw, as_data(shapes, "b.shapes"))
         shares = (

@@ -58,7 +58,7 @@ class Windows:
         logs, ranks = bends.logs - bends.logs[0], np.searchsorted(np.unique(later), bends.times)
         # Mostly in log time, as between Weibull curves, and partly in the events' rank.
         trend = (3 * logs / logs[-1] + ranks / ranks[-1]) / 4 if ranks[-1] else np.zeros(len(logs))
-        return np.vstack([trend, _WANDER * bends.walk().T])
+        return np.vstack([trend, _WANDER * bends.walk(onset=False).T])
 
     def adding(self, jumps: list[float], bend: list[float]) -> Self:
         """These windows, with two more at each of ``jumps`` and one at ``bend``."""
