@@ -4,28 +4,32 @@ from importlib.metadata import version
 
 from gantr_pymc import datasets
 from gantr_pymc.core.priors import Prior
+from gantr_pymc.data.kaplan_meier import KaplanMeier, kaplan_meier
 from gantr_pymc.fit.fit import Fit
-from gantr_pymc.fit.loading import load
-from gantr_pymc.fit.populations import standardise
-from gantr_pymc.fit.prior_predictive import prior_predictive
-from gantr_pymc.gantr.custom import Custom
-from gantr_pymc.gantr.exact import mean_survival, survival_paths
-from gantr_pymc.gantr.likelihood import marginal_log_likelihood
+from gantr_pymc.fit.prior_predictive import PriorPredictive, prior_predictive
+from gantr_pymc.gantr.likelihood.exact import mean_survival, survival_paths
+from gantr_pymc.gantr.likelihood.marginal import marginal_log_likelihood
 from gantr_pymc.gantr.model import GANTR
-from gantr_pymc.gantr.paper_regressions import GroupSlopes, Lagrange, Threshold
+from gantr_pymc.gantr.regressions.custom import Custom
+from gantr_pymc.gantr.regressions.paper import GroupSlopes, Lagrange, Threshold
 from gantr_pymc.gantr.scores import LogNormalScore, delta_lognormal_nodes, lognormal_nodes
 from gantr_pymc.gantr.simulation import simulate
-from gantr_pymc.gantr.subpopulations import subpopulations
-from gantr_pymc.results.diagnostics import FitWarning
-from gantr_pymc.results.empirical import kaplan_meier
+from gantr_pymc.gantr.subpopulations import Subpopulations, subpopulations
+from gantr_pymc.guards.messages import FitWarning
+from gantr_pymc.inference.checks import Check
+from gantr_pymc.results.diagnostics import Diagnosis
+from gantr_pymc.results.estimand import Estimand
+from gantr_pymc.results.estimand.populations import Standardisation, standardise
 from gantr_pymc.rivals.beta_stacy import BetaStacy
 from gantr_pymc.rivals.erlang import ErlangMixture
 from gantr_pymc.rivals.gp_hazard import GPHazard
 from gantr_pymc.rivals.lddp import LDDP
 from gantr_pymc.rivals.logistic_gp import LogisticGP
-from gantr_pymc.workflow.comparison import compare
+from gantr_pymc.storage.file import load
+from gantr_pymc.workflow.comparison import Comparison, compare
 from gantr_pymc.workflow.loo import compare_loo
-from gantr_pymc.workflow.validation import cross_validate
+from gantr_pymc.workflow.scenarios import ScenarioStudy
+from gantr_pymc.workflow.validation import CrossValidation, cross_validate
 
 __version__ = version("gantr-pymc")
 
@@ -33,16 +37,26 @@ __all__ = [
     "GANTR",
     "LDDP",
     "BetaStacy",
+    "Check",
+    "Comparison",
+    "CrossValidation",
     "Custom",
+    "Diagnosis",
     "ErlangMixture",
+    "Estimand",
     "Fit",
     "FitWarning",
     "GPHazard",
     "GroupSlopes",
+    "KaplanMeier",
     "Lagrange",
     "LogNormalScore",
     "LogisticGP",
     "Prior",
+    "PriorPredictive",
+    "ScenarioStudy",
+    "Standardisation",
+    "Subpopulations",
     "Threshold",
     "compare",
     "compare_loo",

@@ -1,20 +1,24 @@
 """The paper's formulas written out slowly, in high precision, for the tests to compare with."""
 
+import math
 from itertools import product
 
 import mpmath as mp
 import numpy as np
 
 
-def tie_integral(b, a, copies):
-    """Lemma 1's alternating sum, with enough digits to survive its cancellation."""
-    with mp.workdps(400):
-        total = mp.mpf(0)
-        for taken in product(*(range(int(count) + 1) for count in copies)):
-            ways = mp.fprod(mp.binomial(int(c), k) for c, k in zip(copies, taken, strict=True))
-            load = mp.fsum(mp.mpf(x) * k for x, k in zip(a, taken, strict=True))
-            total -= (-1) ** sum(taken) * ways * mp.log(mp.mpf(b) + load)
-        return total
+def lemma_1(b, a, copies):
+    """Each term of Lemma 1's alternating sum: its factor, b plus its load, and its counts."""
+    for taken in product(*(range(int(count) + 1) for count in copies)):
+        ways = math.prod(math.comb(int(c), k) for c, k in zip(copies, taken, strict=True))
+        load = mp.fsum(mp.mpf(x) * k for x, k in zip(a, taken, strict=True))
+        yield -((-1) ** sum(taken)) * ways, mp.mpf(b) + load, taken
+
+
+def tie_integral(b, a, copies, digits=400):
+    """That sum, with enough digits to survive its cancellation."""
+    with mp.workdps(digits):
+        return mp.fsum(factor * mp.log(total) for factor, total, _ in lemma_1(b, a, copies))
 
 
 def log_likelihood(time, event, rates, scores, alpha, gamma, entry=None, base=None):

@@ -5,7 +5,7 @@ import pandas as pd
 from pymc.model.transform.conditioning import remove_value_transforms
 
 import gantr_pymc as gantr
-from gantr_pymc.core.graphs import batched
+from gantr_pymc.backend.graphs import batched
 
 
 def prior_points(model, count=4, seed=0):

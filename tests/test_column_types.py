@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose
 
 import gantr_pymc as gantr
 
+pytestmark = pytest.mark.slow
+
 FORMULA = "Surv(time, status != 'alive') ~ arm + age + C(dose) + smoker + band"
 RNG = np.random.default_rng(0)
 CLEAN = pd.DataFrame(

@@ -13,6 +13,8 @@ from prior_points import log_likelihood, prior_points, rows_of, small_trial
 import gantr_pymc as gantr
 from gantr_pymc.core.model import SurvivalModel
 
+pytestmark = pytest.mark.slow
+
 PUBLIC = [getattr(gantr, name) for name in gantr.__all__]
 MODELS = [each for each in PUBLIC if isinstance(each, type) and issubclass(each, SurvivalModel)]
 FORMULA = "Surv(entry, time, event) ~ group + dose"
@@ -68,7 +70,7 @@ def test_curves_go_on_past_follow_up_only_if_asked(fit):
 
 def test_curves_follow_the_data(fit):
     frame, times = fit.model.sample.frame, np.array([8.0, 16, 30])
-    estimate = gantr.data.kaplan_meier(fit.model.sample.outcome)(times)
+    estimate = gantr.KaplanMeier(fit.model.sample.outcome)(times)
     fitted = fit.mean_survival(frame, times).mean("subject")
     assert np.all(abs(fitted - estimate) < 2 * np.sqrt(estimate * (1 - estimate) / len(frame)))
 
@@ -83,8 +85,9 @@ def test_a_sound_fit_expects_the_events_that_it_saw(fit):
 
 
 def test_advice_names_only_keywords_that_the_model_has(kind):
-    remedies = kind("Surv(time, event) ~ group", small_trial(60)).remedies()
-    assert set(re.findall(r"(\w+)=", " ".join(astuple(remedies)))) <= {"priors", *kind.options}
+    model = kind("Surv(time, event) ~ group", small_trial(60))
+    remedies = model.guidance().remedies
+    assert set(re.findall(r"(\w+)=", " ".join(astuple(remedies)))) <= {"priors", *model.options}
 
 
 @pytest.mark.parametrize("method", ["survival", "mean_survival"])

@@ -14,6 +14,8 @@ import pytest
 
 import gantr_pymc as gantr
 
+pytestmark = pytest.mark.slow
+
 
 def trial(n=120):
     """120 subjects with 78 events. `sex` has no effect."""

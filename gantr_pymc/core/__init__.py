@@ -1,1 +1,5 @@
-"""What every model shares: the contract in `model`, priors, NUTS, and the posterior mode."""
+"""What every model shares.
+
+`model` is the contract, and `parameters` and `priors` are what it declares. Once it is fitted,
+`draws` holds the labelled draws, and `posterior` joins them to the model to give curves.
+"""

@@ -1,35 +1,82 @@
 """The contract that every survival model meets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, InitVar, dataclass, field, fields
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from gantr_pymc.core.graphs import Tensor, chunks
+from gantr_pymc.backend.batches import chunks
+from gantr_pymc.backend.graphs import OverDraws, Tensor, building
+from gantr_pymc.core.draws import Draws
 from gantr_pymc.core.parameters import Parameter
-from gantr_pymc.core.seeds import Seed
-from gantr_pymc.core.shields import building
-from gantr_pymc.data import Rows, Sample, read_sample
-from gantr_pymc.data.messages import warn
-from gantr_pymc.results.diagnostics import Check, Remedies
+from gantr_pymc.data import Rows, Sample, at_risk_after, read_sample
+from gantr_pymc.data.columns import Frame
+from gantr_pymc.guards.limits import Seed
+from gantr_pymc.guards.messages import warn
+from gantr_pymc.inference.checks import Check
 
 if TYPE_CHECKING:
-    from gantr_pymc.core.posterior import Posterior
-    from gantr_pymc.fit.fit import Fit
+    from gantr_pymc.fit import fitting
 
 
+@dataclass(frozen=True)
+class Remedies:
+    """What to try when a fit does not follow its data. The defaults suit any model.
+
+    Attributes
+    ----------
+    level : str
+        If it expects too many or too few events in all.
+    baseline : str
+        If its hazard has the wrong shape in time.
+    varying : str
+        If an effect changes over time more than it allows.
+    """
+
+    level: str = "Free any parameter that priors= fixes, and widen any tight prior."
+    baseline: str = "Loosen the priors on its shape, or try a more flexible model, such as GANTR."
+    varying: str = "Loosen the priors on that change if the model has any, or try GANTR."
+
+
+@dataclass(frozen=True)
+class Guidance:
+    """How a model is best fitted, and what to try when that fails. The defaults suit most.
+
+    Attributes
+    ----------
+    nuts, mode : dict
+        Options of `SurvivalModel.fit` for NUTS and for MAP. A user's own replace them.
+    objection : str, optional
+        Why the posterior mode would mislead, and the mend. MAP is then refused.
+    cuts : dict of str to array
+        Free parameters in which the likelihood is a step function, and where it steps.
+    retries : dict of str to list of dict
+        For the name of a check, the changes of options to try in turn while it fails.
+    remedies : Remedies
+    """
+
+    nuts: Mapping[str, Any] = field(default_factory=dict)
+    mode: Mapping[str, Any] = field(default_factory=dict)
+    objection: str | None = None
+    cuts: Mapping[str, np.ndarray] = field(default_factory=dict)
+    retries: Mapping[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
+    remedies: Remedies = field(default_factory=Remedies)
+
+
+@dataclass(eq=False, repr=False)
 class SurvivalModel(ABC):
     """A formula, data and priors, which together give a PyMC model and survival curves.
 
     A subclass supplies `default_parameters`, `log_likelihood` and `log_survival`. Curves,
-    estimands, plots, checks and saving are all built on those three. Wherever a method takes
-    ``draws``, that is a dataset of the model's variables along a first dimension, ``sample``.
+    estimands, plots, checks and saving are all built on those three. To take options of its own,
+    it is a dataclass with a field for each. Wherever a method takes ``draws``, that is a dataset
+    of the model's variables along a first dimension, which as in ArviZ is called ``"sample"``.
 
     Parameters
     ----------
@@ -44,53 +91,112 @@ class SurvivalModel(ABC):
         Whole numbers, or the name of a column of them. A row counts as that many repeated rows.
     missing : {"raise", "drop"}
         What to do with rows that lack a covariate.
+
+    Attributes
+    ----------
+    sample : Sample
+        The checked training data: their ``outcome``, encoded ``rows`` and ``design``.
+    parameters : dict of str to Parameter
+        The defaults, with the user's priors in their place.
     """
 
-    #: The subclass's own keyword arguments, each kept in the attribute of the same name.
-    options: ClassVar[tuple[str, ...]] = ()
-    #: The variables that `Fit.summary` shows.
-    reported: tuple[str, ...] = ()
-    #: Variables whose labels can switch between chains. Convergence is not judged on them.
-    unidentified: tuple[str, ...] = ()
-    #: The `settings` of a loaded model whose defaults are not today's.
-    saved: Mapping[str, Any] = {}
+    formula: str
+    data: InitVar[Frame]
+    _: KW_ONLY
+    priors: Any = None
+    weights: InitVar[str | ArrayLike | None] = None
+    missing: InitVar[Literal["raise", "drop"]] = "raise"
 
     @building()
-    def __init__(
-        self,
-        formula: str,
-        data: pd.DataFrame | Sample,
-        *,
-        priors: Mapping[str, Any] | None = None,
-        weights: str | ArrayLike | None = None,
-        missing: Literal["raise", "drop"] = "raise",
-    ) -> None:
+    def __post_init__(self, data: Frame, weights: Any, missing: Any) -> None:
         if not isinstance(data, Sample):
-            data = read_sample(formula, data, weights=weights, missing=missing)
-        self.sample = data
-        given = dict(priors or {})
-        self.parameters = self.default_parameters()
-        if unknown := [name for name in given if name not in self.parameters]:
-            raise ValueError(f"Unknown priors {unknown}. This model has {list(self.parameters)}.")
-        saved = [
-            each for each in self.saved.get("priors", {}).items() if each[0] in self.parameters
-        ]
-        for name, prior in [*saved, *given.items()]:
-            self.parameters[name] = self.parameters[name].with_prior(name, prior)
-        #: The user's own priors, as plain data.
-        self.priors = {name: self.parameters[name].to_json() for name in given}
+            data = read_sample(self.formula, data, weights=weights, missing=missing)
+        self.sample, self.priors = data, dict(self.priors or {})
+        self.parameters = found = self.default_parameters()
+        if unknown := [name for name in self.priors if name not in found]:
+            raise ValueError(f"Unknown priors {unknown}. This model has {list(found)}.")
+        saved = [each for each in data.resolved.get("priors", {}).items() if each[0] in found]
+        for name, prior in [*saved, *self.priors.items()]:
+            found[name] = found[name].with_prior(name, prior)
+        self.priors = {name: found[name].to_json() for name in self.priors}
+
+    # What a model must supply.
 
     @abstractmethod
     def default_parameters(self) -> dict[str, Parameter]:
         """Everything that ``priors`` can replace. Also refuses data that the model cannot fit."""
 
     @abstractmethod
-    def log_likelihood(self, parameters: dict[str, Tensor]) -> Tensor:
-        """The joint log-likelihood. Runs inside the PyMC model, and may add variables to it."""
+    def log_likelihood(self, variables: dict[str, Tensor]) -> Tensor:
+        """The joint log-likelihood, given the parameters' PyMC variables by name.
+
+        It runs inside the PyMC model, and may add variables to it.
+        """
 
     @abstractmethod
     def log_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
-        """log S(t), (sample, subject, time). With delayed entry, only its differences matter."""
+        """log S(t), (draws, subject, time). With delayed entry, only its differences matter."""
+
+    # What it may supply.
+
+    @cached_property
+    def reported(self) -> tuple[str, ...]:
+        """The variables that `Fit.summary` shows. By default, scalars and coefficients."""
+        plain = [item for item in self.parameters.items() if set(item[1].coords) <= {"covariate"}]
+        return tuple(parameter.variable or name for name, parameter in plain)
+
+    @cached_property
+    def unidentified(self) -> tuple[str, ...]:
+        """Variables whose labels can switch between chains. Convergence is not judged on them."""
+        return ()
+
+    def guidance(self) -> Guidance:
+        """How to fit this model."""
+        return Guidance()
+
+    def checks(self, posterior: Draws) -> list[Check]:
+        """Checks that are particular to this model."""
+        return []
+
+    def latent_draws(
+        self, draws: xr.Dataset, rng: np.random.Generator, *, prior: bool = False
+    ) -> xr.Dataset:
+        """Draws of whatever the likelihood integrated out. They join ``draws`` from then on.
+
+        They are conditional on the data, unless ``prior`` is set.
+        """
+        return xr.Dataset()
+
+    def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
+        """log L(all) - log L(all but one subject of the row): (draws, training row)."""
+        raise ValueError(f"{type(self).__name__} has no LOO terms. Use cross-validation.")
+
+    def mean_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
+        """S(t) given survival to the origin, averaged over draws: (subject, time)."""
+        count, total = draws.sizes["sample"], np.zeros((len(rows), len(times)))
+        for part in chunks(count, total.size):
+            total += self.survival(draws.isel(sample=part), rows, times).sum(axis=0)
+        return total / count
+
+    def time_variation(self, draws: xr.Dataset) -> dict[str, str]:
+        """For each term, in plain words, whether its effect varies in time."""
+        return {}
+
+    def describe(self) -> list[str]:
+        """Lines about the model's structure, for printing."""
+        return []
+
+    def settings(self) -> dict[str, Any]:
+        """Options and priors with every default spelt out, so that later defaults cannot matter."""
+        priors = {name: each.to_json(whole=True) for name, each in self.parameters.items()}
+        return {name: getattr(self, name) for name in self.options} | {"priors": priors}
+
+    # What follows from those.
+
+    @cached_property
+    def options(self) -> tuple[str, ...]:
+        """The model's own keyword arguments, each kept in the attribute of the same name."""
+        return tuple(each.name for each in fields(self)[len(fields(SurvivalModel)) :])
 
     @cached_property
     @building()
@@ -112,7 +218,7 @@ class SurvivalModel(ABC):
         random_seed: Seed = None,
         progressbar: bool = True,
         **options: Any,
-    ) -> "Fit":
+    ) -> "fitting.Fit":
         """Fit the model, check the result, and warn if it should not be trusted.
 
         Parameters
@@ -133,116 +239,57 @@ class SurvivalModel(ABC):
         Returns
         -------
         Fit
-        """
-        # The one import that points up the package's layers.
-        from gantr_pymc.fit.fitting import fit_model
 
-        return fit_model(self, method, draws, random_seed, progressbar, options)
+        Examples
+        --------
+        >>> model = gantr.GANTR("Surv(time, event) ~ arm + karno", veteran)
+        >>> model.fit("map", random_seed=1).diagnose().verdict
+        'The fit passed all its checks.'
+        """
+        from gantr_pymc.fit import fitting
+
+        return fitting.fit_model(self, method, draws, random_seed, progressbar, options)
 
     def replace(self, **changes: Any) -> Self:
         """The same model with another ``formula``, or other ``data``, ``priors`` or options.
 
         A model that was saved under earlier defaults keeps them if only its priors change.
+
+        Examples
+        --------
+        >>> fit.model.replace(risks=1).risk_names
+        ('all',)
         """
-        settings = {name: getattr(self, name) for name in self.options}
-        settings |= {"formula": self.sample.formula, "data": self.sample, "priors": self.priors}
-        settings |= changes
-        if settings["data"] is self.sample and changes.keys() & {"formula", "weights", "missing"}:
-            settings["data"] = self.sample.frame
-        if not isinstance(settings["data"], Sample):
-            settings.setdefault("missing", self.sample.missing)
-            if "weights" not in settings:
-                settings["weights"] = self.sample.weights_for(settings["data"])
-        if self.saved:
-            if changes.keys() <= {"data", "priors"} and isinstance(settings["data"], Sample):
-                return self.restore(settings["data"], self.saved, settings["priors"])
+        given = {name: getattr(self, name) for name in ("formula", "priors", *self.options)}
+        given |= changes
+        data = given.pop("data", self.sample)
+        if self.sample.resolved and not (
+            isinstance(data, Sample) and changes.keys() <= {"data", "priors"}
+        ):
             warn(
                 "This model was saved under earlier defaults, and the new one has today's. "
                 "To compare like with like, build both from the formula and data.",
             )
-            if settings["data"] is self.sample:
-                settings["data"] = self.sample.recoded()
-        return type(self)(settings.pop("formula"), **settings)
+            data = data.as_new() if isinstance(data, Sample) else data
+        if "data" not in changes and changes.keys() & {"formula", "weights", "missing"}:
+            data = self.sample.frame
+        if not isinstance(data, Sample):
+            given.setdefault("missing", self.sample.missing)
+            if "weights" not in given:
+                given["weights"] = self.sample.weights_for(data)
+        return type(self)(given.pop("formula"), data, **given)
 
-    @classmethod
-    def restore(cls, sample: Sample, saved: Mapping[str, Any], priors: Mapping[str, Any]) -> Self:
-        """The model whose `settings` were ``saved``, with the user's ``priors`` laid over them."""
-        model = cls.__new__(cls)
-        model.saved = saved  # not an argument, which every subclass would have to pass on
-        options = {name: saved[name] for name in cls.options if name in saved}
-        cls.__init__(model, sample.formula, sample, priors=priors, **options)
-        return model
-
-    # The rest have defaults, which a model overrides if it knows better.
-
-    def settings(self) -> dict[str, Any]:
-        """Options and priors with every default spelt out, so that later defaults cannot matter."""
-        priors = {name: each.to_json(whole=True) for name, each in self.parameters.items()}
-        return {name: getattr(self, name) for name in self.options} | {"priors": priors}
-
-    def sampler_options(self) -> dict[str, Any]:
-        """Arguments of ``pm.sample`` that suit this model."""
-        return {}
-
-    def mode_options(self) -> dict[str, Any]:
-        """Options of a MAP fit that suit this model."""
-        return {}
-
-    def cut_points(self) -> dict[str, np.ndarray]:
-        """Free parameters in which the likelihood is a step function, and where it steps."""
-        return {}
-
-    def mode_objection(self) -> str | None:
-        """Why the posterior mode would mislead, and the mend. MAP is then refused."""
-        return None
-
-    def latent_draws(
-        self, draws: xr.Dataset, rng: np.random.Generator, *, prior: bool = False
-    ) -> xr.Dataset:
-        """Draws of whatever the likelihood integrated out. They join ``draws`` from then on.
-
-        They are conditional on the data, unless ``prior`` is set.
-        """
-        return xr.Dataset()
-
-    def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
-        """log L(all) - log L(all but one subject of the row): (sample, training row)."""
-        raise ValueError(f"{type(self).__name__} has no LOO terms. Use cross-validation.")
-
-    def mean_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
-        """S(t) given survival to the origin, averaged over draws: (subject, time)."""
-        count, total = draws.sizes["sample"], np.zeros((len(rows), len(times)))
-        for part in chunks(count, total.size):
-            total += self.survival(draws.isel(sample=part), rows, times).sum(axis=0)
-        return total / count
-
-    def checks(self, posterior: "Posterior") -> list[Check]:
-        """Checks that are particular to this model."""
-        return []
-
-    def remedies(self) -> Remedies:
-        """What to try, in this model's own keywords, when a fit does not follow its data."""
-        return Remedies()
-
-    def refined(self, checks: list[Check]) -> Self | None:
-        """A model to fit instead, if a finer approximation would mend a failed check."""
-        return None
-
-    def time_variation(self, draws: xr.Dataset) -> dict[str, str]:
-        """For each term, in plain words, whether its effect varies in time."""
-        return {}
-
-    def describe(self) -> list[str]:
-        """Lines about the model's structure, for printing."""
-        return []
-
-    def survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
-        """S(t) given survival to the origin: (sample, subject, time)."""
+    def survival(
+        self, draws: xr.Dataset, rows: Rows, times: np.ndarray, *, log: bool = False
+    ) -> np.ndarray:
+        """S(t) given survival to the origin, or its logarithm: (draws, subject, time)."""
         origin = self.sample.outcome.origin
-        if origin == 0:
-            return np.exp(self.log_survival(draws, rows, times))
-        logs = self.log_survival(draws, rows, np.append(np.maximum(times, origin), origin))
-        return np.exp(logs[..., :-1] - logs[..., -1:])
+        if at_risk_after(origin) < 0:
+            logs = self.log_survival(draws, rows, times)
+        else:
+            logs = self.log_survival(draws, rows, np.append(np.maximum(times, origin), origin))
+            logs = logs[..., :-1] - logs[..., -1:]
+        return logs if log else np.exp(logs)
 
     def __repr__(self) -> str:
         sample, outcome = self.sample, self.sample.outcome
@@ -256,14 +303,24 @@ class SurvivalModel(ABC):
         priors = [line for name, each in self.parameters.items() for line in each.describe(name)]
         lines = [f"Data: {data}", *self.describe(), "Priors:", *(f"  {line}" for line in priors)]
         lines += [f"Note: {note}" for note in sample.notes]
-        lines += ["Note: The defaults are as saved, and differ from today's."] * bool(self.saved)
+        if sample.resolved:
+            lines.append("Note: The defaults are as saved, and differ from today's.")
         return "\n  ".join([f"{type(self).__name__}: {sample.formula}", *lines])
 
     def __getstate__(self) -> dict[str, Any]:
         # Graphs and compiled functions are rebuilt on demand wherever the model is sent.
-        cached = [
-            name
-            for name in vars(self)
-            if isinstance(getattr(type(self), name, None), cached_property)
-        ]
-        return {name: value for name, value in vars(self).items() if name not in cached}
+        return {k: x for k, x in vars(self).items() if not isinstance(x, pm.Model | OverDraws)}
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A piece of a model that is worked out from the data, and that a saved fit keeps whole.
+
+    It is a dataclass of arrays, numbers and other parts, and is compared by value.
+    """
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is type(self) and all(
+            np.array_equal(getattr(self, each.name), getattr(other, each.name))
+            for each in fields(other)
+        )

@@ -11,7 +11,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy.linalg import null_space
 
-from gantr_pymc.core.graphs import Tensor, as_data
+from gantr_pymc.backend.graphs import Tensor, as_data
 from gantr_pymc.core.priors import Prior, format_numbers, has_labels, read_prior
 from gantr_pymc.data import Design
 
@@ -45,6 +45,12 @@ class Parameter:
         Entries that ``prior`` leaves out are those of ``root @ standard normals``, given the rest.
     terms : dict of str to str
         Names by which a dict may split this scalar into one for each term, and the term of each.
+
+    Examples
+    --------
+    >>> rate = Parameter(Prior("LogNormal", mu=0, sigma=1), POSITIVE)
+    >>> rate.with_prior("rate", 0.5).describe("rate")
+    ['rate = 0.5']
     """
 
     prior: Belief | dict[str, Belief]

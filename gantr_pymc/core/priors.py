@@ -13,8 +13,8 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from scipy.special import ndtri
 
-from gantr_pymc.core.graphs import NUMPY_MODE, Tensor, as_data
-from gantr_pymc.results.intervals import check_prob
+from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor, as_data
+from gantr_pymc.guards.limits import check_prob
 
 # Each family's arguments, in the order in which its PyTensor variable holds them. PyTensor keeps
 # the reciprocal of those marked "/", and has one more, "_", that PyMC does not expose.

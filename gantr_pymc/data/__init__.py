@@ -1,18 +1,23 @@
-"""From a formula and a data frame to checked arrays.
+"""From a formula and a data frame to checked arrays. Nothing here knows about models.
 
-`read_sample` is the way in. It gives a `Sample`: an `Outcome` (who was at risk when), the
-encoded `Rows`, and the `Design` that encodes new rows in the same way. Nothing here knows about
-models.
+`read_sample` is the way in. It gives a `Sample`: an `Outcome` (who was at risk when), the encoded
+`Rows`, and the `Design` that encodes new rows in the same way.
 """
 
-from .coding import Coding
-from .design import Design, Rows
-from .kaplan_meier import KaplanMeier, at_risk, event_counts, kaplan_meier, telling_ties
-from .outcome import Outcome
-from .pooling import pool_rows
-from .quantiles import event_quantiles
-from .sample import Sample, read_arrays, read_sample
-from .times import merge_near_ties
+from gantr_pymc.data.coding import Coding
+from gantr_pymc.data.design import Design
+from gantr_pymc.data.events import (
+    at_risk,
+    event_counts,
+    event_quantiles,
+    risk_set_sizes,
+    telling_ties,
+)
+from gantr_pymc.data.kaplan_meier import KaplanMeier
+from gantr_pymc.data.outcome import Outcome, at_risk_after
+from gantr_pymc.data.reading import read_arrays, read_sample
+from gantr_pymc.data.rows import Rows, distinct_rows
+from gantr_pymc.data.sample import Sample
 
 __all__ = [
     "Coding",
@@ -22,12 +27,12 @@ __all__ = [
     "Rows",
     "Sample",
     "at_risk",
+    "at_risk_after",
+    "distinct_rows",
     "event_counts",
     "event_quantiles",
-    "kaplan_meier",
-    "merge_near_ties",
-    "pool_rows",
     "read_arrays",
     "read_sample",
+    "risk_set_sizes",
     "telling_ties",
 ]

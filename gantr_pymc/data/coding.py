@@ -59,10 +59,10 @@ def learn_coding(
     term, group, references = np.zeros(size, np.int64), np.arange(size), {}
     for at, (key, own) in enumerate(columns.items()):
         used = np.concatenate([*(columns[other] for other in columns if other < key), own])
-        cells = np.zeros(len(matrix), np.int64)
+        kinds = np.zeros(len(matrix), np.int64)
         for level in (level for other, level in factors.items() if other <= key):
-            cells = pd.factorize(cells * (level.max() + 1) + level)[0]
-        shares = weights / np.bincount(cells, weights)[cells] / (cells.max() + 1)
+            kinds = pd.factorize(kinds * (level.max() + 1) + level)[0]
+        shares = weights / np.bincount(kinds, weights)[kinds] / (kinds.max() + 1)
         root[np.ix_(used, own)] = _own_part(matrix[:, used], shares, len(own))
         directions[:, own], term[own] = root[:, own], at
         if key in factors and len(own) > 1:

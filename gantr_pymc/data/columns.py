@@ -1,18 +1,18 @@
 """Reading the many types of a data frame's columns as a few plain ones."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pandas.api import types
 
-from .limits import MAX_ROWS, refuse_over
-from .messages import listing, refuse_rows, suggestion
-from .times import is_single_precision
+from gantr_pymc.data.times import is_single_precision
+from gantr_pymc.guards.limits import MAX_LEVELS, MAX_ROWS, refuse_over
+from gantr_pymc.guards.messages import listing, refuse_rows, suggestion
 
 #: A pandas or polars frame, an Arrow table, or any other that narwhals takes.
 type Frame = Any
@@ -91,7 +91,7 @@ def is_text(column: pd.Series) -> bool:
 
 
 def is_blank(column: pd.Series) -> NDArray[np.bool_]:
-    """Mark the cells that are missing or hold nothing but spaces."""
+    """Mark the values that are missing or hold nothing but spaces."""
     blank = column.isna().to_numpy()
     if is_text(column):
         return blank | column.astype(str).str.strip().eq("").to_numpy()
@@ -99,14 +99,14 @@ def is_blank(column: pd.Series) -> NDArray[np.bool_]:
 
 
 def is_unusable(column: pd.Series) -> NDArray[np.bool_]:
-    """Mark the cells that are blank or infinite."""
+    """Mark the values that are blank or infinite."""
     if types.is_float_dtype(column):
         return ~np.isfinite(column.to_numpy(dtype=float, na_value=np.nan))
     return is_blank(column) | column.isin([np.inf, -np.inf]).to_numpy(dtype=bool)
 
 
 def empty_rows(frame: pd.DataFrame) -> NDArray[np.bool_]:
-    """Mark the rows in which every cell is blank."""
+    """Mark the rows in which every value is blank."""
     empty = np.ones(len(frame), dtype=bool)
     for _, column in frame.items():
         empty[empty] = is_blank(_native(column[empty]))
@@ -129,7 +129,7 @@ def keep_rows(frame: pd.DataFrame, keep: NDArray[np.bool_]) -> pd.DataFrame:
 def read_columns(frame: pd.DataFrame, mend: str) -> pd.DataFrame:
     """Read every column as bool, float64, text, categories, dates or durations.
 
-    A missing or infinite cell is an error, which ends with the advice in `mend`.
+    A missing or infinite value is an error, which ends with the advice in `mend`.
     """
     for name, column in frame.items():
         refuse_rows(is_unusable(column), frame.index, f"{name!r} is missing or infinite", mend)
@@ -219,3 +219,48 @@ def _refuse_lookalikes(column: pd.Series) -> None:
             f"with {rarest!r}",
             "Spell each level one way, for instance with .str.strip().str.lower().",
         )
+
+
+def find_levels(column: pd.Series) -> list[Any]:
+    """List the values that occur: in a categorical's own order, and otherwise sorted."""
+    levels = column.drop_duplicates().sort_values().tolist()
+    # A level is called 2 whether its column arrived as integers or as floats.
+    return [int(v) if isinstance(v, float) and v.is_integer() else v for v in levels]
+
+
+def as_categories(column: pd.Series, levels: Sequence[Any]) -> pd.Series:
+    """Recode a column as a categorical with the given levels, refusing any other value."""
+    positions, values = pd.factorize(column)
+    # Unlike a pandas index, a dictionary takes 1, 1.0 and True for the same level.
+    known = {level: code for code, level in enumerate(levels)}
+    codes = np.array([known.get(value, -1) for value in values], dtype=np.int64)[positions]
+    unseen = codes < 0
+    refuse_rows(
+        unseen,
+        column.index,
+        f"{column.name!r} has the unknown level {listing(column[unseen].unique(), 3)}",
+        f"Use one of the known levels: {listing(levels, MAX_LEVELS)}.",
+    )
+    categories = pd.Categorical.from_codes(codes, pd.Index(levels))
+    return pd.Series(categories, index=column.index, name=column.name)
+
+
+def per_row(name: str, given: str | ArrayLike, frame: pd.DataFrame) -> pd.Series:
+    """An argument that is a column's name, a Series to match by index, or a value for each row."""
+    if isinstance(given, str):
+        return select(frame, [given])[given]
+    if not isinstance(given, pd.Series):
+        if np.shape(given) != (len(frame),):
+            raise ValueError(
+                f"{name!r} has shape {np.shape(given)}, but the data have {len(frame)} rows. "
+                "Give one value a row, or the name of a column."
+            )
+        return pd.Series(given, index=frame.index, name=name)
+    if given.index.equals(frame.index):
+        return given.rename(name)
+    if not given.index.is_unique or not frame.index.isin(given.index).all():
+        raise ValueError(
+            f"The index of {name!r} does not match the data's. "
+            f"Pass {name}.to_numpy() to match them by position."
+        )
+    return given.reindex(frame.index).rename(name)

@@ -9,44 +9,18 @@ import pandas as pd
 from formulaic import ModelSpec, SimpleFormula
 from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor, Term
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from .coding import Coding, learn_coding
-from .columns import read_columns, select
-from .evaluator import Evaluator
-from .expression import Expression
-from .formula import SurvivalFormula
-from .identifiability import refuse_collinear, refuse_constant
-from .limits import MAX_CELLS, MAX_COLUMNS, refuse_over
-from .messages import refuse_rows
-from .outcome import take_positions
-from .strata import Strata, learn_strata
-
-
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """Encoded rows.
-
-    Attributes
-    ----------
-    matrix : ndarray of float64, shape (n, p)
-        The covariates in their own units, not centred.
-    strata : ndarray of int64, shape (n,)
-        Positions in `Design.strata`, or zeros without strata.
-    index : Index
-        The labels that the rows had in their data frame.
-    """
-
-    matrix: NDArray[np.float64]
-    strata: NDArray[np.int64]
-    index: pd.Index
-
-    def __len__(self) -> int:
-        return len(self.index)
-
-    def __getitem__(self, positions: ArrayLike | slice) -> "Rows":
-        rows = positions if isinstance(positions, slice) else take_positions(len(self), positions)
-        return Rows(self.matrix[rows], self.strata[rows], self.index[rows])
+from gantr_pymc.data.coding import Coding, learn_coding
+from gantr_pymc.data.columns import read_columns, select
+from gantr_pymc.data.formula.evaluator import Evaluator
+from gantr_pymc.data.formula.expression import Expression
+from gantr_pymc.data.formula.parsing import SurvivalFormula
+from gantr_pymc.data.identifiability import refuse_collinear, refuse_constant
+from gantr_pymc.data.rows import Rows
+from gantr_pymc.data.strata import Strata, learn_strata
+from gantr_pymc.guards.limits import MAX_COLUMNS, MAX_NUMBERS, refuse_over
+from gantr_pymc.guards.messages import refuse_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +41,7 @@ class Design:
         The scale and directions on which default priors are set.
     strata : tuple of str
         The label of each stratum. Empty without strata.
-    variables : tuple of str
+    inputs : tuple of str
         The data columns that `encode` needs.
     """
 
@@ -78,7 +52,7 @@ class Design:
     reads: dict[str, frozenset[str]]
     coding: Coding
     strata: tuple[str, ...]
-    variables: tuple[str, ...]
+    inputs: tuple[str, ...]
     _formula: SurvivalFormula = field(repr=False)
     _states: dict[str, dict] = field(repr=False)
     _strata: Strata = field(repr=False)
@@ -89,19 +63,19 @@ class Design:
         Parameters
         ----------
         frame : DataFrame
-            Needs the columns in `variables`, and no others.
+            Needs the columns in `inputs`, and no others.
 
         Returns
         -------
         Rows
         """
-        given = select(frame, self.variables)
+        given = select(frame, self.inputs)
         if len(given) == 0:
             raise ValueError("The data have no rows. Give at least one row to predict for.")
         plain = read_columns(given, "Prediction never drops a row: fill it in or remove it.")
         factors = _compute_factors(self._formula, plain, self._states)
         matrix, _, _ = _expand(self._formula, factors, plain.index)
-        return Rows(matrix, self._strata.encode(plain), given.index)
+        return Rows(self._strata.encode(plain), matrix, given.index)
 
 
 def learn_design(
@@ -118,7 +92,7 @@ def learn_design(
         The level of each row in each categorical factor, and in the strata.
     """
     mend = 'Fill it in, or pass missing="drop" to leave such rows out.'
-    plain = read_columns(select(frame, formula.variables), mend)
+    plain = read_columns(select(frame, formula.inputs), mend)
     strata = learn_strata(formula.strata, plain, weights)
     states: dict[str, dict] = {label: {} for label in formula.factors}
     factors = _compute_factors(formula, plain, states, weights)
@@ -132,7 +106,7 @@ def learn_design(
     columns = sum(math.prod(_width(factors[each.label]) for each in term) for term in formula.terms)
     refuse_over(columns, MAX_COLUMNS, "columns in the design", "Use fewer terms or levels.")
     refuse_over(
-        columns * len(plain), MAX_CELLS, "numbers in the design", "Use fewer rows or terms."
+        columns * len(plain), MAX_NUMBERS, "numbers in the design", "Use fewer rows or terms."
     )
     matrix, names, terms = _expand(formula, factors, plain.index)
     counted = matrix[weights > 0]
@@ -148,8 +122,8 @@ def learn_design(
         for term in formula.terms
     }
     described = (names, center, scale, terms, reads, learn_coding(matrix, weights, terms, reads))
-    design = Design(*described, strata.labels, formula.variables, formula, states, strata)
-    rows = Rows(matrix, strata.encode(plain), frame.index)
+    design = Design(*described, strata.labels, formula.inputs, formula, states, strata)
+    rows = Rows(strata.encode(plain), matrix, frame.index)
     if strata.labels:
         groups[f"strata({strata.name})"] = pd.Categorical.from_codes(rows.strata, strata.labels)
     return design, rows, groups

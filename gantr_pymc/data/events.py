@@ -1,59 +1,67 @@
-"""Reading the event indicator, without ever swapping events and censoring."""
-
-import re
+"""Where in time the events lie, and how many were at risk of them."""
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from .columns import as_numbers, is_text
-from .evaluator import Evaluator
-from .formula import SurvivalFormula
-from .levels import find_levels
-from .messages import listing, refuse_rows, warn
+from gantr_pymc.data.outcome import Outcome
 
-# Names of columns in which one tends to mean that there was no event.
-_REVERSED = re.compile(
-    r"(^|[ _.]|^is)(cnsr|cens|censor|censored|censoring|alive|living|survived)($|[ _.\d])", re.I
-)
-_DEATH = re.compile(r"(\d:)?(dead|death|died|deceased|event|failed|failure)", re.I)
+_TELLING, _MOST_TELLING = 0.25, 1000
 
 
-def read_events(formula: SurvivalFormula, plain: pd.DataFrame) -> NDArray[np.bool_]:
-    """Which rows end in an event."""
-    column = Evaluator(formula.event, plain).column()
-    parts = (formula.entry, formula.time, formula.event)
-    call = f"Surv({', '.join(part.source(part.tree) for part in parts if part)}"
-    name = formula.event.column(formula.event.tree) or ""
-    reversed_ = bool(_REVERSED.search(name))
-
-    miscoded = np.ones(len(column), bool) if is_text(column) else ~as_numbers(column).isin([0, 1])
-    if miscoded.any():
-        values = find_levels(column)
-        refuse_rows(
-            miscoded,
-            column.index,
-            f"The event {column.name!r} has the values {listing(values, 10)}, so it is not 0 or 1",
-            _mend(call, values, reversed_),
-        )
-    if reversed_:
-        warn(
-            f"In {column.name!r}, 1 is read as an event. If it means censored, write {call} == 0).",
-        )
-    return as_numbers(column).to_numpy() == 1
+def event_counts(outcome: Outcome) -> tuple[NDArray[np.float64], NDArray]:
+    """The distinct event times in order, and the number of events at each."""
+    times, positions = np.unique(outcome.time[outcome.event], return_inverse=True)
+    return times, np.bincount(positions, weights=outcome.weights[outcome.event])
 
 
-def _mend(call: str, values: list, reversed_: bool) -> str:
-    """Name a value only where custom settles it, and say what following the advice assumes."""
-    deaths = [value for value in values if _DEATH.fullmatch(str(value))]
-    if reversed_ and 0 in values:
-        return f"If 0 means the event and the rest are kinds of censoring, write {call} == 0)."
-    if len(values) == 2 and (len(deaths) == 1 or (values == [1, 2] and not reversed_)):
-        event = deaths[0] if deaths else 2
-        return f"If {event!r} means the event, write {call} == {event!r})."
-    if values == [0, 1, 2]:
-        return (
-            f"If 0 alone means censored, write {call} != 0). "
-            f"If 2 is the only event, and 1 should count as censored, write {call} == 2)."
-        )
-    return f"Say which values mean the event, as in {call} == value) or {call} in [one, other])."
+def event_quantiles(outcome: Outcome, levels: ArrayLike) -> np.ndarray:
+    """The distinct event times at these quantiles, with each event counted by its weight."""
+    times, weights = outcome.time[outcome.event], outcome.weights[outcome.event]
+    levels = np.asarray(levels, float)
+    return np.unique(np.quantile(times, levels, weights=weights, method="inverted_cdf"))
+
+
+def telling_ties(outcome: Outcome) -> NDArray[np.float64]:
+    """The times of ties that move the curve by a good part of its standard error.
+
+    Smoothing over those would put the curve outside its band, however small the step is.
+    """
+    times, counts = event_counts(outcome)
+    sizes = np.where(counts > 1, counts / np.sqrt(counts.cumsum()), 0)
+    largest = np.argsort(-sizes, kind="stable")[:_MOST_TELLING]
+    return np.sort(times[largest[sizes[largest] > _TELLING]])
+
+
+def risk_set_sizes(outcome: Outcome, times: NDArray) -> NDArray[np.int64]:
+    """Count the subjects who could have an event at each time."""
+
+    def weight_before(moments: NDArray) -> NDArray[np.int64]:
+        order = np.argsort(moments)
+        totals = np.append(0, np.cumsum(outcome.weights[order]))
+        return totals[np.searchsorted(moments[order], times)]
+
+    return weight_before(outcome.start) - weight_before(outcome.time)
+
+
+def at_risk(outcome: Outcome, times: ArrayLike) -> NDArray[np.int64]:
+    """Count the subjects at risk, as the table under a survival plot does.
+
+    A subject counts at its own exit time but not at its own entry time. The exception is
+    ``outcome.origin``, where the table would otherwise open with a zero.
+
+    Parameters
+    ----------
+    outcome : Outcome
+    times : scalar or array_like
+        Read by `Outcome.query`. They may lie outside follow-up.
+
+    Returns
+    -------
+    ndarray of int64, one-dimensional
+    """
+    times = outcome.query(times, extrapolate=True)
+    counts = risk_set_sizes(outcome, times)
+    if outcome.origin > 0:
+        first = outcome.informative & (outcome.entry == outcome.origin)
+        counts[times == outcome.origin] = outcome.weights[first].sum()
+    return counts

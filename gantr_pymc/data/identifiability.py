@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .messages import listing
-from .outcome import Outcome
+from gantr_pymc.data.outcome import Outcome
+from gantr_pymc.guards.messages import listing
 
 # So few values can fall on a straight line by chance.
 _FEW_ROWS = 10

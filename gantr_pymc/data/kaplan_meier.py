@@ -1,100 +1,71 @@
-"""Risk sets and the Kaplan-Meier estimate."""
-
-from dataclasses import dataclass
+"""The Kaplan-Meier estimate."""
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
+from scipy.special import ndtri
 
-from .outcome import Outcome
+from gantr_pymc.data.events import event_counts, risk_set_sizes
+from gantr_pymc.data.outcome import Outcome
+from gantr_pymc.data.reading import read_arrays
 
-_TELLING, _MOST_TELLING = 0.25, 1000
 
-
-@dataclass(frozen=True, eq=False)
 class KaplanMeier:
-    """A right-continuous step function.
+    """The product-limit estimate of survival, with weights and delayed entry.
+
+    Call it with times to get its values. It is right-continuous, one before the first event and
+    level after the last. With delayed entry it is given survival to the first entry.
 
     Attributes
     ----------
     times : ndarray
         The distinct event times, in order.
-    survival : ndarray
-        The estimate at each of them, after its drop.
+    survival, drops : ndarray
+        The estimate at each of them, and how far it fell there.
     """
 
-    times: NDArray[np.float64]
-    survival: NDArray[np.float64]
+    def __init__(self, outcome: Outcome) -> None:
+        self._outcome, (self.times, self._events) = outcome, event_counts(outcome)
+        self._exposed = risk_set_sizes(outcome, self.times)
+        self.survival = np.cumprod(1 - self._events / self._exposed)
+        self.drops = -np.diff(self.survival, prepend=1.0)
 
-    def __call__(self, times: ArrayLike) -> NDArray[np.float64]:
-        """Give the estimate at these times: one before the first event, level after the last."""
+    def __call__(self, times: ArrayLike) -> np.ndarray:
+        """The estimate at a user's times, which are read as those of the data were."""
+        if np.size(times) == 0:
+            return np.empty(np.shape(times))
+        flat = times if np.ndim(times) < 2 else np.ravel(times)
+        return self.at(self._outcome.query(flat, extrapolate=True)).reshape(np.shape(times))[()]
+
+    def at(self, times: ArrayLike) -> np.ndarray:
+        """The estimate at exactly these numbers."""
         return np.append(1.0, self.survival)[np.searchsorted(self.times, times, side="right")]
 
+    def confidence(self, time: float, prob: float) -> tuple[float, float, float]:
+        """The estimate, and Greenwood's interval on the log(-log) scale. NaN means unknown."""
+        estimate = float(self.at(time))
+        if estimate > 0 and time > self._outcome.end:
+            return np.nan, np.nan, np.nan
+        if estimate in (0, 1):
+            return estimate, np.nan, np.nan
+        events, exposed = (each[self.times <= time] for each in (self._events, self._exposed))
+        spread = np.sqrt(np.sum(events / exposed / (exposed - events))) / -np.log(estimate)
+        power = np.exp(ndtri((1 + prob) / 2) * spread)
+        return estimate, estimate**power, estimate ** (1 / power)
 
-def kaplan_meier(outcome: Outcome) -> KaplanMeier:
-    """Estimate survival, honouring weights and delayed entry.
 
-    Parameters
-    ----------
-    outcome : Outcome
+def kaplan_meier(
+    time: ArrayLike,
+    event: ArrayLike,
+    entry: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+) -> KaplanMeier:
+    """The Kaplan-Meier estimate from plain columns, to set beside a model's curves.
 
-    Returns
-    -------
-    KaplanMeier
-        With delayed entry, survival given survival to ``outcome.origin``.
+    The arguments are as in `marginal_log_likelihood`.
+
+    Examples
+    --------
+    >>> gantr.kaplan_meier([1, 2, 3, 4], [1, 0, 1, 0])([1, 3])
+    array([0.75 , 0.375])
     """
-    times, events = event_counts(outcome)
-    return KaplanMeier(times, np.cumprod(1 - events / risk_set_sizes(outcome, times)))
-
-
-def event_counts(outcome: Outcome) -> tuple[NDArray[np.float64], NDArray]:
-    """The distinct event times in order, and the number of events at each."""
-    times, positions = np.unique(outcome.time[outcome.event], return_inverse=True)
-    return times, np.bincount(positions, weights=outcome.weights[outcome.event])
-
-
-def telling_ties(outcome: Outcome) -> NDArray[np.float64]:
-    """The times of ties that move the curve by a good part of its standard error.
-
-    Smoothing over those would put the curve outside its band, however small the step is.
-    """
-    times, counts = event_counts(outcome)
-    sizes = np.where(counts > 1, counts / np.sqrt(counts.cumsum()), 0)
-    largest = np.argsort(-sizes, kind="stable")[:_MOST_TELLING]
-    return np.sort(times[largest[sizes[largest] > _TELLING]])
-
-
-def at_risk(outcome: Outcome, times: ArrayLike) -> NDArray[np.int64]:
-    """Count the subjects at risk, as the table under a survival plot does.
-
-    A subject counts at its own exit time but not at its own entry time. The exception is
-    ``outcome.origin``, where the table would otherwise open with a zero.
-
-    Parameters
-    ----------
-    outcome : Outcome
-    times : scalar or array_like
-        Read by `Outcome.query`. They may lie outside follow-up.
-
-    Returns
-    -------
-    ndarray of int64, one-dimensional
-    """
-    times = outcome.query(times, extrapolate=True)
-    counts = risk_set_sizes(outcome, times)
-    if outcome.origin > 0:
-        first = outcome.informative & (outcome.entry == outcome.origin)
-        counts[times == outcome.origin] = outcome.weights[first].sum()
-    return counts
-
-
-def risk_set_sizes(outcome: Outcome, times: NDArray) -> NDArray[np.int64]:
-    """Count the subjects who could have an event at each time."""
-
-    def weight_before(moments: NDArray) -> NDArray[np.int64]:
-        order = np.argsort(moments)
-        totals = np.append(0, np.cumsum(outcome.weights[order]))
-        return totals[np.searchsorted(moments[order], times)]
-
-    # An entry of zero is at risk for events at zero.
-    entry = np.where(outcome.entry > 0, outcome.entry, -np.inf)
-    return weight_before(entry) - weight_before(outcome.time)
+    return KaplanMeier(read_arrays(time, event, entry, weights))

@@ -1,23 +1,21 @@
-"""The left side of a formula: who was at risk when, and who had the event."""
+"""Who was at risk when, and who had the event."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from pandas.api.types import infer_dtype
 
-from .columns import as_numbers, read_columns, select
-from .evaluator import Evaluator
-from .events import read_events
-from .formula import SurvivalFormula
-from .levels import find_levels
-from .messages import listing, refuse_rows
-from .times import DOUBLE_TOLERANCE, merge_near_ties, snap, tolerance_for
+from gantr_pymc.data.columns import as_numbers, read_columns, select
+from gantr_pymc.data.rows import PerRow
+from gantr_pymc.data.times import DOUBLE_TOLERANCE, snap, tolerance_for
+from gantr_pymc.guards.messages import listing
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class Outcome(PerRow):
     """Right-censored times, with delayed entry and case weights.
 
     A row is at risk on ``(entry, time]``, or on ``[0, time]`` if its entry is zero.
@@ -42,13 +40,15 @@ class Outcome:
     time: NDArray[np.float64]
     event: NDArray[np.bool_]
     entry: NDArray[np.float64]
-    weights: NDArray[np.int64]
+    weights: NDArray[np.int64] = field(compare=False)
     unit: str | None = None
     label: str = "time"
     tolerance: float = DOUBLE_TOLERANCE
 
-    def __len__(self) -> int:
-        return len(self.time)
+    @property
+    def start(self) -> NDArray[np.float64]:
+        """Each row is at risk strictly after this time. See `at_risk_after`."""
+        return at_risk_after(self.entry)
 
     @property
     def informative(self) -> NDArray[np.bool_]:
@@ -75,16 +75,12 @@ class Outcome:
         """The weighted total time at risk."""
         return float(self.weights @ (self.time - self.entry))
 
-    def subset(self, positions: ArrayLike | slice) -> "Outcome":
-        """Take the rows at these positions."""
-        rows = take_positions(len(self), positions)
-        return replace(
-            self,
-            time=self.time[rows],
-            event=self.event[rows],
-            entry=self.entry[rows],
-            weights=self.weights[rows],
-        )
+    def after(self, landmark: float | None) -> Self:
+        """The same rows, followed from ``landmark`` only. Those who left before it add nothing."""
+        if landmark is None:
+            return self
+        entry = np.minimum(np.maximum(self.entry, landmark), self.time)
+        return replace(self, entry=entry, event=self.event & (self.time > landmark))
 
     def query(self, times: ArrayLike, *, extrapolate: bool | None = None) -> NDArray[np.float64]:
         """Read the times at which a user asks for a result.
@@ -128,80 +124,6 @@ class Outcome:
         return values
 
 
-def take_positions(length: int, positions: ArrayLike | slice) -> NDArray[np.intp]:
-    """Turn a slice, a mask, one position or several into a flat array of positions."""
-    if not isinstance(positions, slice) and np.size(positions) == 0:
-        return np.empty(0, dtype=np.intp)
-    key = positions if isinstance(positions, slice) else np.atleast_1d(positions)
-    return np.arange(length)[key]
-
-
-def read_outcome(
-    formula: SurvivalFormula, frame: pd.DataFrame, weights: NDArray[np.int64]
-) -> Outcome:
-    """Compute and check the arguments of ``Surv``."""
-    given = select(frame, formula.outcome_columns)
-    plain = read_columns(
-        given,
-        "Every row needs its outcome. Fill it in, or leave out subjects who were never followed.",
-    )
-    clocks = [part for part in (formula.entry, formula.time) if part]
-    columns = [Evaluator(part, plain).column() for part in clocks]
-    tolerance = tolerance_for(*(given[name].dtype for part in clocks for name in part.columns))
-
-    merged = merge_near_ties([_read_times(column) for column in columns], tolerance=tolerance)
-    for column, values in zip(columns, merged, strict=True):
-        mend = "Times count from an origin, so they must be zero or more."
-        refuse_rows(values < 0, frame.index, f"{column.name!r} is negative", mend)
-    time = merged[-1]
-    entry = merged[0] if formula.entry else np.zeros_like(time)
-    event = read_events(formula, plain)
-
-    entry_name, time_name = columns[0].name, columns[-1].name
-    in_days = columns[-1].dtype.kind == "m"
-    if entry.any() and (columns[0].dtype.kind == "m") != in_days:
-        raise ValueError(
-            f"Only one of {entry_name!r} and {time_name!r} holds timedeltas. "
-            "Give both as timedeltas, or both as numbers in one unit."
-        )
-    refuse_rows(
-        entry > time,
-        frame.index,
-        f"The entry {entry_name!r} is after the exit {time_name!r}",
-        "Correct those rows, and check the order: Surv(entry, time, event).",
-    )
-    refuse_rows(
-        event & (entry == time) & (entry > 0),
-        frame.index,
-        f"An event at {time_name!r} falls on the entry {entry_name!r}",
-        "A subject is at risk only after entry. If the row continues an earlier one, move the "
-        "event to that. Otherwise make the entry a little earlier.",
-    )
-    unit, label = ("days", f"{time_name} (days)") if in_days else (None, str(time_name))
-    return Outcome(time, event, entry, weights, unit, label, tolerance)
-
-
-def _read_times(column: pd.Series) -> NDArray[np.float64]:
-    if column.dtype == bool:
-        raise ValueError(
-            f"{column.name!r} holds true and false, not times. Check the order: Surv(time, event)."
-        )
-    values = as_numbers(column).to_numpy()
-    fault = f"{column.name!r} is undefined or infinite"
-    refuse_rows(~np.isfinite(values), column.index, fault, "Give every row a finite time.")
-    return values
-
-
-def require_events(formula: SurvivalFormula, frame: pd.DataFrame, outcome: Outcome) -> None:
-    """Refuse an outcome that no model can be fitted to."""
-    if not outcome.event.any():
-        held = "".join(
-            f" {name!r} holds {listing(find_levels(frame[name]), 10)}."
-            for name in formula.event.columns
-        )
-        raise ValueError(
-            f"There are no events: {formula.event.label!r} is 0 or false in every row.{held} "
-            "Check how events are coded."
-        )
-    if outcome.exposure == 0:
-        raise ValueError(f"Nobody is followed for any time: {outcome.label!r} is always zero.")
+def at_risk_after(entry: ArrayLike) -> NDArray[np.float64]:
+    """The entry, or minus infinity for an entry of zero, which is at risk of events at zero."""
+    return np.where(np.greater(entry, 0), entry, -np.inf)

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .evaluator import Evaluator
-from .expression import Expression
-from .levels import as_categories, find_levels
-from .limits import MAX_STRATA
-from .messages import listing, refuse_rows
+from gantr_pymc.data.columns import as_categories, find_levels
+from gantr_pymc.data.formula.evaluator import Evaluator
+from gantr_pymc.data.formula.expression import Expression
+from gantr_pymc.guards.limits import MAX_STRATA
+from gantr_pymc.guards.messages import listing, refuse_rows
 
 
 @dataclass(frozen=True)
@@ -24,14 +24,14 @@ class Strata:
     arguments : tuple of Expression
     states, levels : tuple
         What each argument learnt from the training rows, and its levels.
-    cells : tuple of tuple of int
+    combinations : tuple of tuple of int
         For each stratum, the position of its level in each argument.
     """
 
     arguments: tuple[Expression, ...]
     states: tuple[dict, ...]
     levels: tuple[list[Any], ...]
-    cells: tuple[tuple[int, ...], ...]
+    combinations: tuple[tuple[int, ...], ...]
 
     @property
     def name(self) -> str:
@@ -41,7 +41,7 @@ class Strata:
     @property
     def labels(self) -> tuple[str, ...]:
         """A label for each stratum."""
-        return tuple(map(self._label, self.cells))
+        return tuple(map(self._label, self.combinations))
 
     def encode(self, plain: pd.DataFrame) -> NDArray[np.int64]:
         """Give the stratum of each row, or zeros if there are no strata."""
@@ -49,9 +49,9 @@ class Strata:
             return np.zeros(len(plain), dtype=np.int64)
         pairs = zip(self.arguments, self.states, strict=True)
         columns = [Evaluator(argument, plain, state).column() for argument, state in pairs]
-        cells = _cells(columns, self.levels)
-        codes = pd.MultiIndex.from_tuples(self.cells).get_indexer(cells)
-        unseen = map(self._label, cells[codes < 0].unique())
+        combinations = _combine(columns, self.levels)
+        codes = pd.MultiIndex.from_tuples(self.combinations).get_indexer(combinations)
+        unseen = map(self._label, combinations[codes < 0].unique())
         refuse_rows(
             codes < 0,
             plain.index,
@@ -60,8 +60,10 @@ class Strata:
         )
         return codes.astype(np.int64)
 
-    def _label(self, cell: tuple[int, ...]) -> str:
-        return ", ".join(str(levels[code]) for levels, code in zip(self.levels, cell, strict=True))
+    def _label(self, combination: tuple[int, ...]) -> str:
+        return ", ".join(
+            str(levels[code]) for levels, code in zip(self.levels, combination, strict=True)
+        )
 
 
 def learn_strata(
@@ -74,16 +76,18 @@ def learn_strata(
         fault = f"{column.name!r} is undefined"
         refuse_rows(column.isna(), plain.index, fault, "Give every row a stratum.")
     levels = tuple(map(find_levels, columns))
-    cells = tuple(_cells(columns, levels).unique().sort_values()) if columns else ()
-    strata = Strata(arguments, tuple(evaluator.state for evaluator in evaluators), levels, cells)
-    if len(cells) > MAX_STRATA:
+    combinations = tuple(_combine(columns, levels).unique().sort_values()) if columns else ()
+    strata = Strata(
+        arguments, tuple(evaluator.state for evaluator in evaluators), levels, combinations
+    )
+    if len(combinations) > MAX_STRATA:
         raise ValueError(
-            f"strata({strata.name}) has {len(cells)} levels, and the limit is {MAX_STRATA}. "
+            f"strata({strata.name}) has {len(combinations)} levels, and the limit is {MAX_STRATA}. "
             "Leave out an identifier, merge levels, or use the column as a covariate."
         )
     return strata
 
 
-def _cells(columns: Sequence[pd.Series], levels: Sequence[list]) -> pd.MultiIndex:
+def _combine(columns: Sequence[pd.Series], levels: Sequence[list]) -> pd.MultiIndex:
     pairs = zip(columns, levels, strict=True)
     return pd.MultiIndex.from_arrays([as_categories(*pair).array.codes for pair in pairs])

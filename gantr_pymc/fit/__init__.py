@@ -1,1 +1,1 @@
-"""The `Fit` that users hold: a thin front for everything below it."""
+"""The `Fit` that users hold, which is a thin front, and the steps that make one."""

@@ -1,10 +1,16 @@
-"""The result of fitting any model."""
+"""The result of fitting any model.
+
+Its methods only read their arguments and pass them on. Those that belong to the layers above,
+`workflow` and `storage`, import that package as their first statement.
+"""
 
 import os
+import platform
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,25 +19,30 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from gantr_pymc.core.seeds import read_seed
 from gantr_pymc.data import Rows
-from gantr_pymc.fit.curves import group_curves
-from gantr_pymc.fit.estimands import Estimands
-from gantr_pymc.fit.parameters import summarise_modes, summarise_parameters
-from gantr_pymc.fit.replicates import predictive_tree, replicate_curves
-from gantr_pymc.fit.report import write_report
-from gantr_pymc.fit.saving import save
-from gantr_pymc.fit.versions import current_versions
+from gantr_pymc.fit.summary import summarise_modes, summarise_parameters
+from gantr_pymc.guards.limits import read_seed
+from gantr_pymc.plots.curves import plot_curves, plot_drawn_curves
 from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.estimand import Estimand
-from gantr_pymc.results.plots import plot_curves, plot_replicates
-from gantr_pymc.workflow.loo import leave_one_out
-from gantr_pymc.workflow.power_scaling import power_scale, with_estimand
-from gantr_pymc.workflow.scenarios import ScenarioStudy, run_scenarios
+from gantr_pymc.results.estimand.bands import group_curves
+from gantr_pymc.results.estimand.questions import Curves
+from gantr_pymc.results.estimand.replicates import predictive_tree, replicate_curves
+
+if TYPE_CHECKING:
+    from gantr_pymc import workflow
+
+_PACKAGES = "gantr-pymc pymc pytensor nutpie numba arviz numpy scipy pandas xarray formulaic"
+
+
+def current_versions() -> dict[str, str]:
+    """The versions of Python and of the packages that a fit's numbers depend on."""
+    packages = {name: version(name) for name in _PACKAGES.split()}
+    return {"python": platform.python_version(), **packages}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Estimands):
+class Fit(Curves):
     """A fitted model. `SurvivalModel.fit` makes one.
 
     With delayed entry, every curve is conditional on survival to the first entry.
@@ -62,6 +73,11 @@ class Fit(Estimands):
         """The main parameters, with equal-tailed intervals and, for NUTS, R-hat and ESS.
 
         Coefficients are per unit of their covariate. A fixed parameter shows its value.
+
+        Examples
+        --------
+        >>> fit.summary()["mode"].filter(like="beta").round(2).to_dict()
+        {'beta[arm[T.test]]': -0.03, 'beta[karno]': -0.03}
         """
         return summarise_parameters(self.posterior, prob)
 
@@ -99,10 +115,15 @@ class Fit(Estimands):
         Returns
         -------
         DataArray, (chain, draw, subject, time)
+
+        Examples
+        --------
+        >>> dict(fit.survival(veteran[:3], [30, 365]).sizes)
+        {'chain': 1, 'draw': 1000, 'subject': 3, 'time': 2}
         """
         rows, times = self._read_request(newdata, times, extrapolate)
         draws = self.posterior.survival(rows, times)
-        return self._named(self.posterior.label(draws, subject=_labels(rows.index), time=times))
+        return self._named(self.posterior.label(draws, subject=rows.labels, time=times))
 
     def mean_survival(
         self, newdata: pd.DataFrame, times: ArrayLike, *, extrapolate: bool = False
@@ -121,7 +142,7 @@ class Fit(Estimands):
         DataArray, (subject, time)
         """
         rows, times = self._read_request(newdata, times, extrapolate)
-        coords = {"subject": _labels(rows.index), "time": times}
+        coords = {"subject": rows.labels, "time": times}
         return self._named(xr.DataArray(self.posterior.mean(rows, times), coords, list(coords)))
 
     def plot_survival(
@@ -155,6 +176,11 @@ class Fit(Estimands):
         Returns
         -------
         Figure
+
+        Examples
+        --------
+        >>> figure = fit.plot_survival(by="arm", until=500)
+        >>> figure.savefig("arms.png")
         """
         given = self._read_time("given", given, None)
         curves = list(group_curves(self.posterior, by, until, prob, simultaneous, given))
@@ -207,7 +233,7 @@ class Fit(Estimands):
         seed = self.random_seed if random_seed is None else read_seed(random_seed)
         given = self._read_time("given", given, None)
         curves = replicate_curves(self.posterior, by, draws, prob, seed, given, until)
-        return plot_replicates(curves, by, self.model.sample.outcome, prob, ax)
+        return plot_drawn_curves(curves, by, self.model.sample.outcome, prob, ax, prior=False)
 
     def loo(self, draws: int | None = None) -> Any:
         """Each subject's log predictive score given all the others, as ``az.compare`` takes it.
@@ -224,18 +250,24 @@ class Fit(Estimands):
         -------
         ELPDData
         """
-        return leave_one_out(self.posterior, draws)
+        from gantr_pymc import workflow
+
+        return workflow.loo_scores(self.posterior, draws)
 
     def sensitivity(self, estimand: Estimand | None = None) -> pd.DataFrame:
         """``az.psense_summary`` of the main parameters, or of an estimand from this fit.
 
         It cannot see the part of a prior that the likelihood integrates out. `scenarios` can.
         """
-        return power_scale(self.posterior, estimand)
+        from gantr_pymc import workflow
+
+        return workflow.power_scale(self.posterior, estimand)
 
     def idata_for(self, estimand: Estimand) -> xr.DataTree:
         """An estimand's draws as a posterior, for ArviZ's diagnostics and sensitivity plots."""
-        return with_estimand(self.posterior, estimand)
+        from gantr_pymc import workflow
+
+        return workflow.with_estimand(self.posterior, estimand)
 
     def scenarios(
         self,
@@ -245,7 +277,7 @@ class Fit(Estimands):
         n_jobs: int | None = None,
         progressbar: bool = True,
         **options: Any,
-    ) -> ScenarioStudy:
+    ) -> "workflow.ScenarioStudy":
         """Refit under other priors, and compute an estimand under each.
 
         Parameters
@@ -262,9 +294,19 @@ class Fit(Estimands):
         Returns
         -------
         ScenarioStudy
+
+        Examples
+        --------
+        >>> sceptic = {"beta": {"arm[T.test]": gantr.Prior.hazard_ratio(0.8, 1.25)}}
+        >>> def gain(fit):
+        ...     return fit.rmst(gantr.standardise("arm"), tau=365).difference()
+        >>> study = fit.scenarios({"sceptic": sceptic}, gain, progressbar=False)
+        >>> list(study.estimands)
+        ['as fitted', 'sceptic']
         """
-        options = self.refit_options(**options)
-        return run_scenarios(self, priors, estimand, n_jobs, progressbar, options)
+        from gantr_pymc import workflow
+
+        return workflow.run_scenarios(self, priors, estimand, n_jobs, progressbar, options)
 
     def report(
         self,
@@ -272,7 +314,7 @@ class Fit(Estimands):
         *,
         by: str | None = None,
         estimands: Sequence[Estimand] | Estimand = (),
-        scenarios: ScenarioStudy | None = None,
+        scenarios: "workflow.ScenarioStudy | None" = None,
     ) -> None:
         """Write one self-contained HTML page about this fit.
 
@@ -286,7 +328,9 @@ class Fit(Estimands):
             Each gets a plot, a table and its prior sensitivity.
         scenarios : ScenarioStudy, optional
         """
-        write_report(self, path, by, estimands, scenarios)
+        from gantr_pymc import workflow
+
+        workflow.write_report(self, path, by, estimands, scenarios)
 
     def save(self, path: str | os.PathLike[str], *, keep: str | Sequence[str] = ()) -> None:
         """Write the fit to one netCDF file, which `gantr_pymc.load` and ArviZ can read.
@@ -299,8 +343,16 @@ class Fit(Estimands):
         path : str or path
         keep : str or list of str
             Further columns to save, such as those for ``by=`` or ``folds=``.
+
+        Examples
+        --------
+        >>> fit.save("fit.nc", keep="celltype")
+        >>> list(gantr.load("fit.nc").model.sample.frame)
+        ['time', 'event', 'arm', 'karno', 'celltype']
         """
-        save(self, path, keep)
+        from gantr_pymc import storage
+
+        storage.save(self, path, keep)
 
     def refit_options(self, **changes: Any) -> dict[str, Any]:
         """The arguments of `SurvivalModel.fit` that gave this fit, with some changed."""
@@ -331,7 +383,3 @@ class Fit(Estimands):
         terms = "".join(f"{term}: {words}\n" for term, words in self.time_variation().items())
         effects = terms and f"Effects over time\n{textwrap.indent(terms, '  ')}\n"
         return f"{heading}\n{draws}\n\n{table}\n\n{effects}{self._diagnosis.verdict}"
-
-
-def _labels(index: pd.Index) -> np.ndarray:
-    return index.to_flat_index().to_numpy()

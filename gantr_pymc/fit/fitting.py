@@ -4,25 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from gantr_pymc.core import mode, nuts
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.posterior import Posterior
-from gantr_pymc.core.seeds import Seed, read_seed
-from gantr_pymc.core.shields import interruptible
-from gantr_pymc.data.limits import MAX_DRAWS, read_count
-from gantr_pymc.data.messages import warn
 from gantr_pymc.fit.fit import Fit
-from gantr_pymc.fit.misfit_checks import check_fit
-from gantr_pymc.results.diagnostics import (
-    Check,
-    Diagnosis,
-    FitWarning,
-    check_chains,
-    check_optimum,
-    check_sampler,
-)
-
-_METHODS = {"nuts": nuts.sample, "map": mode.approximate}
+from gantr_pymc.guards.interrupts import interruptible
+from gantr_pymc.guards.limits import MAX_DRAWS, Seed, read_choice, read_count, read_seed
+from gantr_pymc.guards.messages import FitWarning, warn
+from gantr_pymc.inference.checks import Check, check_chains, check_optimum, check_sampler
+from gantr_pymc.inference.mode import find_mode
+from gantr_pymc.inference.nuts import run_nuts
+from gantr_pymc.results.diagnostics import Diagnosis
+from gantr_pymc.results.diagnostics.advice import check_fit
 
 
 @interruptible()
@@ -34,16 +26,29 @@ def fit_model(
     progressbar: bool,
     options: dict[str, Any],
 ) -> Fit:
-    """Do the work of `SurvivalModel.fit`."""
-    if method not in _METHODS:
-        raise ValueError(f"Unknown method {method!r}. Choose from {list(_METHODS)}.")
+    """Draw from the posterior, check the draws, and warn of what failed."""
+    method = read_choice("method", method, "nuts", "map")
     draws, seed = read_count("draws", draws, 4, MAX_DRAWS), read_seed(random_seed)
+    guidance = model.guidance()
+    if method == "map" and guidance.objection:
+        name = type(model).__name__
+        raise ValueError(f"MAP makes no sense for this {name}. {guidance.objection}")
 
-    idata = _METHODS[method](model, draws, seed, progressbar, options)
-    posterior = Posterior(model, idata).with_latent_draws(np.random.default_rng([seed, 1]))
-    checks = _convergence_checks(posterior) + model.checks(posterior)
-    if finer := model.refined(checks):
-        return fit_model(finer, method, draws, seed, progressbar, options)
+    retries = {name: iter(changes) for name, changes in guidance.retries.items()}
+    while True:
+        graph, cuts = model.pymc_model, guidance.cuts
+        if method == "map":
+            idata = find_mode(graph, draws, seed, {**guidance.mode, **options}, cuts)
+        else:
+            idata = run_nuts(graph, draws, seed, progressbar, options, guidance.nuts, cuts)
+        posterior = Posterior(idata, model).with_latent_draws(np.random.default_rng([seed, 1]))
+        checks = _convergence_checks(posterior) + model.checks(posterior)
+        left = (
+            each for check in checks if not check.passed for each in retries.get(check.name, ())
+        )
+        if (changes := next(left, None)) is None:
+            break
+        model = model.replace(**changes)
 
     misfits, tally = check_fit(posterior)
     diagnosis = Diagnosis((*checks, *misfits), tally)

@@ -1,6 +1,5 @@
 """The curves that a model expects before it sees the outcomes."""
 
-import logging
 import warnings
 from dataclasses import dataclass
 
@@ -10,19 +9,19 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gantr_pymc.core.graphs import NUMPY_MODE
+from gantr_pymc.backend.graphs import NUMPY_MODE, building
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.posterior import Posterior
-from gantr_pymc.core.shields import building, interruptible
-from gantr_pymc.data.limits import MAX_DRAWS, read_count
-from gantr_pymc.fit.curves import group_curves
-from gantr_pymc.fit.estimands import Estimands
-from gantr_pymc.results.logs import silenced
-from gantr_pymc.results.plots import plot_prior_curves
+from gantr_pymc.guards.interrupts import interruptible
+from gantr_pymc.guards.limits import MAX_DRAWS, read_count
+from gantr_pymc.guards.messages import silenced
+from gantr_pymc.plots.curves import plot_drawn_curves
+from gantr_pymc.results.estimand.bands import group_curves
+from gantr_pymc.results.estimand.questions import Curves
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PriorPredictive(Estimands):
+class PriorPredictive(Curves):
     """Draws of curves from the prior. It has the same estimands as a `Fit`."""
 
     @property
@@ -40,7 +39,7 @@ class PriorPredictive(Estimands):
     ) -> Figure:
         """Plot some prior curves and their band. The arguments are as in `Fit.plot_survival`."""
         curves = list(group_curves(self.posterior, by, until, prob))
-        return plot_prior_curves(curves, by, self.model.sample.outcome, prob, ax)
+        return plot_drawn_curves(curves, by, self.model.sample.outcome, prob, ax, prior=True)
 
     def __repr__(self) -> str:
         return f"{self.posterior.count} draws from the prior of {self.model!r}"
@@ -62,12 +61,18 @@ def prior_predictive(
     Returns
     -------
     PriorPredictive
+
+    Examples
+    --------
+    >>> prior = gantr.prior_predictive(fit.model, 200, random_seed=1)
+    >>> prior.median(gantr.standardise()).draws.shape
+    (1, 200, 1)
     """
     if not isinstance(model, SurvivalModel):
         raise ValueError(f"Give a model, such as fit.model, not a {type(model).__name__}.")
     draws = read_count("draws", draws, 4, MAX_DRAWS)
     rng = np.random.default_rng(random_seed)
-    with warnings.catch_warnings(), np.errstate(all="ignore"), silenced(logging.getLogger("pymc")):
+    with warnings.catch_warnings(), np.errstate(all="ignore"), silenced("pymc"):
         # The potential is the likelihood, which is just what a prior leaves out.
         warnings.filterwarnings("ignore", "The effect of Potentials")
         drawn = pm.sample_prior_predictive(
@@ -78,4 +83,4 @@ def prior_predictive(
     idata = xr.DataTree.from_dict({"posterior": parameters})
     if "constant_data" in drawn.children:
         idata["constant_data"] = drawn["constant_data"].to_dataset()
-    return PriorPredictive(Posterior(model, idata).with_latent_draws(rng, prior=True))
+    return PriorPredictive(Posterior(idata, model).with_latent_draws(rng, prior=True))

@@ -1,9 +1,9 @@
 """The GANTR model: a regression, a score distribution and a base measure, joined."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -12,32 +12,35 @@ import pytensor.tensor as pt
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from gantr_pymc.core.graphs import OverDraws, Parameters, Tensor, as_data, chunks
-from gantr_pymc.core.model import SurvivalModel
+from gantr_pymc.backend.batches import chunks
+from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
+from gantr_pymc.core.draws import Draws
+from gantr_pymc.core.model import Guidance, Remedies, SurvivalModel
 from gantr_pymc.core.parameters import Parameter
-from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.core.priors import Prior, format_numbers
-from gantr_pymc.core.shields import interruptible
-from gantr_pymc.data import Outcome, Rows, Sample, pool_rows
+from gantr_pymc.data import Rows
 from gantr_pymc.gantr.checks import NODE_CHECK, check_collapse, check_nodes
-from gantr_pymc.gantr.grid import interpolate, path_grids
-from gantr_pymc.gantr.measure import Measure, kernel_tensors
+from gantr_pymc.gantr.likelihood.grid import interpolate, path_grids
+from gantr_pymc.gantr.likelihood.measure import Measure, kernel_tensors
 from gantr_pymc.gantr.process import (
     first_stage,
     first_stage_process,
     learned_process,
     pinned_process,
 )
-from gantr_pymc.gantr.regression import Regression
+from gantr_pymc.gantr.regressions.latent_risks import describe_variation
+from gantr_pymc.gantr.regressions.regression import Regression
 from gantr_pymc.gantr.scores import DeltaLogNormal, LogNormalScore, Score, normal_points
-from gantr_pymc.gantr.structure import choose_structure
-from gantr_pymc.gantr.variation import describe_variation
-from gantr_pymc.results.diagnostics import Check, Remedies
+from gantr_pymc.gantr.structure import Structure, choose_structure
+from gantr_pymc.guards.interrupts import interruptible
+from gantr_pymc.guards.limits import read_choice
+from gantr_pymc.inference.checks import Check
 
 # A learned profile absorbs most of the nodes' error, so it can start with fewer.
 _FIRST_NODES, _MOST_NODES = {"learned": 8, "homogeneous": 32}, 512
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class GANTR(SurvivalModel):
     """Generalised additive neutral-to-the-right regression.
 
@@ -85,101 +88,96 @@ class GANTR(SurvivalModel):
 
     Examples
     --------
-    >>> import gantr_pymc as gantr
-    >>> model = gantr.GANTR("Surv(time, event) ~ arm + karno", gantr.datasets.load("veteran"))
+    >>> model = gantr.GANTR("Surv(time, event) ~ arm + karno", veteran)
     >>> len(model.risk_names)
     6
     """
 
-    options = ("risks", "base", "regression", "score", "knots", "windows", "nodes", "recipe")
+    risks: int | None = None
+    base: Literal["learned", "homogeneous"] | None = None
+    regression: Regression | None = None
+    score: Score | None = None
+    knots: Sequence[float] | None = None
+    windows: Sequence[float] | None = None
+    nodes: int | None = None
+    recipe: Literal["paper"] | None = None
 
-    def __init__(
-        self,
-        formula: str,
-        data: pd.DataFrame | Sample,
-        *,
-        risks: int | None = None,
-        base: Literal["learned", "homogeneous"] | None = None,
-        regression: Regression | None = None,
-        score: Score | None = None,
-        priors: Mapping[str, Any] | None = None,
-        knots: Sequence[float] | None = None,
-        windows: Sequence[float] | None = None,
-        nodes: int | None = None,
-        recipe: Literal["paper"] | None = None,
-        weights: str | ArrayLike | None = None,
-        missing: Literal["raise", "drop"] = "raise",
-    ) -> None:
-        if recipe not in (None, "paper") or (recipe and base == "learned"):
+    def __post_init__(self, *data: Any) -> None:
+        if self.recipe not in (None, "paper") or (self.recipe and self.base == "learned"):
             raise ValueError('recipe can only be "paper", and that has base="homogeneous".')
-        self.base = base or ("homogeneous" if recipe else "learned")
-        if self.base not in _FIRST_NODES:
-            raise ValueError(f'base must be "learned" or "homogeneous", not {base!r}.')
-        if not isinstance(score, Score | None):
+        read_choice("base", self._base, *_FIRST_NODES)
+        if not isinstance(self._score, Score):
             raise ValueError("score must be such as LogNormalScore(mean, covariance).")
-        self.risks, self.regression, self.score = risks, regression, score or DeltaLogNormal()
-        self.knots, self.windows, self.recipe = knots, windows, recipe
-        self.nodes, self.node_count = nodes, _FIRST_NODES[self.base] if nodes is None else nodes
-        normal_points(self.node_count, 1)  # refuses a bad count now, not at the first fit
-        self._gamma_given, self._may_add_nodes = "gamma" in (priors or {}), nodes is None
-        super().__init__(formula, data, priors=priors, weights=weights, missing=missing)
-        if recipe:
+        if self.nodes is not None:
+            normal_points(self.nodes, 1)  # refuses a bad count now, not at the first fit
+        super().__post_init__(*data)
+        if self.recipe:
             process = {name: self.parameters[name] for name in ("alpha", "gamma")}
-            self.parameters |= first_stage(self._pooled[0], process)
+            self.parameters |= first_stage(self.sample.pooled.outcome, process)
 
-    def default_parameters(self) -> dict[str, Parameter]:
-        sample, outcome = self.sample, self.sample.outcome
-        risks, chosen = (
-            self.risks,
-            self.regression or sample.design.strata or self.windows is not None,
-        )
+    @cached_property
+    def structure(self) -> Structure:
+        """The regression and the profile that the options and the data resolve to."""
+        risks = self.risks
+        chosen = self.regression or self.sample.design.strata or self.windows is not None
         if isinstance(self.score, LogNormalScore) and risks is None and not chosen:
             risks = len(self.score.mean)
-        options = risks, self.base, self.regression, self.knots, self.windows
-        self.structure = self.saved.get("structure") or choose_structure(
-            sample, self._pooled[:2], *options
-        )
-        regression, profile = self.structure.regression, self.structure.profile
-        self.risk_names = regression.risks(sample)
-        if self.nodes is None and self.structure.paired:
-            self.node_count *= 2  # the kernel works on 32 at once, so these come free
-        effects, scores = regression.parameters(sample), self.score.parameters(self.risk_names)
-        if self.base == "learned":
-            process = learned_process(outcome, self._gamma_given)
+        options = risks, self._base, self.regression, self.knots, self.windows
+        return self.sample.resolved.get("structure") or choose_structure(self.sample, *options)
+
+    @cached_property
+    def risk_names(self) -> tuple[str, ...]:
+        """A name for each of the d latent risks."""
+        return self.structure.regression.risks(self.sample)
+
+    @property
+    def node_count(self) -> int:
+        """The number M of score nodes in each component."""
+        # The kernel works on 32 at once, so for paired risks twice as many come free.
+        return self.nodes or _FIRST_NODES[self._base] * (2 if self.structure.paired else 1)
+
+    def default_parameters(self) -> dict[str, Parameter]:
+        outcome, scores = self.sample.outcome, self._score.parameters(self.risk_names)
+        if self._base == "learned":
+            process = learned_process(outcome, "gamma" in self.priors)
         else:
             process = first_stage_process(outcome) if self.recipe else pinned_process(outcome)
-            self.unidentified = ("b", "b_raw", "b_raw_reference")  # nothing orders the latent risks
         if self.recipe and "delta" in scores:
             scores["delta"] = replace(scores["delta"], prior=Prior("Uniform", lower=0, upper=1))
 
-        own = scores | process | profile.parameters()
-        if clashes := sorted(effects.keys() & (own.keys() | {"gamma", "mu"})):
+        own = scores | process | self.structure.profile.parameters()
+        if clashes := sorted(self._effects.keys() & (own.keys() | {"gamma", "mu"})):
             raise ValueError(
                 f"The model has its own {clashes}. Rename the regression's parameters."
             )
-        self._effects = tuple(name for name, each in effects.items() if each.variable is None)
-        return effects | own
+        return self._effects | own
 
-    @property
-    def reported(self) -> tuple[str, ...]:  # type: ignore[override]
-        """The regression's parameters, delta, the scores' variance if it is free, alpha, gamma."""
-        scores = self.score.parameters(self.risk_names)
+    @cached_property
+    def reported(self) -> tuple[str, ...]:
+        """The regression's parameters, delta, the scores' own if they are free, alpha, gamma."""
+        effects = [name for name, each in self._effects.items() if each.variable is None]
+        scores = self._score.parameters(self.risk_names)
         shown = [name for name in scores if name == "delta" or not self.parameters[name].is_fixed]
-        return (*self.structure.regression.derived, *self._effects, *shown, "alpha", "gamma")
+        return (*self.structure.regression.derived, *effects, *shown, "alpha", "gamma")
 
-    def log_likelihood(self, parameters: dict[str, Tensor]) -> Tensor:
+    @cached_property
+    def unidentified(self) -> tuple[str, ...]:
+        """The departures, where nothing orders the latent risks."""
+        return ("b", "b_raw", "b_raw_reference") if self._base == "homogeneous" else ()
+
+    def log_likelihood(self, variables: dict[str, Tensor]) -> Tensor:
         model = pm.modelcontext(None)
         model.add_coord("risk", self.risk_names)
         if self.structure.measures > 1:
             model.add_coord("stratum", self.sample.design.strata)
-        parameters |= self.structure.regression.declare(parameters, self.sample)
-        parameters |= self.structure.profile.declare(parameters)
+        variables |= self.structure.regression.declare(variables, self.sample)
+        variables |= self.structure.profile.declare(variables)
         if "median" in self.parameters:
-            pm.Deterministic("gamma", self._ingredients(self.node_count, parameters)[-1])
-        return self.measure().potential(parameters)
+            pm.Deterministic("gamma", self._ingredients(self.node_count, variables)[-1])
+        return self.measure().potential(variables)
 
     def rates(self, draws: xr.Dataset, rows: Rows) -> np.ndarray:
-        """f_i(beta, X): (sample, subject, risk)."""
+        """f_i(beta, X): (draws, subject, risk)."""
         return self._rates(draws, rows.matrix, rows.strata)[0]
 
     def log_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
@@ -202,8 +200,8 @@ class GANTR(SurvivalModel):
         self, draws: xr.Dataset, rng: np.random.Generator, *, prior: bool = False
     ) -> xr.Dataset:
         """One path of mu for each draw (Theorem 1), on a grid, for one stratum after another."""
-        grids = path_grids(self._pooled[0], self._served, self.structure.profile)
-        measure = self._measure(grids, self.node_count)
+        grids = path_grids(self.sample.pooled.outcome, self._served, self.structure.profile)
+        measure = self._measure(grids)
         paths = (measure.without_data() if prior else measure).paths(draws, grids, rng)
         owner = np.arange(len(grids)).repeat([len(grid) for grid in grids])
         coords = {"path_time": np.concatenate(grids), "path_stratum": owner}
@@ -227,13 +225,13 @@ class GANTR(SurvivalModel):
 
     @interruptible()
     def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
-        """A density for an untied event and a probability for a tied one: (sample, row)."""
-        return self.measure().leave_one_out(draws)[:, self._pooled[2]]
+        """A density for an untied event and a probability for a tied one: (draws, row)."""
+        return self.measure().leave_one_out(draws)[:, self.sample.pooled.inverse]
 
     def measure(self, extra: ArrayLike = (), nodes: int | None = None) -> Measure:
         """The kernel over the training data, with extra break points or another node count."""
         extras = [np.asarray(extra, float)] * self.structure.measures
-        return self._measure(extras, nodes or self.node_count)
+        return self._measure(extras, nodes)
 
     def by_measure(self, rows: Rows) -> dict[int, np.ndarray]:
         """The positions of the rows under each measure that serves any of them."""
@@ -246,28 +244,58 @@ class GANTR(SurvivalModel):
             return {}  # the risks are not in order of time
         return describe_variation(draws, self.sample.design, peaks)
 
-    def cut_points(self) -> dict[str, np.ndarray]:
-        cuts = self.structure.regression.cut_points(self.sample)
-        return {name: values for name, values in cuts.items() if not self.parameters[name].is_fixed}
+    def guidance(self) -> Guidance:
+        regression = self.structure.regression
+        cuts = regression.cut_points(self.sample)
+        cuts = {name: values for name, values in cuts.items() if not self.parameters[name].is_fixed}
+        search = {"starts": 48, "jitter": 3.0, "hessian_step": 0.2} if regression.rugged else {}
+        counts = [] if self.nodes else [self.node_count * 4**step for step in (1, 2, 3)]
+        return Guidance(
+            mode={"jacobian": not self.recipe, **search},
+            objection="It can search one cut point only. Use NUTS." if len(cuts) > 1 else None,
+            cuts=cuts,
+            retries={NODE_CHECK: [{"nodes": n} for n in counts if n < 4 * _MOST_NODES]},
+            remedies=self._remedies(),
+        )
 
-    def mode_objection(self) -> str | None:
-        return "It can search one cut point only. Use NUTS." if len(self.cut_points()) > 1 else None
-
-    def mode_options(self) -> dict[str, Any]:
-        options: dict[str, Any] = {"jacobian": not self.recipe}
-        if self.structure.regression.rugged:
-            options |= {"starts": 48, "jitter": 3.0, "hessian_step": 0.2}
-        return options
-
-    def checks(self, posterior: Posterior) -> list[Check]:
-        measure = self.measure()
-        checks = [check_nodes(posterior, measure, self.measure(nodes=4 * self.node_count))]
-        if self.base == "homogeneous" and not self.parameters["alpha"].is_fixed:
-            checks.append(check_collapse(posterior, measure))
+    def checks(self, posterior: Draws) -> list[Check]:
+        draws, measure = posterior.thinned(200), self.measure()
+        curves = self.survival(draws, *self.sample.probe)
+        checks = [check_nodes(draws, curves, measure, self.measure(nodes=4 * self.node_count))]
+        if self._base == "homogeneous" and not self.parameters["alpha"].is_fixed:
+            checks.append(check_collapse(posterior.thinned(20), measure))
         return checks
 
-    def remedies(self) -> Remedies:
-        if self.base == "homogeneous":
+    def settings(self) -> dict[str, Any]:
+        resolved = {"base": self._base, "score": self._score, "nodes": self.node_count}
+        return super().settings() | resolved | {"structure": self.structure}
+
+    def describe(self) -> list[str]:
+        placement = self.structure.profile.placement()
+        lines = [f"Risks: {', '.join(self.risk_names)}", f"Base measure: {self._base}"]
+        lines += [f"  {name} at {format_numbers(times)}" for name, times in placement.items()]
+        if self.structure.measures > 1:
+            lines.append(f"Strata: {self.structure.measures}, each with a measure of its own")
+        if self.recipe:
+            lines.append("Recipe: the paper's, with alpha and gamma fixed before the fit")
+        if "median" in self.parameters:
+            lines.append("gamma = log(2) / (median * log1p(mean score / alpha))")
+        return lines
+
+    @property
+    def _base(self) -> str:
+        return self.base or ("homogeneous" if self.recipe else "learned")
+
+    @property
+    def _score(self) -> Score:
+        return self.score or DeltaLogNormal()
+
+    @cached_property
+    def _effects(self) -> dict[str, Parameter]:
+        return self.structure.regression.parameters(self.sample)
+
+    def _remedies(self) -> Remedies:
+        if self._base == "homogeneous":
             learn = 'Use base="learned", with no recipe=, in place of the homogeneous measure.'
             return Remedies(learn, learn, learn)
         level, baseline = Remedies.level, "Give knots= with more of them around that time."
@@ -284,66 +312,41 @@ class GANTR(SurvivalModel):
             varying = "Leave out regression=, or give it a risk for that effect."
         return Remedies(level, baseline, varying)
 
-    def refined(self, checks: list[Check]) -> Self | None:
-        failed = any(check.name == NODE_CHECK and not check.passed for check in checks)
-        if not failed or not self._may_add_nodes or self.node_count >= _MOST_NODES:
-            return None
-        finer = self.replace()
-        finer.nodes = finer.node_count = 4 * self.node_count
-        finer._may_add_nodes = True
-        return finer
-
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {"structure": self.structure, "nodes": self.node_count}
-
-    def describe(self) -> list[str]:
-        placement = self.structure.profile.placement()
-        lines = [f"Risks: {', '.join(self.risk_names)}", f"Base measure: {self.base}"]
-        lines += [f"  {name} at {format_numbers(times)}" for name, times in placement.items()]
-        if self.structure.measures > 1:
-            lines.append(f"Strata: {self.structure.measures}, each with a measure of its own")
-        if self.recipe:
-            lines.append("Recipe: the paper's, with alpha and gamma fixed before the fit")
-        if "median" in self.parameters:
-            lines.append("gamma = log(2) / (median * log1p(mean score / alpha))")
-        return lines
-
-    @cached_property
-    def _pooled(self) -> tuple[Outcome, Rows, np.ndarray]:
-        return pool_rows(self.sample)
-
     @cached_property
     def _served(self) -> list[np.ndarray]:
         """The pooled rows under each measure. A fold may leave a stratum with none."""
-        found = self.by_measure(self._pooled[1])
+        found = self.by_measure(self.sample.pooled.rows)
         return [found.get(at, np.empty(0, int)) for at in range(self.structure.measures)]
 
-    def _measure(self, extras: list[np.ndarray], nodes: int) -> Measure:
-        tensors = partial(kernel_tensors, partial(self._ingredients, nodes))
-        evaluate = self._evaluators.setdefault(nodes, OverDraws(tensors))
-        return Measure(self._pooled[0], self._served, evaluate, self.structure.profile, extras)
+    def _measure(self, extras: list[np.ndarray], nodes: int | None = None) -> Measure:
+        evaluate = self._evaluator(nodes) if nodes else self._usual_evaluator
+        outcome, profile = self.sample.pooled.outcome, self.structure.profile
+        return Measure(outcome, self._served, evaluate, profile, extras)
+
+    def _evaluator(self, nodes: int) -> OverDraws:
+        return OverDraws(partial(kernel_tensors, partial(self._ingredients, nodes)))
 
     @cached_property
-    def _evaluators(self) -> dict[int, OverDraws]:
-        """By the number of nodes. Building one takes longer than most of its uses."""
-        return {}
+    def _usual_evaluator(self) -> OverDraws:
+        """Building one takes longer than most of its uses."""
+        return self._evaluator(self.node_count)
 
     @cached_property
     def _rates(self) -> OverDraws:
         rates: Any = self.structure.regression.rates
-        return OverDraws(lambda parameters, *rows: [rates(parameters, *rows, self.sample)])
+        return OverDraws(lambda variables, *rows: [rates(variables, *rows, self.sample)])
 
-    def _ingredients(self, nodes: int, parameters: Parameters) -> tuple[Tensor, ...]:
-        structure, rows, risks = self.structure, self._pooled[1], len(self.risk_names)
+    def _ingredients(self, nodes: int, variables: Variables) -> tuple[Tensor, ...]:
+        structure, rows, risks = self.structure, self.sample.pooled.rows, len(self.risk_names)
         matrix = as_data(rows.matrix, "rows.matrix")
         strata = as_data(rows.strata, "rows.strata")
-        rates = structure.regression.rates(parameters, matrix, strata, self.sample)
-        paired = structure.paired and isinstance(self.score, DeltaLogNormal)
-        scores = self.score.nodes(parameters, 2 if paired else risks, nodes)
+        rates = structure.regression.rates(variables, matrix, strata, self.sample)
+        paired = structure.paired and isinstance(self._score, DeltaLogNormal)
+        scores = self._score.nodes(variables, 2 if paired else risks, nodes)
         if "median" in self.parameters:
             # The prior is on the centre's hazard, so that alpha and delta move without moving it.
-            jump = pt.log1p(scores.mean() / parameters["alpha"])
-            gamma = np.log(2) / (parameters["median"] * jump)
+            jump = pt.log1p(scores.mean() / variables["alpha"])
+            gamma = np.log(2) / (variables["median"] * jump)
         else:
-            gamma = parameters["gamma"]
-        return rates, scores, structure.profile.values(parameters, risks, structure.measures), gamma
+            gamma = variables["gamma"]
+        return rates, scores, structure.profile.values(variables, risks, structure.measures), gamma

@@ -3,12 +3,12 @@
 import numpy as np
 import pymc as pm
 
-from gantr_pymc.core.graphs import NUMPY_MODE
+from gantr_pymc.backend.graphs import NUMPY_MODE, building
 from gantr_pymc.core.parameters import POSITIVE, Parameter
 from gantr_pymc.core.priors import Prior
-from gantr_pymc.core.shields import building, interruptible
 from gantr_pymc.data import Outcome
-from gantr_pymc.gantr.likelihood import marginal_log_likelihood
+from gantr_pymc.gantr.likelihood.marginal import marginal_log_likelihood
+from gantr_pymc.guards.interrupts import interruptible
 
 
 def learned_process(outcome: Outcome, gamma_given: bool) -> dict[str, Parameter]:

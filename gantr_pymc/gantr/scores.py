@@ -9,10 +9,10 @@ import pytensor.tensor as pt
 from scipy.special import ndtri
 from scipy.stats import qmc
 
-from gantr_pymc.core.graphs import Parameters, Tensor, as_data
+from gantr_pymc.backend.graphs import Tensor, Variables, as_data, building
 from gantr_pymc.core.parameters import NON_NEGATIVE, UNIT_INTERVAL, Parameter
 from gantr_pymc.core.priors import Prior
-from gantr_pymc.core.shields import building
+from gantr_pymc.guards.limits import read_count
 
 _MOST_NODES = 2**16
 
@@ -25,7 +25,7 @@ class Score(ABC):
         """The distribution's parameters and their default priors."""
 
     @abstractmethod
-    def nodes(self, parameters: Parameters, risks: int, count: int) -> Tensor:
+    def nodes(self, variables: Variables, risks: int, count: int) -> Tensor:
         """(components, count, risks): ``count`` nodes for each component of the mixture."""
 
 
@@ -40,9 +40,9 @@ class DeltaLogNormal(Score):
         delta = Parameter(Prior("LogitNormal", mu=0, sigma=1.5), UNIT_INTERVAL)
         return {"delta": delta, **variance}
 
-    def nodes(self, parameters: Parameters, risks: int, count: int) -> Tensor:
-        delta = parameters.get("delta", 1.0)
-        return _delta_nodes(delta, risks, count, parameters["variance"])
+    def nodes(self, variables: Variables, risks: int, count: int) -> Tensor:
+        delta = variables.get("delta", 1.0)
+        return _delta_nodes(delta, risks, count, variables["variance"])
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class LogNormalScore(Score):
             raise ValueError("No log-normal distribution has this mean and covariance.")
         return {}
 
-    def nodes(self, parameters: Parameters, risks: int, count: int) -> Tensor:
+    def nodes(self, variables: Variables, risks: int, count: int) -> Tensor:
         return lognormal_nodes(self.mean, self.covariance, risks, count)[None]
 
 
@@ -142,22 +142,16 @@ def _delta_nodes(delta: Tensor, risks: int, count: int, variance: Tensor) -> Ten
 
 
 def normal_points(count: int, dimension: int) -> np.ndarray:
-    """A Sobol' set at cell midpoints, mapped to normals of exactly unit variance.
+    """A Sobol' set at the midpoints of its boxes, mapped to normals of exactly unit variance.
 
     No random generator is involved, so the points are the same in every version of NumPy. Sets
     of different sizes have no point in common.
     """
-    if (
-        not isinstance(count, int | np.integer)
-        or not 2 <= count <= _MOST_NODES
-        or count & (count - 1)
-    ):
-        raise ValueError(
-            f"The number of nodes must be a power of two up to {_MOST_NODES}, not {count!r}."
-        )
-    cells = (qmc.Sobol(dimension, scramble=False).random(count) * count).astype(int)
+    if read_count("The number of nodes", count, 2, _MOST_NODES).bit_count() > 1:
+        raise ValueError(f"The number of nodes must be a power of two, not {count}.")
+    digits = (qmc.Sobol(dimension, scramble=False).random(count) * count).astype(int)
     # Shifting each coordinate's digits moves the first point off the cube's corner.
     golden = (np.sqrt(5) - 1) / 2
     shifts = (golden * np.arange(1, dimension + 1) % 1 * count).astype(int)
-    points = ndtri(((cells ^ shifts) + 0.5) / count)
+    points = ndtri(((digits ^ shifts) + 0.5) / count)
     return points / points.std(axis=0)

@@ -1,6 +1,9 @@
-"""Data sets drawn from a GANTR prior or posterior."""
+"""Data sets drawn from a GANTR prior or posterior.
 
-from typing import TYPE_CHECKING
+A gamma process has infinitely many jumps, but only those that take somebody matter. With A the
+living subjects' summed <f, V>, and b = 1 + <R_j, V> for the training data, those come at the rate
+log1p(A / b) for each node V. So the simulation goes from one event time to the next.
+"""
 
 import numpy as np
 import pandas as pd
@@ -8,15 +11,15 @@ import pymc as pm
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from gantr_pymc.core.graphs import NUMPY_MODE
-from gantr_pymc.core.shields import building, interruptible
+from gantr_pymc.backend.graphs import NUMPY_MODE, building
+from gantr_pymc.data import at_risk_after
 from gantr_pymc.data.columns import as_frame
-from gantr_pymc.data.sample import refuse_unaligned
-from gantr_pymc.gantr.cohort import draw_event_times
+from gantr_pymc.data.reading import refuse_unaligned
+from gantr_pymc.fit.fit import Fit
 from gantr_pymc.gantr.model import GANTR
-
-if TYPE_CHECKING:
-    from gantr_pymc.fit.fit import Fit
+from gantr_pymc.guards.interrupts import interruptible
+from gantr_pymc.kernel.paths import add_jumps
+from gantr_pymc.kernel.timeline import Timeline
 
 # Each event time costs a pass over the living.
 _MOST_ROWS = 20_000
@@ -24,7 +27,7 @@ _MOST_ROWS = 20_000
 
 @interruptible()
 def simulate(
-    source: "GANTR | Fit",
+    source: GANTR | Fit,
     newdata: pd.DataFrame | None = None,
     *,
     censoring: ArrayLike | None = None,
@@ -52,6 +55,11 @@ def simulate(
     DataFrame
         The covariates with ``time`` and ``event``, and ``entry`` if any is delayed.
         ``attrs["parameters"]`` holds the values that made the data.
+
+    Examples
+    --------
+    >>> list(gantr.simulate(fit, censoring=365, random_seed=1))
+    ['arm', 'karno', 'time', 'event']
     """
     model = getattr(source, "model", source)
     if not isinstance(model, GANTR):
@@ -62,9 +70,8 @@ def simulate(
     if count > _MOST_ROWS:
         raise ValueError(f"At most {_MOST_ROWS:,} subjects can be simulated, not {count:,}.")
     if newdata is None:
-        newdata = sample.frame[list(sample.design.variables)]
-        newdata = newdata.iloc[np.repeat(np.arange(len(newdata)), outcome.weights)]
-    if taken := {"entry", "time", "event"} & set(sample.design.variables):
+        newdata = sample.repeated().frame[list(sample.design.inputs)]
+    if taken := {"entry", "time", "event"} & set(sample.design.inputs):
         raise ValueError(f"The simulated outcome would overwrite the covariates {sorted(taken)}.")
     refuse_unaligned(newdata=newdata, censoring=censoring, entry=entry)
     rows = sample.design.encode(newdata)
@@ -111,3 +118,55 @@ def _prior_draw(model: GANTR, rng: np.random.Generator) -> xr.Dataset:
             for variable, value in zip(variables, values, strict=True)
         }
     )
+
+
+def draw_event_times(
+    line: Timeline,
+    points: np.ndarray,
+    rates: np.ndarray,
+    entry: np.ndarray,
+    limit: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Each subject's event time after its ``entry``, or infinity if none comes by its ``limit``.
+
+    ``line`` has one component, and its break ``points`` reach as far as the last limit.
+    """
+    nodes = line.nodes.transpose(0, 2, 1).reshape(-1, rates.shape[1])
+    known_jumps = np.zeros((1, len(points), rates.shape[1]))
+    add_jumps(line, np.arange(len(points)), known_jumps, True, rng)
+    times, living = np.full(len(rates), np.inf), np.arange(len(rates))
+
+    def strike(hit: np.ndarray, time: float) -> np.ndarray:
+        """Record the events, and return who is left. A hit before entry is no event."""
+        hit &= at_risk_after(entry[living]) < time
+        times[living[hit]] = time
+        return living[~hit & (limit[living] >= time)]
+
+    for j, (start, end) in enumerate(zip(np.append(0, points[:-1]), points, strict=True)):
+        profile, b, now = line.profile[line.piece[j]], 1 + nodes @ line.at_risk[j], start
+        while len(living):
+            exposures = rates[living] * profile
+            intensities = np.log1p(nodes @ exposures.sum(axis=0) / b)
+            speed = line.density[j, 0] * intensities.sum()
+            if speed == 0 or (now := now + rng.exponential() / speed) > end:
+                break
+            node = rng.choice(len(nodes), p=intensities / intensities.sum())
+            living = strike(_who_falls(exposures @ nodes[node], intensities[node], rng), now)
+        if known_jumps[0, j].any():
+            living = strike(
+                rng.exponential(size=len(living)) < rates[living] @ known_jumps[0, j], end
+            )
+    return np.where(times <= limit, times, np.inf)
+
+
+def _who_falls(a: np.ndarray, intensity: float, rng: np.random.Generator) -> np.ndarray:
+    """The subjects that a jump takes, given that it takes at least one.
+
+    Subject l falls if the jump's size passes an exponential with rate a_l. Beyond the first of
+    those, the size runs on for an exponential with the rate drawn here.
+    """
+    with np.errstate(divide="ignore"):
+        thresholds = rng.exponential(size=len(a)) / a
+    rate = a.sum() / np.expm1(rng.uniform() * intensity)
+    return thresholds <= thresholds.min() + rng.exponential() / rate

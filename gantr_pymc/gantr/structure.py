@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from gantr_pymc.data import Outcome, Rows, Sample
-from gantr_pymc.data.limits import read_count, refuse_over
-from gantr_pymc.gantr.bends import Bends
-from gantr_pymc.gantr.heterogeneity import strata_scales
-from gantr_pymc.gantr.knots import place_knots
-from gantr_pymc.gantr.latent_risks import LatentRisks
-from gantr_pymc.gantr.parts import Part
-from gantr_pymc.gantr.pilot import Bins, find_heaps
-from gantr_pymc.gantr.profiles import Profile
-from gantr_pymc.gantr.regression import Regression, Stratified
-from gantr_pymc.gantr.steps import lay_steps
-from gantr_pymc.gantr.windows import Cox, Windows
+from gantr_pymc.core.model import Part
+from gantr_pymc.data import Outcome, Sample
+from gantr_pymc.gantr.baseline.bends import Bends
+from gantr_pymc.gantr.baseline.heterogeneity import strata_scales
+from gantr_pymc.gantr.baseline.knots import place_knots
+from gantr_pymc.gantr.baseline.pilot import Bins, find_heaps
+from gantr_pymc.gantr.baseline.profiles import Profile
+from gantr_pymc.gantr.baseline.steps import lay_steps
+from gantr_pymc.gantr.baseline.windows import Cox, Windows
+from gantr_pymc.gantr.regressions.latent_risks import LatentRisks
+from gantr_pymc.gantr.regressions.regression import Regression, Stratified
+from gantr_pymc.guards.limits import read_count, refuse_over
 
 _MOST_RISKS, _MOST_KNOTS = 20, 500
 # From this many events on, so many windows to begin with.
@@ -55,7 +55,6 @@ class Structure(Part):
 
 def choose_structure(
     sample: Sample,
-    pooled: tuple[Outcome, Rows],
     risks: int | None,
     base: str,
     regression: Regression | None,
@@ -64,7 +63,7 @@ def choose_structure(
 ) -> Structure:
     """Resolve the arguments of `GANTR` that have the same names, and refuse clashes."""
     _refuse_clashes(risks, base, regression, knots, windows)
-    (outcome, rows), design = pooled, sample.design
+    (outcome, rows, _), design = sample.pooled, sample.design
     strata, linear = len(design.strata), regression is None
     # The paper's multiple-sample model spends the risks on the strata, at a cost of their square.
     proportional = not design.names or (base == "homogeneous" and strata > 0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,12 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gantr_pymc.data import Sample
+from gantr_pymc.fit.fit import Fit
 from gantr_pymc.gantr.model import GANTR
-from gantr_pymc.results.canvas import COLOURS, GUIDE, add_legend, as_typed, figure_of, new_axes
-from gantr_pymc.results.intervals import holding, interval
-
-if TYPE_CHECKING:
-    from gantr_pymc.fit.fit import Fit
+from gantr_pymc.plots.subpopulations import plot_weights
+from gantr_pymc.results.estimand.intervals import holding, interval
 
 _POINTS = 401
 
@@ -96,32 +94,18 @@ class Subpopulations:
 
     def plot(self, prob: float = 0.95, ax: Axes | None = None) -> Figure:
         """The weights and their bands over a rug of the data, as in the paper's Figure 2."""
-        ax, table = new_axes(ax, 7, 4), self.summary(prob)
-        risks, lines = self.rates["risk"].values, []
-        for at, risk in enumerate(risks):
-            part, colour = table.loc[f"w[{risk}]"], COLOURS[at % len(COLOURS)]
-            ax.fill_between(
-                part.index, part["lower"], part["upper"], color=colour, alpha=0.16, lw=0
-            )
-            lines += ax.plot(part.index, part["estimate"], color=colour, lw=2)
-        labels = list(risks)
-        if len(risks) == 2 and np.isfinite(crossing := self.crossing()["estimate"]):
-            lines.append(ax.axvline(crossing, **GUIDE))
-            labels.append(f"crossing at {crossing:.3g}")
-        rug = np.unique(self.observed)
-        ax.plot(rug, np.full(len(rug), -0.04), "|", color="0.3", ms=6, mew=0.6)
-        ax.set(
-            xlabel=as_typed(self.observed.name), ylabel="Weight of each risk", ylim=(-0.08, 1.03)
+        risks, table = list(self.rates["risk"].values), self.summary(prob)
+        crossing = self.crossing()["estimate"] if len(risks) == 2 else np.nan
+        return plot_weights(
+            {risk: table.loc[f"w[{risk}]"] for risk in risks}, crossing, self.observed, ax
         )
-        add_legend(ax, lines, labels)
-        return figure_of(ax)
 
     def __repr__(self) -> str:
         values = self.rates["value"].values[:: (_POINTS - 1) // 4]
         return self.summary().loc[:, values, :].sort_index().to_string(float_format="{:.3g}".format)
 
 
-def subpopulations(fit: "Fit", along: str, at: Mapping[str, Any] | None = None) -> Subpopulations:
+def subpopulations(fit: Fit, along: str, at: Mapping[str, Any] | None = None) -> Subpopulations:
     """How a GANTR fit weighs its risks along one covariate (equation 9).
 
     Parameters
@@ -150,7 +134,7 @@ def subpopulations(fit: "Fit", along: str, at: Mapping[str, Any] | None = None) 
 
 
 def _grid(sample: Sample, along: str, at: Mapping[str, Any]) -> pd.DataFrame:
-    frame = sample.frame[list(sample.design.variables)]
+    frame = sample.frame[list(sample.design.inputs)]
     numeric = list(frame.select_dtypes("number"))
     if along not in numeric:
         raise ValueError(f"along must be one of the formula's numeric columns, {numeric}.")

@@ -30,10 +30,6 @@ from gantr_pymc.kernel.timeline import (
     rescale,
 )
 
-# glibc keeps freed memory only up to twice the largest block that it has seen freed, and counts
-# blocks up to 32 MiB. Without this one, half the time on large data goes on page faults.
-np.empty(33_000_000, np.uint8)
-
 
 @compiled
 def log_likelihood(

@@ -10,6 +10,8 @@ import numpy as np
 
 from gantr_pymc.kernel.compiling import compiled
 
+_MANY_ROWS = 1000
+
 
 class RiskSets(NamedTuple):
     """The data as indices into k sorted break points.
@@ -45,9 +47,15 @@ def index_risk_sets(
     event: np.ndarray,
     weights: np.ndarray,
 ) -> RiskSets:
-    """Index the rows against ``points``, which hold every exit, positive entry and profile cut."""
-    last = np.searchsorted(points, time)
-    start = np.where(entry > 0, np.searchsorted(points, entry, side="right"), 0)
+    """Index rows that are at risk on (entry, time] against ``points``.
+
+    Those hold every exit, finite entry and profile cut.
+    """
+    if len(time) > _MANY_ROWS:
+        # glibc keeps freed memory only up to twice the largest block that it has seen freed, and
+        # counts blocks up to 32 MiB. Without this one, half the kernel's time goes on page faults.
+        np.empty(33_000_000, np.uint8)
+    last, start = np.searchsorted(points, time), np.searchsorted(points, entry, side="right")
     event_rows = np.flatnonzero(event & (weights > 0))
     event_rows = event_rows[np.argsort(last[event_rows], kind="stable")]
     offsets = np.searchsorted(last[event_rows], np.arange(len(points) + 1))

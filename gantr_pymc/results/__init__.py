@@ -1,1 +1,1 @@
-"""Arrays and labelled draws in, answers out. Nothing here knows which model made them."""
+"""What draws are turned into: `estimand` answers questions, and `diagnostics` judges the fit."""

@@ -6,7 +6,7 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy.optimize import minimize_scalar
 
-from gantr_pymc.core.graphs import Parameters, Tensor
+from gantr_pymc.backend.graphs import Tensor, Variables
 from gantr_pymc.core.parameters import POSITIVE, Parameter
 from gantr_pymc.core.priors import Prior
 from gantr_pymc.data import Outcome
@@ -20,9 +20,9 @@ class Weibull(NamedTuple):
     shape: Tensor
 
     @classmethod
-    def of(cls, parameters: Parameters) -> "Weibull":
+    def of(cls, variables: Variables) -> "Weibull":
         """A model's anchor. Without a shape it is an exponential curve."""
-        return cls(parameters["median"], parameters.get("shape", 1.0))
+        return cls(variables["median"], variables.get("shape", 1.0))
 
     def cumulative_hazard(self, time: Tensor) -> Tensor:
         """H_0(t), for times of zero too."""

@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 from pytensor.gradient import disconnected_grad
 
-from gantr_pymc.core.graphs import Tensor, as_data
+from gantr_pymc.backend.graphs import Tensor, as_data
 from gantr_pymc.data import Outcome
 from gantr_pymc.rivals.anchor import Weibull
 from gantr_pymc.rivals.rival import dated_times
@@ -23,7 +23,7 @@ _NODES = -4.6 + _STEP * np.arange(40)
 _MOST_HAZARD = 50.0
 
 
-class Timeline:
+class Places:
     """The rows' places among all times at which the risk set changes.
 
     Attributes
@@ -53,17 +53,17 @@ class Timeline:
 
 @dataclass(frozen=True)
 class Process:
-    """The process at given parameters, conditional on the rows of a timeline.
+    """The process at given parameters, conditional on the rows of these places.
 
     Attributes
     ----------
-    line : Timeline
+    line : Places
     anchor : Weibull
     precision : scalar tensor
     risk : tensor, (row,)
     """
 
-    line: Timeline
+    line: Places
     anchor: Weibull
     precision: Tensor
     risk: Tensor

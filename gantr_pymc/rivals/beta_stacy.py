@@ -7,13 +7,14 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 
-from gantr_pymc.core.graphs import OverDraws, Parameters, Tensor, as_data, chunks
+from gantr_pymc.backend.batches import chunks
+from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
+from gantr_pymc.core.model import Guidance, Remedies
 from gantr_pymc.core.parameters import POSITIVE, Parameter, coefficients
 from gantr_pymc.core.priors import Prior
 from gantr_pymc.data import Rows
-from gantr_pymc.results.diagnostics import Remedies
 from gantr_pymc.rivals.anchor import Weibull, anchor_parameters
-from gantr_pymc.rivals.beta_process import Process, Timeline, draw_increments
+from gantr_pymc.rivals.beta_process import Places, Process, draw_increments
 from gantr_pymc.rivals.rival import Rival
 
 # The size of the working arrays for one row or point, in numbers.
@@ -40,36 +41,35 @@ class BetaStacy(Rival):
 
     Examples
     --------
-    >>> import gantr_pymc as gantr
-    >>> list(gantr.BetaStacy("Surv(time, event) ~ arm", gantr.datasets.load("veteran")).parameters)
+    >>> list(gantr.BetaStacy("Surv(time, event) ~ arm", veteran).parameters)
     ['beta', 'median', 'shape', 'precision']
     """
 
-    def own_parameters(self) -> dict[str, Parameter]:
+    def default_parameters(self) -> dict[str, Parameter]:
         # 1 / c is then exponential, with its mode at zero, where the curve is the anchor.
         precision = Parameter(Prior("InverseGamma", alpha=1, beta=10), POSITIVE)
-        anchor = anchor_parameters(self.pooled[0])
+        anchor = anchor_parameters(self.sample.pooled.outcome)
         return coefficients(self.sample.design) | anchor | {"precision": precision}
 
-    def log_likelihood(self, parameters: dict[str, Tensor]) -> Tensor:
+    def log_likelihood(self, variables: dict[str, Tensor]) -> Tensor:
         if all(parameter.is_fixed for parameter in self.parameters.values()):
             pm.Normal("idle")  # all is conjugate then, but PyMC needs a variable to draw
-        return self._process(parameters, Timeline(self.pooled[0])).log_likelihood()
+        return self._process(variables, Places(self.sample.pooled.outcome)).log_likelihood()
 
     def latent_draws(
         self, draws: xr.Dataset, rng: np.random.Generator, *, prior: bool = False
     ) -> xr.Dataset:
         """One path of -log S for each draw, just before and at each time of a grid."""
-        outcome = self.pooled[0]
+        outcome = self.sample.pooled.outcome
         span = outcome.end - outcome.origin
         shares = np.append(np.arange(100) / 100, np.geomspace(1, 4, 30))
         grid = outcome.query(outcome.origin + span * shares, extrapolate=True)
-        line = Timeline(outcome, grid)
+        line = Places(outcome, grid)
         kept = np.union1d(line.events, np.searchsorted(line.points, grid))
 
-        def ingredients(parameters: Parameters) -> list[Tensor]:
-            process = self._process(parameters, line)
-            return [process.hazards, process.tilts, *process.jumps(parameters["shift"])]
+        def ingredients(variables: Variables) -> list[Tensor]:
+            process = self._process(variables, line)
+            return [process.hazards, process.tilts, *process.jumps(variables["shift"])]
 
         evaluate, count = OverDraws(ingredients), draws.sizes["sample"]
         # On nodes that are shifted at random, a draw among them has the continuous distribution.
@@ -108,12 +108,12 @@ class BetaStacy(Rival):
         """The mean over paths. The mode has no path, and gets the exact conditional mean."""
         if "path" in draws:
             return super().mean_survival(draws, rows, times)
-        line = Timeline(self.pooled[0], times)
+        line = Places(self.sample.pooled.outcome, times)
         places = np.searchsorted(line.points, times)
 
-        def curves(parameters: Parameters, covariates: Tensor) -> list[Tensor]:
-            risk = pt.exp(self.linear_predictor(parameters, covariates))
-            return [pt.exp(self._process(parameters, line).log_mean_survival(risk)[:, places])]
+        def curves(variables: Variables, covariates: Tensor) -> list[Tensor]:
+            risk = pt.exp(self.linear_predictor(variables, covariates))
+            return [pt.exp(self._process(variables, line).log_mean_survival(risk)[:, places])]
 
         evaluate, total = OverDraws(curves), np.zeros((len(rows), len(times)))
         for some in chunks(len(rows), _WIDTH * len(line.points)):
@@ -122,26 +122,27 @@ class BetaStacy(Rival):
                 total[some] += evaluate(draws.isel(sample=part), covariates)[0].sum(axis=0)
         return total / draws.sizes["sample"]
 
-    def remedies(self) -> Remedies:
-        return Remedies(
+    def guidance(self) -> Guidance:
+        remedies = Remedies(
             baseline="Let precision be smaller with priors=, or try GANTR.",
             varying="This model's hazards are proportional. Try GANTR or GPHazard.",
         )
+        return Guidance(remedies=remedies)
 
     def describe(self) -> list[str]:
         return ["Baseline: a beta-Stacy process around a Weibull curve; hazards are proportional"]
 
-    def _process(self, parameters: Parameters, line: Timeline) -> Process:
-        covariates = as_data(self.covariates(self.pooled[1]), "rows.covariates")
-        risk = pt.exp(self.linear_predictor(parameters, covariates))
-        return Process(line, Weibull.of(parameters), parameters["precision"], risk)
+    def _process(self, variables: Variables, line: Places) -> Process:
+        covariates = as_data(self.covariates(self.sample.pooled.rows), "rows.covariates")
+        risk = pt.exp(self.linear_predictor(variables, covariates))
+        return Process(line, Weibull.of(variables), variables["precision"], risk)
 
     @cached_property
     def _anchored(self) -> OverDraws:
         """exp(x'beta) for some covariates, and H_0 at some times."""
         return OverDraws(
-            lambda parameters, covariates, times: [
-                pt.exp(self.linear_predictor(parameters, covariates)),
-                Weibull.of(parameters).cumulative_hazard(times),
+            lambda variables, covariates, times: [
+                pt.exp(self.linear_predictor(variables, covariates)),
+                Weibull.of(variables).cumulative_hazard(times),
             ]
         )

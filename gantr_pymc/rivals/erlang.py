@@ -1,30 +1,29 @@
 """Mixtures of Erlang distributions that share a rate."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
-from numpy.typing import ArrayLike
 
-from gantr_pymc.core.graphs import OverDraws, Parameters, Tensor, as_data, chunks
+from gantr_pymc.backend.batches import chunks
+from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
+from gantr_pymc.core.draws import Draws
 from gantr_pymc.core.parameters import NON_NEGATIVE, POSITIVE, Parameter, coefficients
-from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.core.priors import Prior
-from gantr_pymc.data import Rows, Sample
-from gantr_pymc.data.limits import read_count
-from gantr_pymc.results.diagnostics import Check
+from gantr_pymc.data import Rows
+from gantr_pymc.guards.limits import read_choice, read_count
+from gantr_pymc.inference.checks import Check
 from gantr_pymc.rivals.hilbert import HilbertBasis
 from gantr_pymc.rivals.independent import IndependentRival
 from gantr_pymc.rivals.phases import Phases, negative_binomial, stick_breaking
-from gantr_pymc.rivals.rival import read_choice
 
 _BASIS = HilbertBasis(12)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class ErlangMixture(IndependentRival):
     """T | x ~ sum_k w_k(x) Erlang(k, lambda(x)), for k = 1, 2, ...
 
@@ -59,51 +58,47 @@ class ErlangMixture(IndependentRival):
 
     Examples
     --------
-    >>> import gantr_pymc as gantr
-    >>> data = gantr.datasets.load("veteran")
-    >>> model = gantr.ErlangMixture("Surv(time, event) ~ arm", data, mixing="geometric")
+    >>> model = gantr.ErlangMixture("Surv(time, event) ~ arm", veteran, mixing="geometric")
     >>> list(model.parameters)
     ['beta', 'beta_weights', 'rate', 'delay']
     """
 
-    options = ("mixing", "effects", "predictor", "phases", "order")
+    mixing: Literal["stick-breaking", "geometric", "negative-binomial"] = "stick-breaking"
+    effects: Literal["both", "rate", "weights"] = "both"
+    predictor: Literal["linear", "gp"] = "linear"
+    phases: int | None = None
+    order: int | None = None
+
     hyperparameters = ("walk", "b", "amplitude", "lengthscale")
     # Many quick phases make much the same curve as a few slow ones.
     unidentified = ("rate", "delay", "a", "a_raw", "walk", "b", "b_raw", "b_scale")
 
-    def __init__(
-        self,
-        formula: str,
-        data: pd.DataFrame | Sample,
-        *,
-        mixing: Literal["stick-breaking", "geometric", "negative-binomial"] = "stick-breaking",
-        effects: Literal["both", "rate", "weights"] = "both",
-        predictor: Literal["linear", "gp"] = "linear",
-        phases: int | None = None,
-        order: int | None = None,
-        priors: Mapping[str, Any] | None = None,
-        weights: str | ArrayLike | None = None,
-        missing: Literal["raise", "drop"] = "raise",
-    ) -> None:
-        self.mixing = read_choice(
-            "mixing", mixing, "stick-breaking", "geometric", "negative-binomial"
-        )
-        self.effects = read_choice("effects", effects, "both", "rate", "weights")
-        self.predictor = read_choice("predictor", predictor, "linear", "gp")
-        self.phases, self.order = phases, order
-        self.truncation, self.successes = 0, 1  # as for geometric weights
-        if mixing == "stick-breaking":
-            self.truncation = read_count("phases", 24 if phases is None else phases, 3, 200)
-        elif phases is not None:
-            raise ValueError(f"phases= truncates stick-breaking, and {mixing} weights are exact.")
-        if mixing == "negative-binomial":
-            self.successes = read_count("order", 2 if order is None else order, 1, 50)
-        elif order is not None:
+    def __post_init__(self, *data: Any) -> None:
+        read_choice("mixing", self.mixing, "stick-breaking", "geometric", "negative-binomial")
+        read_choice("effects", self.effects, "both", "rate", "weights")
+        read_choice("predictor", self.predictor, "linear", "gp")
+        if self.phases is not None and self.mixing != "stick-breaking":
+            raise ValueError(
+                f"phases= truncates stick-breaking, and {self.mixing} weights are exact."
+            )
+        if self.order is not None and self.mixing != "negative-binomial":
             raise ValueError('order= is only for mixing="negative-binomial".')
-        super().__init__(formula, data, priors=priors, weights=weights, missing=missing)
+        read_count("order", self.successes, 1, 50)
+        super().__post_init__(*data)
 
-    def own_parameters(self) -> dict[str, Parameter]:
-        outcome, design = self.pooled[0], self.sample.design
+    @property
+    def truncation(self) -> int:
+        """The largest number of phases, or zero if the weights are summed exactly."""
+        phases = read_count("phases", 24 if self.phases is None else self.phases, 3, 200)
+        return phases if self.mixing == "stick-breaking" else 0
+
+    @property
+    def successes(self) -> int:
+        """The order r of negative-binomial weights. Geometric ones have order one."""
+        return 1 + (self.mixing == "negative-binomial") if self.order is None else self.order
+
+    def default_parameters(self) -> dict[str, Parameter]:
+        outcome, design = self.sample.pooled.outcome, self.sample.design
         parameters: dict[str, Parameter] = {}
         if self.effects != "weights":
             parameters |= coefficients(design)
@@ -140,7 +135,7 @@ class ErlangMixture(IndependentRival):
         ]
         return np.hstack([super().covariates(rows), *bases])
 
-    def declare(self, parameters: Parameters) -> dict[str, Tensor]:
+    def declare(self, variables: Variables) -> dict[str, Tensor]:
         model, columns = pm.modelcontext(None), len(self.sample.design.names)
         smooth = _BASIS.size * len(self._smoothed)
         lengths = {"feature": columns + smooth, "basis": smooth}
@@ -155,41 +150,41 @@ class ErlangMixture(IndependentRival):
 
         sizes = pt.ones(columns)
         if smooth:
-            spectrum = pt.tile(_BASIS.spectrum(parameters["lengthscale"]), len(self._smoothed))
-            sizes = pt.join(0, sizes, parameters["amplitude"] * spectrum)
+            spectrum = pt.tile(_BASIS.spectrum(variables["lengthscale"]), len(self._smoothed))
+            sizes = pt.join(0, sizes, variables["amplitude"] * spectrum)
 
         found: dict[str, tuple[Tensor, tuple[str, ...]]] = {}
         for name, beta in [("rate_effect", "beta"), ("logit_effect", "beta_weights")]:
-            if beta in parameters:
-                effect = self.slopes(parameters, beta)
+            if beta in variables:
+                effect = self.slopes(variables, beta)
                 if smooth:
                     effect = pt.join(0, effect, sizes[columns:] * normals(name, "basis"))
                 found[name] = (effect, ("feature",))
         if self.truncation:
             steps = _walk_steps(self.truncation)
             found["a"] = (
-                parameters["walk"] * pt.dot(normals("a", "phase_step"), steps),
+                variables["walk"] * pt.dot(normals("a", "phase_step"), steps),
                 ("phase",),
             )
-            if "b_scale" in parameters:
+            if "b_scale" in variables:
                 walks = pt.dot(normals("b", "feature", "phase_step"), steps)
-                found["b"] = (parameters["b_scale"] * sizes[:, None] * walks, ("feature", "phase"))
+                found["b"] = (variables["b_scale"] * sizes[:, None] * walks, ("feature", "phase"))
         return {name: pm.Deterministic(name, x, dims=dims) for name, (x, dims) in found.items()}
 
-    def lifetimes(self, parameters: Parameters, covariates: Tensor) -> Phases:
+    def lifetimes(self, variables: Variables, covariates: Tensor) -> Phases:
         origin = as_data(self.sample.outcome.origin, "outcome.origin")
-        log_rate = pt.log(parameters["rate"]) + pt.zeros(covariates.shape[0])
-        if "rate_effect" in parameters:
-            log_rate += pt.dot(covariates, parameters["rate_effect"])
+        log_rate = pt.log(variables["rate"]) + pt.zeros(covariates.shape[0])
+        if "rate_effect" in variables:
+            log_rate += pt.dot(covariates, variables["rate_effect"])
         order = self.successes
-        logit = pt.log(order / (parameters["rate"] * parameters["delay"]))
+        logit = pt.log(order / (variables["rate"] * variables["delay"]))
         if not self.truncation:
-            if "logit_effect" in parameters:
-                logit += pt.dot(covariates, parameters["logit_effect"])
+            if "logit_effect" in variables:
+                logit += pt.dot(covariates, variables["logit_effect"])
             return negative_binomial(order, origin, log_rate, logit)
-        logit += parameters["a"]
-        if "logit_effect" in parameters:
-            logit += pt.dot(covariates, parameters["logit_effect"][:, None] + parameters["b"])
+        logit += variables["a"]
+        if "logit_effect" in variables:
+            logit += pt.dot(covariates, variables["logit_effect"][:, None] + variables["b"])
         return stick_breaking(self.truncation, origin, log_rate, logit)
 
     def width(self, times: int) -> int:
@@ -199,17 +194,14 @@ class ErlangMixture(IndependentRival):
         order = self.successes if self.mixing == "negative-binomial" else None
         return super().settings() | {"phases": self.truncation or None, "order": order}
 
-    def sampler_options(self) -> dict[str, Any]:
-        return {"target_accept": 0.95}
-
-    def checks(self, posterior: Posterior) -> list[Check]:
+    def checks(self, posterior: Draws) -> list[Check]:
         if not self.truncation:
             return []
-        outcome, rows, _ = self.pooled
-        draws = posterior.draws.isel(sample=slice(None, None, max(1, posterior.count // 100)))
+        outcome, rows, _ = self.sample.pooled
+        draws = posterior.thinned(100)
         last = OverDraws(
-            lambda parameters, covariates, *pairs: [
-                self.lifetimes(parameters, covariates).in_last_phase(*pairs)
+            lambda variables, covariates, *pairs: [
+                self.lifetimes(variables, covariates).in_last_phase(*pairs)
             ]
         )
         arrays = self.covariates(rows), np.arange(len(rows)), outcome.time
@@ -232,7 +224,7 @@ class ErlangMixture(IndependentRival):
     @cached_property
     def _smoothed(self) -> list[tuple[int, float, float, np.ndarray]]:
         """Each smoothed column's position, least value, range and mean basis in training."""
-        outcome, rows, _ = self.pooled
+        outcome, rows, _ = self.sample.pooled
         kept, found = outcome.informative, []
         for column, values in enumerate(rows.matrix[kept].T):
             if self.predictor == "gp" and len(np.unique(values)) > 2:

@@ -1,22 +1,17 @@
 """A hazard shaped by a Gaussian process."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-import pandas as pd
 import pytensor.tensor as pt
-from numpy.typing import ArrayLike
 
-from gantr_pymc.core.graphs import Parameters, Tensor
+from gantr_pymc.backend.graphs import Tensor, Variables
 from gantr_pymc.core.parameters import POSITIVE, Parameter, coefficients
 from gantr_pymc.core.priors import Prior
-from gantr_pymc.data import Sample
-from gantr_pymc.data.limits import read_count
+from gantr_pymc.guards.limits import read_choice
 from gantr_pymc.rivals.anchor import anchor_parameters
-from gantr_pymc.rivals.rival import read_choice
 from gantr_pymc.rivals.surface import Grid, SurfaceRival, pick
 
 
@@ -55,6 +50,7 @@ class ModulatedHazard:
         return pt.dot(self.multiplier, spans / 2)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class GPHazard(SurfaceRival):
     """The Gaussian-process hazard of Fernandez, Rivera and Teh.
 
@@ -80,33 +76,19 @@ class GPHazard(SurfaceRival):
 
     Examples
     --------
-    >>> import gantr_pymc as gantr
-    >>> data = gantr.datasets.load("veteran")
-    >>> list(gantr.GPHazard("Surv(time, event) ~ 1", data, link="log").parameters)
+    >>> list(gantr.GPHazard("Surv(time, event) ~ 1", veteran, link="log").parameters)
     ['median', 'amplitude', 'lengthscale']
     """
 
-    options = ("link", "cells")
+    link: Literal["logistic", "log"] = "logistic"
 
-    def __init__(
-        self,
-        formula: str,
-        data: pd.DataFrame | Sample,
-        *,
-        link: Literal["logistic", "log"] = "logistic",
-        cells: int = 32,
-        priors: Mapping[str, Any] | None = None,
-        weights: str | ArrayLike | None = None,
-        missing: Literal["raise", "drop"] = "raise",
-    ) -> None:
-        self.link = read_choice("link", link, "logistic", "log")
-        self.cells = read_count("cells", cells, 2, 1024)
-        super().__init__(formula, data, priors=priors, weights=weights, missing=missing)
-
-    def own_parameters(self) -> dict[str, Parameter]:
-        parameters = coefficients(self.sample.design) | anchor_parameters(self.pooled[0])
+    def default_parameters(self) -> dict[str, Parameter]:
+        read_choice("link", self.link, "logistic", "log")
+        parameters = coefficients(self.sample.design) | anchor_parameters(
+            self.sample.pooled.outcome
+        )
         if self.link == "log":
-            outcome = self.pooled[0]
+            outcome = self.sample.pooled.outcome
             median = np.log(2) * outcome.exposure / outcome.events
             prior = Prior("LogNormal", mu=np.log(median), sigma=1.5)
             parameters["median"] = Parameter(prior, POSITIVE)
@@ -116,17 +98,14 @@ class GPHazard(SurfaceRival):
             parameters["offset"] = Parameter(Prior("Normal", mu=-2, sigma=1))
         return parameters | self.process_parameters(amplitude=1.0, departure=0.3)
 
-    def lifetimes(self, parameters: Parameters, covariates: Tensor) -> ModulatedHazard:
-        slopes = self.slopes(parameters) if "beta" in parameters else 0.0
-        surface = self.surface(parameters, covariates, slopes)
+    def lifetimes(self, variables: Variables, covariates: Tensor) -> ModulatedHazard:
+        slopes = self.slopes(variables) if "beta" in variables else 0.0
+        surface = self.surface(variables, covariates, slopes)
         if self.link == "log":
-            return ModulatedHazard(self.grid(parameters), pt.exp(surface))
-        offset = parameters["offset"]
+            return ModulatedHazard(self.grid(variables), pt.exp(surface))
+        offset = variables["offset"]
         multiplier = pt.sigmoid(offset + surface) * (1 + pt.exp(-offset))
-        return ModulatedHazard(self.grid(parameters), multiplier)
-
-    def sampler_options(self) -> dict[str, Any]:
-        return {"target_accept": 0.95}
+        return ModulatedHazard(self.grid(variables), multiplier)
 
     def describe(self) -> list[str]:
         form = "a Weibull hazard times a logistic" if self.link == "logistic" else "a log"

@@ -6,7 +6,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.gp.hsgp_approx import calc_eigenvalues, calc_eigenvectors
 
-from gantr_pymc.core.graphs import NUMPY_MODE, Tensor
+from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor
 
 #: The basis vanishes this far from the middle of the interval.
 HALF_WIDTH = np.array([1.0])

@@ -9,7 +9,8 @@ import numpy as np
 import pytensor.tensor as pt
 import xarray as xr
 
-from gantr_pymc.core.graphs import OverDraws, Parameters, Tensor, as_data, chunks
+from gantr_pymc.backend.batches import chunks
+from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
 from gantr_pymc.data import Rows
 from gantr_pymc.rivals.rival import TINY, Rival, first_positive_time
 
@@ -27,24 +28,26 @@ class Lifetimes(Protocol):
 class IndependentRival(Rival):
     """A model whose subjects are independent given its parameters.
 
-    A subclass supplies `own_parameters`, `declare`, `lifetimes` and `width`.
+    A subclass supplies `default_parameters`, `declare`, `lifetimes` and `width`.
     """
 
     @abstractmethod
-    def declare(self, parameters: Parameters) -> dict[str, Tensor]:
+    def declare(self, variables: Variables) -> dict[str, Tensor]:
         """Add any further variables to the PyMC model, and return those that `lifetimes` reads."""
 
     @abstractmethod
-    def lifetimes(self, parameters: Parameters, covariates: Tensor) -> Lifetimes:
+    def lifetimes(self, variables: Variables, covariates: Tensor) -> Lifetimes:
         """The distributions of subjects with these `covariates`."""
 
     @abstractmethod
     def width(self, times: int) -> int:
         """The size of the largest working array for one subject at this many times."""
 
-    def log_likelihood(self, parameters: dict[str, Tensor]) -> Tensor:
-        terms = self._pointwise(parameters | self.declare(parameters))
-        return (as_data(self.pooled[0].weights.astype(float), "outcome.weights") * terms).sum()
+    def log_likelihood(self, variables: dict[str, Tensor]) -> Tensor:
+        terms = self._pointwise(variables | self.declare(variables))
+        return (
+            as_data(self.sample.pooled.outcome.weights.astype(float), "outcome.weights") * terms
+        ).sum()
 
     def log_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
         times, places = np.unique(times, return_inverse=True)
@@ -55,19 +58,19 @@ class IndependentRival(Rival):
         return np.minimum.accumulate(np.minimum(logs, 0), axis=-1)[..., places]
 
     def log_density(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
-        """log f(t) = log(-S'(t)) at positive times: (sample, subject, time)."""
+        """log f(t) = log(-S'(t)) at positive times: (draws, subject, time)."""
         return self._on_grid(self._density, draws, rows, times)
 
     def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
-        outcome, _, inverse = self.pooled
+        outcome, _, inverse = self.sample.pooled
         parts = chunks(draws.sizes["sample"], len(outcome) * self.width(2))
         return np.vstack([self._terms(draws.isel(sample=part))[0] for part in parts])[:, inverse]
 
-    def _pointwise(self, parameters: Parameters) -> Tensor:
+    def _pointwise(self, variables: Variables) -> Tensor:
         """The log-likelihood of one subject of each pooled row."""
-        outcome, rows, _ = self.pooled
+        outcome, rows, _ = self.sample.pooled
         distinct, row = np.unique(self.covariates(rows), axis=0, return_inverse=True)
-        lifetimes = self.lifetimes(parameters, as_data(distinct, "rows.covariates"))
+        lifetimes = self.lifetimes(variables, as_data(distinct, "rows.covariates"))
 
         def log_distribution(row: Tensor, time: Tensor) -> Tensor:
             return pt.log(TINY - pt.expm1(pt.minimum(lifetimes.log_survival(row, time), 0)))
@@ -77,7 +80,7 @@ class IndependentRival(Rival):
         kinds = [
             (outcome.event & ~at_zero, lifetimes.log_density, outcome.time, 1),
             (outcome.informative & ~outcome.event, lifetimes.log_survival, outcome.time, 1),
-            (outcome.informative & (outcome.entry > 0), lifetimes.log_survival, outcome.entry, -1),
+            (outcome.informative & (outcome.start >= 0), lifetimes.log_survival, outcome.entry, -1),
             (at_zero, log_distribution, first, 1),
         ]
         terms = pt.zeros(as_data(len(outcome)))
@@ -103,8 +106,8 @@ class IndependentRival(Rival):
 
     def _over_draws(self, method: Callable[[Lifetimes], Callable[..., Tensor]]) -> OverDraws:
         return OverDraws(
-            lambda parameters, covariates, *pairs: [
-                method(self.lifetimes(parameters, covariates))(*pairs)
+            lambda variables, covariates, *pairs: [
+                method(self.lifetimes(variables, covariates))(*pairs)
             ]
         )
 
@@ -118,4 +121,4 @@ class IndependentRival(Rival):
 
     @cached_property
     def _terms(self) -> OverDraws:
-        return OverDraws(lambda parameters: [self._pointwise(parameters)])
+        return OverDraws(lambda variables: [self._pointwise(variables)])

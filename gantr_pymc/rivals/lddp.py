@@ -1,26 +1,22 @@
 """The linear dependent Dirichlet process: a mixture of log-normal regressions."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
-from numpy.typing import ArrayLike
+from pymc.logprob.transforms import Transform
 
-from gantr_pymc.core.graphs import Parameters, Tensor, as_data
+from gantr_pymc.backend.graphs import Tensor, Variables, as_data
+from gantr_pymc.core.draws import Draws
+from gantr_pymc.core.model import Guidance
 from gantr_pymc.core.parameters import NON_NEGATIVE, POSITIVE, Parameter, coefficients
-from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.core.priors import Prior
-from gantr_pymc.data import Sample
-from gantr_pymc.data.limits import read_count
-from gantr_pymc.results.diagnostics import Check
+from gantr_pymc.guards.limits import read_count
+from gantr_pymc.inference.checks import Check
 from gantr_pymc.rivals.anchor import rough_weibull
 from gantr_pymc.rivals.independent import IndependentRival
 from gantr_pymc.rivals.rival import TINY
-from gantr_pymc.rivals.sticks import StickQuantiles
 
 
 @dataclass(frozen=True)
@@ -51,6 +47,7 @@ class LogNormalMixture:
         return pt.dot((pt.join(0, *left) / (np.sqrt(2) * self.scale)).T, pt.join(1, *right).T)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class LDDP(IndependentRival):
     """The linear dependent Dirichlet process of De Iorio, Johnson, Mueller and Rosner.
 
@@ -75,34 +72,22 @@ class LDDP(IndependentRival):
 
     Examples
     --------
-    >>> import gantr_pymc as gantr
-    >>> model = gantr.LDDP("Surv(time, event) ~ arm + karno", gantr.datasets.load("veteran"))
+    >>> model = gantr.LDDP("Surv(time, event) ~ arm + karno", veteran)
     >>> model.describe()
     ['Mixture: 10 log-normal components']
     """
 
-    options = ("components",)
+    components: int = 10
+
     # One wide component and two narrow ones can make the same curve, so sigma is among these.
     unidentified = (
         *("weight", "location", "slopes", "scale", "location_raw", "b_raw", "relative_sigma"),
         *("sigma", "b_scale", "concentration"),
     )
 
-    def __init__(
-        self,
-        formula: str,
-        data: pd.DataFrame | Sample,
-        *,
-        components: int = 10,
-        priors: Mapping[str, Any] | None = None,
-        weights: str | ArrayLike | None = None,
-        missing: Literal["raise", "drop"] = "raise",
-    ) -> None:
-        self.components = read_count("components", components, 2, 100)
-        super().__init__(formula, data, priors=priors, weights=weights, missing=missing)
-
-    def own_parameters(self) -> dict[str, Parameter]:
-        median, shape = rough_weibull(self.pooled[0])
+    def default_parameters(self) -> dict[str, Parameter]:
+        read_count("components", self.components, 2, 100)
+        median, shape = rough_weibull(self.sample.pooled.outcome)
         sd = np.pi / np.sqrt(6) / shape  # of log T under that curve
         labels = {"component": tuple(str(k + 1) for k in range(self.components))}
         parameters = coefficients(self.sample.design, sd)
@@ -118,11 +103,11 @@ class LDDP(IndependentRival):
             "relative_sigma": Parameter(Prior("InverseGamma", alpha=8, beta=8), POSITIVE, labels),
         }
 
-    def declare(self, parameters: Parameters) -> dict[str, Tensor]:
+    def declare(self, variables: Variables) -> dict[str, Tensor]:
         count, columns = self.components, len(self.sample.design.names)
         weight = pm.StickBreakingWeights(
             "weight",
-            alpha=parameters["concentration"],
+            alpha=variables["concentration"],
             K=count - 1,
             dims="component",
             shape=count,
@@ -134,8 +119,8 @@ class LDDP(IndependentRival):
             return values - (values * weight).sum(axis=-1, keepdims=True)
 
         raw = pm.Normal("location_raw", dims="component", shape=count)
-        location = pt.log(parameters["center"]) + parameters["spread"] * centred(raw)
-        scale = parameters["sigma"] * pt.exp(centred(pt.log(parameters["relative_sigma"])))
+        location = pt.log(variables["center"]) + variables["spread"] * centred(raw)
+        scale = variables["sigma"] * pt.exp(centred(pt.log(variables["relative_sigma"])))
         declared = {
             "weight": weight,
             "location": pm.Deterministic("location", location, dims="component"),
@@ -145,27 +130,61 @@ class LDDP(IndependentRival):
             dims = ("covariate", "component")
             raw = pm.Normal("b_raw", dims=dims, shape=(columns, count))
             root = as_data(self.sample.design.coding.root, "coding.root", varying=())
-            slopes = parameters["beta"][:, None] + parameters["b_scale"] * pt.dot(
-                root, centred(raw)
-            )
+            slopes = variables["beta"][:, None] + variables["b_scale"] * pt.dot(root, centred(raw))
             declared["slopes"] = pm.Deterministic("slopes", slopes, dims=dims)
         return declared
 
-    def lifetimes(self, parameters: Parameters, covariates: Tensor) -> LogNormalMixture:
-        slopes = self.slopes(parameters, "slopes") if "slopes" in parameters else None
-        weight, location, scale = (parameters[name] for name in ("weight", "location", "scale"))
+    def lifetimes(self, variables: Variables, covariates: Tensor) -> LogNormalMixture:
+        slopes = self.slopes(variables, "slopes") if "slopes" in variables else None
+        weight, location, scale = (variables[name] for name in ("weight", "location", "scale"))
         return LogNormalMixture(covariates, weight, location, slopes, scale)
 
     def width(self, times: int) -> int:
         return times * max(self.components, len(self.sample.design.names))
 
-    def mode_objection(self) -> str:
-        return "A mixture has many modes, and no one of them stands for the posterior. Use NUTS."
+    def guidance(self) -> Guidance:
+        objection = "A mixture has many modes, and no one of them stands for the posterior."
+        return Guidance(objection=f"{objection} Use NUTS.")
 
-    def checks(self, posterior: Posterior) -> list[Check]:
+    def checks(self, posterior: Draws) -> list[Check]:
         last = posterior.draws["weight"].to_numpy()[:, -1].mean()
         advice = f"The truncation binds. Raise components= above {self.components}."
         return [Check.at_most("Weight of the last component", last, 0.02, advice)]
 
     def describe(self) -> list[str]:
         return [f"Mixture: {self.components} log-normal components"]
+
+
+class StickQuantiles(Transform):
+    """Maps ``pm.StickBreakingWeights`` to the logits of the breaks' prior quantiles.
+
+    These are independent of each other and of the concentration alpha. Under PyMC's simplex
+    transform the coordinates form a random walk whose steps grow as 1 / alpha, which is a funnel.
+    """
+
+    name = "quantiles"
+    ndim_supp = 1
+
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        left = pt.log(pt.cumsum(value[..., ::-1], axis=-1)[..., ::-1])
+        return pt.log(pt.expm1(_alpha(inputs) * (left[..., :-1] - left[..., 1:])))
+
+    def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        kept = _log_kept(value, inputs)
+        left, one = pt.exp(pt.cumsum(kept, axis=-1)), pt.ones_like(value[..., :1])
+        broken = pt.concatenate([-pt.expm1(kept), one], axis=-1)
+        return pt.concatenate([one, left], axis=-1) * broken
+
+    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        left = pt.cumsum(_log_kept(value, inputs), axis=-1)
+        return (left + pt.log(pt.sigmoid(value) / _alpha(inputs))).sum(axis=-1)
+
+
+def _alpha(inputs: tuple[Tensor, ...]) -> Tensor:
+    *_, alpha, _breaks = inputs
+    return alpha
+
+
+def _log_kept(value: Tensor, inputs: tuple[Tensor, ...]) -> Tensor:
+    """log(1 - v) for each break v ~ Beta(1, alpha)."""
+    return pt.log(pt.sigmoid(-value)) / _alpha(inputs)

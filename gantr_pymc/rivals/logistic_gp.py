@@ -1,19 +1,13 @@
 """A parametric density reshaped by a Gaussian process."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 import pytensor.tensor as pt
-from numpy.typing import ArrayLike
 
-from gantr_pymc.core.graphs import Parameters, Tensor
+from gantr_pymc.backend.graphs import Tensor, Variables
 from gantr_pymc.core.parameters import Parameter, coefficients
-from gantr_pymc.data import Sample
-from gantr_pymc.data.limits import read_count
 from gantr_pymc.rivals.anchor import anchor_parameters
 from gantr_pymc.rivals.rival import TINY
 from gantr_pymc.rivals.surface import Grid, SurfaceRival, pick
@@ -93,37 +87,20 @@ class LogisticGP(SurfaceRival):
 
     Examples
     --------
-    >>> import gantr_pymc as gantr
-    >>> list(gantr.LogisticGP("Surv(time, event) ~ 1", gantr.datasets.load("veteran")).parameters)
+    >>> list(gantr.LogisticGP("Surv(time, event) ~ 1", veteran).parameters)
     ['median', 'shape', 'amplitude', 'lengthscale']
     """
 
-    options = ("cells",)
-
-    def __init__(
-        self,
-        formula: str,
-        data: pd.DataFrame | Sample,
-        *,
-        cells: int = 32,
-        priors: Mapping[str, Any] | None = None,
-        weights: str | ArrayLike | None = None,
-        missing: Literal["raise", "drop"] = "raise",
-    ) -> None:
-        self.cells = read_count("cells", cells, 2, 1024)
-        super().__init__(formula, data, priors=priors, weights=weights, missing=missing)
-
-    def own_parameters(self) -> dict[str, Parameter]:
-        parameters = coefficients(self.sample.design) | anchor_parameters(self.pooled[0])
+    def default_parameters(self) -> dict[str, Parameter]:
+        parameters = coefficients(self.sample.design) | anchor_parameters(
+            self.sample.pooled.outcome
+        )
         return parameters | self.process_parameters(amplitude=1.0, departure=0.3)
 
-    def lifetimes(self, parameters: Parameters, covariates: Tensor) -> TiltedDensity:
-        multiplier = pt.exp(self.surface(parameters, covariates))
-        log_risk = self.linear_predictor(parameters, covariates)
-        return TiltedDensity(self.grid(parameters), log_risk, multiplier)
-
-    def sampler_options(self) -> dict[str, Any]:
-        return {"target_accept": 0.95}
+    def lifetimes(self, variables: Variables, covariates: Tensor) -> TiltedDensity:
+        multiplier = pt.exp(self.surface(variables, covariates))
+        log_risk = self.linear_predictor(variables, covariates)
+        return TiltedDensity(self.grid(variables), log_risk, multiplier)
 
     def describe(self) -> list[str]:
         return [f"Density: a Weibull one tilted by a Gaussian process, over {self.cells} cells"]

@@ -7,7 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy.special import comb, gammaln
 
-from gantr_pymc.core.graphs import Tensor
+from gantr_pymc.backend.graphs import Tensor
 from gantr_pymc.rivals.rival import TINY
 
 

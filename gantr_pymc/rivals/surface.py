@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from gantr_pymc.core.graphs import Parameters, Tensor, as_data
+from gantr_pymc.backend.graphs import Tensor, Variables, as_data
+from gantr_pymc.core.draws import Draws
 from gantr_pymc.core.parameters import NON_NEGATIVE, POSITIVE, Parameter
-from gantr_pymc.core.posterior import Posterior, probe_points
 from gantr_pymc.core.priors import Prior
 from gantr_pymc.data import event_quantiles
-from gantr_pymc.results.diagnostics import Check
+from gantr_pymc.guards.limits import read_count
+from gantr_pymc.inference.checks import Check
 from gantr_pymc.rivals.anchor import Weibull
 from gantr_pymc.rivals.hilbert import HilbertBasis
 from gantr_pymc.rivals.independent import IndependentRival
@@ -52,6 +54,7 @@ def pick(table: Tensor, row: Tensor, column: Tensor) -> Tensor:
     return table.ravel()[row * table.shape[1] + column]
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class SurfaceRival(IndependentRival):
     """A model built on l(t, x) = f_0(t) + sum_i x_i f_i(t), for independent processes f.
 
@@ -60,10 +63,15 @@ class SurfaceRival(IndependentRival):
     and average effects stay with the model's other parameters.
     """
 
-    cells: int
+    cells: int = 32
+
     hyperparameters = ("amplitude", "lengthscale", "b", "b_lengthscale")
     # The processes can stand in for the anchor, so only their joint curves are well determined.
     unidentified = ("f", "f_raw", "b", "b_raw", "median", "shape", "amplitude")
+
+    def __post_init__(self, *data: Any) -> None:
+        read_count("cells", self.cells, 2, 1024)
+        super().__post_init__(*data)
 
     def process_parameters(self, amplitude: float, departure: float) -> dict[str, Parameter]:
         """Priors that pull f_0 and the f_i to zero, with these as the scales of their sizes."""
@@ -78,7 +86,7 @@ class SurfaceRival(IndependentRival):
             parameters["b_lengthscale"] = Parameter(length, POSITIVE, coords)
         return parameters
 
-    def declare(self, parameters: Parameters) -> dict[str, Tensor]:
+    def declare(self, variables: Variables) -> dict[str, Tensor]:
         pm.modelcontext(None).add_coord("basis", range(_BASIS.size))
 
         def process(name: str, size: Tensor, length: Tensor, *dims: str) -> Tensor:
@@ -87,30 +95,30 @@ class SurfaceRival(IndependentRival):
             values = size[..., None] * _BASIS.spectrum(length) * raw
             return pm.Deterministic(name, values, dims=(*dims, "basis"))
 
-        declared = {"f": process("f", parameters["amplitude"], parameters["lengthscale"])}
-        if "b_scale" in parameters:
-            size, length = parameters["b_scale"], parameters["b_lengthscale"]
+        declared = {"f": process("f", variables["amplitude"], variables["lengthscale"])}
+        if "b_scale" in variables:
+            size, length = variables["b_scale"], variables["b_lengthscale"]
             declared["b"] = process("b", size, length, "covariate")
         return declared
 
-    def grid(self, parameters: Parameters) -> Grid:
+    def grid(self, variables: Variables) -> Grid:
         """The cells under these parameters' anchor."""
-        return Grid(Weibull.of(parameters), as_data(self._starts, "grid.starts"))
+        return Grid(Weibull.of(variables), as_data(self._starts, "grid.starts"))
 
-    def surface(self, parameters: Parameters, covariates: Tensor, slopes: Tensor = 0.0) -> Tensor:
+    def surface(self, variables: Variables, covariates: Tensor, slopes: Tensor = 0.0) -> Tensor:
         """l(t, x) + x'slopes at the grid's edges: (row, cells + 2)."""
         table = as_data(self._table, "grid.basis")
-        shared = pt.dot(parameters["f"], table)
-        if "b" not in parameters:
+        shared = pt.dot(variables["f"], table)
+        if "b" not in variables:
             return pt.zeros((covariates.shape[0], 1)) + shared
-        return shared + pt.dot(covariates, (pt.dot(parameters["b"], table).T + slopes).T)
+        return shared + pt.dot(covariates, (pt.dot(variables["b"], table).T + slopes).T)
 
     def width(self, times: int) -> int:
         return 2 * (times + self.cells)
 
-    def checks(self, posterior: Posterior) -> list[Check]:
-        draws = posterior.draws.isel(sample=slice(None, None, max(1, posterior.count // 200)))
-        rows, times = probe_points(self)
+    def checks(self, posterior: Draws) -> list[Check]:
+        draws = posterior.thinned(200)
+        rows, times = self.sample.probe
         coarse, fine = (model.survival(draws, rows, times) for model in (self, self._finer_by(4)))
         change = np.abs(coarse - fine).mean(axis=0).max()
         advice = f"The time grid is too coarse. Raise cells= above {self.cells}."
@@ -143,7 +151,7 @@ class SurfaceRival(IndependentRival):
     @cached_property
     def _table(self) -> np.ndarray:
         """(basis, cells + 2). Its last two columns agree, so l stays level after follow-up."""
-        outcome, (quartile, length) = self.pooled[0], self._clock
+        outcome, (quartile, length) = self.sample.pooled.outcome, self._clock
         readings = np.log1p((outcome.time[outcome.event] - outcome.origin) / quartile) / length
         centre = np.average(_BASIS(readings), axis=0, weights=outcome.weights[outcome.event])
         return (_BASIS(self._ticks) - centre).T

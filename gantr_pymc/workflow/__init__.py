@@ -1,1 +1,15 @@
-"""Work that takes many fits: cross-validation, comparison and prior scenarios."""
+"""What is done with fits: LOO, cross-validation, comparison, prior sensitivity and the report."""
+
+from gantr_pymc.workflow.loo import loo_scores
+from gantr_pymc.workflow.power_scaling import power_scale, with_estimand
+from gantr_pymc.workflow.report import write_report
+from gantr_pymc.workflow.scenarios import ScenarioStudy, run_scenarios
+
+__all__ = [
+    "ScenarioStudy",
+    "loo_scores",
+    "power_scale",
+    "run_scenarios",
+    "with_estimand",
+    "write_report",
+]

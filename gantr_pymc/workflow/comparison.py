@@ -5,21 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from gantr_pymc.results.canvas import GUIDE, draw_forest, new_axes
-from gantr_pymc.results.scores import Estimate
+from gantr_pymc.plots.validation import plot_comparison
+from gantr_pymc.workflow.metrics import Metric
 from gantr_pymc.workflow.validation import NO_BRIER, Candidate, CrossValidation, validate_all
-
-_TITLES = {
-    "brier": "Brier score (lower is better)",
-    "log_score": "Log score (higher is better)",
-    "concordance": "Concordance (higher is better)",
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +36,7 @@ class Comparison:
         return pd.concat(tables, names=["model"])
 
     def summary(self, reference: str | None = None) -> pd.DataFrame:
-        """One row for each model, the best first: by Brier score, or else by log score.
+        """One row for each model, the best first: by Brier metric, or else by log score.
 
         Parameters
         ----------
@@ -57,14 +50,14 @@ class Comparison:
             ``passed``, which says that every fold's fit passed its checks, and ``seconds``, the
             median time to fit and predict one fold.
         """
-        baseline = self._scores[self._reference(reference)]
+        baseline = self._metrics[self._reference(reference)]
         rows = {}
-        for name in [*self._scores, *(n for n in self.validations if n not in self._scores)]:
+        for name in [*self._metrics, *(n for n in self.validations if n not in self._metrics)]:
             row: dict[str, Any] = {}
-            for score, estimate in self._scores.get(name, {}).items():
-                gap = estimate - baseline[score]
-                row[score] = estimate.value
-                row |= {f"{score}_diff": gap.value, f"{score}_diff_se": gap.standard_error}
+            for metric, estimate in self._metrics.get(name, {}).items():
+                gap = estimate - baseline[metric]
+                row[metric] = estimate.value
+                row |= {f"{metric}_diff": gap.value, f"{metric}_diff_se": gap.standard_error}
             refits = self.validations[name].refits
             rows[name] = row | {"passed": refits.passed.all(), "seconds": refits.seconds.median()}
         return pd.DataFrame(list(rows.values()), index=pd.Index(list(rows), name="model"))
@@ -75,37 +68,26 @@ class Comparison:
         A hollow point is a model with a fold that failed its checks.
         """
         table, reference = self.summary(reference), self._reference(reference)
-        scores = list(self._scores[reference])
-        size = (1.5 + 3 * len(scores), 1.5 + 0.35 * len(table))
-        figure, axes = plt.subplots(1, len(scores), figsize=size, sharey=True, layout="constrained")
-        for ax, score in zip(axes, scores, strict=True):
-            gap, reach = table[f"{score}_diff"], 2 * table[f"{score}_diff_se"]
-            new_axes(ax, *size).axvline(0, **GUIDE)
-            draw_forest(ax, table.index, gap, gap - reach, gap + reach, table["passed"])
-            ax.set_title(_TITLES[score], fontsize="medium")
-            ax.locator_params(axis="x", nbins=4)
-        label = f"Difference from {reference}, with two standard errors"
-        figure.supxlabel(label, fontsize="medium", parse_math=False)
-        return figure
+        return plot_comparison(table, list(self._metrics[reference]), reference)
 
     @cached_property
-    def _scores(self) -> dict[str, dict[str, Estimate]]:
+    def _metrics(self) -> dict[str, dict[str, Metric]]:
         usable = {name: each for name, each in self.validations.items() if each.predicted.any()}
         rows = np.all([each.predicted for each in usable.values()], axis=0)
         if not rows.any():
             raise ValueError("No fold was fitted by every model. See this result's refits.")
-        scores = {name: each.scores(rows) for name, each in usable.items()}
+        metrics = {name: each.scores(rows) for name, each in usable.items()}
 
         def loss(name: str) -> float:
-            own = scores[name]
+            own = metrics[name]
             return own["brier"].value if "brier" in own else -own["log_score"].value
 
-        return {name: scores[name] for name in sorted(scores, key=loss)}
+        return {name: metrics[name] for name in sorted(metrics, key=loss)}
 
     def _reference(self, name: str | None) -> str:
-        if name is not None and name not in self._scores:
-            raise ValueError(f"Unknown reference {name!r}. Choose from {list(self._scores)}.")
-        return next(iter(self._scores)) if name is None else name
+        if name is not None and name not in self._metrics:
+            raise ValueError(f"Unknown reference {name!r}. Choose from {list(self._metrics)}.")
+        return next(iter(self._metrics)) if name is None else name
 
     def __repr__(self) -> str:
         first = next(iter(self.validations.values()))
@@ -141,6 +123,13 @@ def compare(
     Returns
     -------
     Comparison
+
+    Examples
+    --------
+    >>> models = {"karno": fit.model, "none": fit.model.replace(formula="Surv(time, event) ~ 1")}
+    >>> both = gantr.compare(models, 3, method="map", random_seed=1, progressbar=False)
+    >>> list(both.summary().index)
+    ['karno', 'none']
     """
     if not isinstance(models, Mapping):
         raise ValueError('Give the models names, as in compare({"first": ..., "second": ...}).')

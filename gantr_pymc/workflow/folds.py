@@ -8,8 +8,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from gantr_pymc.data import Outcome, Sample
-from gantr_pymc.data.columns import read_columns, select
-from gantr_pymc.data.messages import listing
+from gantr_pymc.data.columns import per_row, read_columns
+from gantr_pymc.guards.limits import read_count
+from gantr_pymc.guards.messages import listing
 
 _TIMES = 30
 
@@ -42,19 +43,7 @@ def make_folds(sample: Sample, folds: int | str | ArrayLike, seed: int) -> Folds
     """Read a number of folds, the name of a column of labels, or the labels themselves."""
     if isinstance(folds, int | np.integer):
         return _deal(sample, int(folds), seed)
-    if isinstance(folds, str):
-        given = select(sample.frame, [folds])
-    elif isinstance(folds, pd.Series) and folds.index.equals(sample.frame.index):
-        given = folds.to_frame("folds")
-    elif isinstance(folds, pd.Series) and folds.index.is_unique:
-        given = folds.reindex(sample.frame.index).to_frame("folds")
-    elif np.shape(folds) == (len(sample.rows),) and not isinstance(folds, pd.Series):
-        given = pd.DataFrame({"folds": folds}, index=sample.frame.index)
-    else:
-        raise ValueError(
-            "folds must be a whole number, the name of a column, or one label for each of the "
-            f"{len(sample.rows)} rows that the model uses."
-        )
+    given = per_row("folds", folds, sample.frame).to_frame()
     read_columns(given, "Every row needs a fold.")
     codes, labels = pd.factorize(given.iloc[:, 0], sort=True)
     if len(labels) < 2:
@@ -66,11 +55,10 @@ def make_folds(sample: Sample, folds: int | str | ArrayLike, seed: int) -> Folds
 
 def _deal(sample: Sample, count: int, seed: int) -> Folds:
     """Deal shuffled subjects out like cards, events first, so that folds are alike in both."""
-    outcome, rows = sample.outcome, sample.rows
-    if not 2 <= count <= outcome.weights.sum():
-        raise ValueError(f"folds must be from 2 to the {outcome.weights.sum()} subjects: {count}.")
+    outcome = sample.outcome
+    count = read_count("folds", count, 2, int(outcome.weights.sum()))
     # Sorting first makes the folds independent of the order in which the rows came.
-    order = np.lexsort([*rows.matrix.T, rows.strata, outcome.entry, outcome.event, outcome.time])
+    order = np.argsort(sample.pooled.inverse, kind="stable")
     order = np.random.default_rng(seed).permutation(order)
     order = order[np.argsort(~outcome.event[order], kind="stable")]
     dealt = np.append(0, np.cumsum(outcome.weights[order]))
@@ -84,7 +72,7 @@ def scoring_times(outcome: Outcome, folds: Folds, times: ArrayLike | None) -> np
 
     ``outcome`` has one row for each entry of ``folds``.
     """
-    training = [outcome.subset(folds.codes != code) for code in range(len(folds.labels))]
+    training = [outcome[folds.codes != code] for code in range(len(folds.labels))]
     for label, part in zip(folds.labels, training, strict=True):
         if not part.events:
             raise ValueError(f"Fold {label!r} holds every event, so none is left to fit on.")
@@ -105,7 +93,7 @@ def scoring_times(outcome: Outcome, folds: Folds, times: ArrayLike | None) -> np
 
 def _event_percentiles(outcome: Outcome, levels: np.ndarray) -> np.ndarray:
     """What ``np.quantile`` gives on repeated rows. With weights it cannot interpolate."""
-    events = outcome.subset(outcome.event)
+    events = outcome[outcome.event]
     order = np.argsort(events.time)
     ends = np.cumsum(events.weights[order])
     ranks = np.column_stack([ends - events.weights[order], ends - 1]).ravel()

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import arviz as az
 import numpy as np
@@ -11,21 +11,18 @@ import pandas as pd
 import xarray as xr
 
 from gantr_pymc.core.posterior import Posterior
-from gantr_pymc.data.messages import warn
-from gantr_pymc.results.diagnostics import FitWarning
-from gantr_pymc.results.sizes import refuse_large
+from gantr_pymc.fit.fit import Fit
+from gantr_pymc.guards.limits import MAX_DRAWS, read_count, refuse_large
+from gantr_pymc.guards.messages import FitWarning, warn
 from gantr_pymc.workflow.validation import shared_sample
-
-if TYPE_CHECKING:
-    from gantr_pymc.fit.fit import Fit
 
 #: Rows x distinct times x draws. Leaving a row out can change the term of every time.
 MOST_WORK = 10**10
 _FEWEST_DRAWS = 1000
 
 
-def leave_one_out(posterior: Posterior, draws: int | None) -> Any:
-    """Do the work of `Fit.loo`."""
+def loo_scores(posterior: Posterior, draws: int | None) -> Any:
+    """PSIS-LOO on the model's leave-one-out terms, for `Fit.loo`."""
     if posterior.mode is not None:
         raise ValueError(
             "LOO reweights true posterior draws, which a MAP fit lacks. "
@@ -58,11 +55,11 @@ def leave_one_out(posterior: Posterior, draws: int | None) -> Any:
             f"Pareto k is above {result.good_k:.2g}. Use cross_validate.",
             FitWarning,
         )
-    labels = sample.rows.index.to_flat_index().to_numpy()[sample.outcome.informative]
+    labels = sample.rows.labels[sample.outcome.informative]
     return _for_each_subject(result, terms, weights, labels)
 
 
-def compare_loo(fits: Mapping[str, "Fit"], **options: Any) -> pd.DataFrame:
+def compare_loo(fits: Mapping[str, Fit], **options: Any) -> pd.DataFrame:
     """``az.compare`` on the fits' LOO scores, once they are known to be comparable.
 
     Parameters
@@ -76,7 +73,7 @@ def compare_loo(fits: Mapping[str, "Fit"], **options: Any) -> pd.DataFrame:
     -------
     DataFrame
     """
-    if len(fits) < 2 or not all(hasattr(fit, "posterior") for fit in fits.values()):
+    if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise ValueError("Give two or more fits by name. A bare score does not say what it is of.")
     families = {name: type(fit.model).__name__ for name, fit in fits.items()}
     if len(set(families.values())) > 1:
@@ -90,9 +87,7 @@ def compare_loo(fits: Mapping[str, "Fit"], **options: Any) -> pd.DataFrame:
 
 def _thinning(posterior: Posterior, draws: int | None) -> int:
     if draws is not None:
-        if not isinstance(draws, int | np.integer) or draws < 100:
-            raise ValueError(f"draws must be a whole number, 100 or more, not {draws!r}.")
-        return max(1, posterior.count // draws)
+        return max(1, posterior.count // read_count("draws", draws, 100, MAX_DRAWS))
     outcome = posterior.model.sample.outcome
     times = len(np.union1d(outcome.time, outcome.entry))
     affordable = MOST_WORK // (len(outcome) * times)

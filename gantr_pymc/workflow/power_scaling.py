@@ -1,6 +1,5 @@
 """How far answers would move if the prior or the likelihood were raised to a power."""
 
-import logging
 import warnings
 
 import arviz as az
@@ -9,13 +8,12 @@ import pandas as pd
 import xarray as xr
 
 from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.guards.messages import silenced
 from gantr_pymc.results.estimand import Estimand
-from gantr_pymc.results.estimand_plots import entry_labels
-from gantr_pymc.results.logs import silenced
 
 
 def with_estimand(posterior: Posterior, estimand: Estimand) -> xr.DataTree:
-    """Do the work of `Fit.idata_for`."""
+    """A tree whose posterior is the estimand's draws, for `Fit.idata_for`."""
     if not isinstance(estimand, Estimand):
         raise ValueError(f"Give an estimand, such as fit.rmst(...), not {type(estimand).__name__}.")
     if estimand.fingerprint != posterior.fingerprint:
@@ -29,7 +27,7 @@ def with_estimand(posterior: Posterior, estimand: Estimand) -> xr.DataTree:
 
 
 def power_scale(posterior: Posterior, estimand: Estimand | None) -> pd.DataFrame:
-    """Do the work of `Fit.sensitivity`."""
+    """How far each quantity moves for a small change of either power, for `Fit.sensitivity`."""
     if "log_prior" not in posterior.idata.children:
         raise ValueError(
             "Power-scaling reweights true posterior draws, which a MAP fit lacks. "
@@ -40,7 +38,7 @@ def power_scale(posterior: Posterior, estimand: Estimand | None) -> pd.DataFrame
         labels, values = list(entries), np.array(list(entries.values())).T
     else:
         draws = with_estimand(posterior, estimand)["posterior"][estimand.name]
-        labels, values = entry_labels(estimand), draws.to_numpy().reshape(posterior.count, -1)
+        labels, values = estimand.entries, draws.to_numpy().reshape(posterior.count, -1)
 
     table = pd.DataFrame({"prior": np.nan, "likelihood": np.nan, "diagnosis": "undefined"}, labels)
     if not labels:
@@ -52,7 +50,7 @@ def power_scale(posterior: Posterior, estimand: Estimand | None) -> pd.DataFrame
         }
         entries_ = posterior.label(values[:, usable], entry=np.arange(usable.sum()))
         tree["posterior"] = entries_.to_dataset(name="value")
-        with warnings.catch_warnings(), silenced(logging.getLogger("arviz_stats.psense")):
+        with warnings.catch_warnings(), silenced("arviz_stats.psense"):
             warnings.simplefilter("ignore", FutureWarning)
             found = az.psense_summary(xr.DataTree.from_dict(tree))
         for column in table:

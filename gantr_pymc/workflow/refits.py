@@ -11,9 +11,9 @@ import joblib
 import pandas as pd
 from rich.progress import track
 
-from gantr_pymc.core.shields import interruptible
-from gantr_pymc.data.messages import warn
-from gantr_pymc.results.diagnostics import Diagnosis, FitWarning
+from gantr_pymc.guards.interrupts import interruptible
+from gantr_pymc.guards.messages import FitWarning, warn
+from gantr_pymc.results.diagnostics import Diagnosis
 
 #: Fits one model, and gives what was wanted from the fit and the checks on it.
 type Task = Callable[[], tuple[Any, Diagnosis | None]]

@@ -3,20 +3,18 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gantr_pymc.core.model import SurvivalModel
+from gantr_pymc.fit.fit import Fit
+from gantr_pymc.plots.estimands import Caption, plot_forest
 from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.estimand import Estimand
-from gantr_pymc.results.estimand_plots import entry_labels, plot_forest
 from gantr_pymc.workflow.refits import Refit, report_problems, run_refits, tabulate
-
-if TYPE_CHECKING:
-    from gantr_pymc.fit.fit import Fit
 
 BASELINE = "as fitted"
 
@@ -48,7 +46,7 @@ class ScenarioStudy:
     def plot(self, prob: float = 0.95, *, ax: Axes | None = None) -> Figure:
         """A forest of the scenarios. A hollow point is a refit that failed a check."""
         baseline, table = self.estimands[BASELINE], self.summary(prob)
-        entries = entry_labels(baseline)
+        entries = baseline.entries
         names = [name + " (failed)" * bool(each.error) for name, each in self._refits.items()]
         labels = [name if len(entries) == 1 else f"{e}: {name}" for e in entries for name in names]
         # Scenarios of the same entry belong side by side.
@@ -56,7 +54,9 @@ class ScenarioStudy:
             [i for at in range(len(entries)) for i in range(at, len(table), len(entries))]
         ]
         note = f"{100 * prob:g}% interval" + f" of {entries[0]}" * (len(entries) == 1)
-        return plot_forest(baseline, labels, table, list(table["passed"]), note, ax)
+        return plot_forest(
+            table, labels, list(table["passed"]), Caption(baseline.title, note, baseline.null), ax
+        )
 
     def __repr__(self) -> str:
         table = self.summary()
@@ -66,19 +66,20 @@ class ScenarioStudy:
 
 
 def run_scenarios(
-    fit: "Fit",
+    fit: Fit,
     priors: Mapping[str, Mapping[str, Any]],
-    estimand: Callable[["Fit"], Estimand],
+    estimand: Callable[[Fit], Estimand],
     n_jobs: int | None,
     progressbar: bool,
     options: dict[str, Any],
 ) -> ScenarioStudy:
-    """Do the work of `Fit.scenarios`."""
+    """Refit the model under each scenario, for `Fit.scenarios`."""
     if not priors or BASELINE in priors or not all(isinstance(p, Mapping) for p in priors.values()):
         raise ValueError(
             'Give each scenario a name and its priors, as in {"sceptical": {"beta": ...}}. '
             f"The name {BASELINE!r} is kept for this fit."
         )
+    options = fit.refit_options(**options)
     # Mistakes in the question or in a prior show here, before any time is spent on refits.
     baseline = estimand(fit) if callable(estimand) else None
     if not isinstance(baseline, Estimand):
@@ -112,7 +113,7 @@ def _with_priors(model: SurvivalModel, name: str, changes: Mapping[str, Any]) ->
 
 
 def _refit(
-    model: SurvivalModel, estimand: Callable[["Fit"], Estimand], options: dict[str, Any]
+    model: SurvivalModel, estimand: Callable[[Fit], Estimand], options: dict[str, Any]
 ) -> tuple[Estimand, Diagnosis]:
     fit = model.fit(progressbar=False, **options)
     return estimand(fit), fit.diagnose()

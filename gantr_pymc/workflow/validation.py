@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,18 +12,22 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from gantr_pymc.backend.batches import thin
 from gantr_pymc.core.model import SurvivalModel
-from gantr_pymc.core.seeds import read_seed
 from gantr_pymc.data import Outcome, Sample
-from gantr_pymc.results.calibration import calibration_table, plot_calibration
+from gantr_pymc.fit.fit import Fit
+from gantr_pymc.guards.limits import read_seed
+from gantr_pymc.plots.validation import plot_calibration
 from gantr_pymc.results.diagnostics import Diagnosis
-from gantr_pymc.results.landmark import after
-from gantr_pymc.results.scores import Estimate, brier_terms, concordance, log_terms
 from gantr_pymc.workflow.folds import make_folds, scoring_times
+from gantr_pymc.workflow.metrics import (
+    Metric,
+    brier_terms,
+    calibration_table,
+    concordance,
+    log_terms,
+)
 from gantr_pymc.workflow.refits import Refit, Task, report_problems, run_refits, tabulate
-
-if TYPE_CHECKING:
-    from gantr_pymc.fit.fit import Fit
 
 #: A model from elsewhere: ``predict(training_frame, test_frame, times)`` gives (row, time).
 type Predictor = Callable[[pd.DataFrame, pd.DataFrame, np.ndarray], ArrayLike]
@@ -67,7 +71,7 @@ class CrossValidation:
 
     def summary(self) -> pd.DataFrame:
         """Each score and its standard error. Lower is better for ``brier``, else higher."""
-        rows = {name: (each.value, each.standard_error) for name, each in self._scores.items()}
+        rows = {name: (each.value, each.standard_error) for name, each in self._metrics.items()}
         return pd.DataFrame.from_dict(rows, orient="index", columns=["score", "se"])
 
     def brier_by_time(self, *, events_first: bool = True) -> pd.Series:
@@ -101,12 +105,12 @@ class CrossValidation:
             The level of Kaplan-Meier's confidence interval.
         """
         at = self._position(time)
-        outcome, curves = self.outcome.subset(self.predicted), self.survival.values[self.predicted]
+        outcome, curves = self.outcome[self.predicted], self.survival.values[self.predicted]
         predicted = curves[:, at]
         if self.outcome.entry.any():
-            outcome = after(outcome, self.times[0])
+            outcome = outcome.after(self.times[0])
             predicted = (predicted / np.maximum(curves[:, 0], 1e-300))[outcome.informative]
-            outcome = outcome.subset(outcome.informative)
+            outcome = outcome[outcome.informative]
         return calibration_table(outcome, predicted, self.times[at], groups, prob)
 
     def plot_calibration(
@@ -123,22 +127,22 @@ class CrossValidation:
             title += f", given {self.times[0]:.4g}"
         return plot_calibration(self.calibration(time, groups=groups, prob=prob), title, prob, ax)
 
-    def scores(self, rows: np.ndarray) -> dict[str, Estimate]:
+    def scores(self, rows: np.ndarray) -> dict[str, Metric]:
         """The scores over some rows, with censoring weights that come from all of them."""
         curves, weights = self.survival.to_numpy(), self.outcome.weights[rows]
         found = {}
         if not self.outcome.entry.any():
             terms = brier_terms(self.outcome, curves, self.times).mean(axis=1)
-            found["brier"] = Estimate.mean(terms[rows], weights)
-        ends = np.unique(np.linspace(0, len(self.times) - 1, _LOG_SCORE_TIMES).round().astype(int))
+            found["brier"] = Metric.mean(terms[rows], weights)
+        ends = thin(len(self.times), _LOG_SCORE_TIMES)
         terms = log_terms(self.outcome, curves[:, ends], self.times[ends])
-        found["log_score"] = Estimate.mean(terms[rows], weights)
+        found["log_score"] = Metric.mean(terms[rows], weights)
         folds = pd.factorize(self.survival["fold"].to_numpy()[rows])[0]
-        pairs = concordance(self.outcome.subset(rows), curves[rows], self.times, folds)
+        pairs = concordance(self.outcome[rows], curves[rows], self.times, folds)
         return found | {"concordance": pairs}
 
     @cached_property
-    def _scores(self) -> dict[str, Estimate]:
+    def _metrics(self) -> dict[str, Metric]:
         return self.scores(self.predicted)
 
     def _position(self, time: float | None) -> int:
@@ -165,7 +169,7 @@ class CrossValidation:
 
 
 def cross_validate(
-    model: "SurvivalModel | Fit",
+    model: SurvivalModel | Fit,
     folds: int | str | ArrayLike = 5,
     *,
     times: ArrayLike | None = None,
@@ -198,6 +202,12 @@ def cross_validate(
     Returns
     -------
     CrossValidation
+
+    Examples
+    --------
+    >>> result = gantr.cross_validate(fit, folds=3, random_seed=1, progressbar=False)
+    >>> result.summary()["score"].round(2).to_dict()
+    {'brier': 0.15, 'log_score': -1.51, 'concordance': 0.71}
     """
     found = validate_all({"model": model}, folds, times, random_seed, n_jobs, progressbar, options)
     return found["model"]
@@ -213,15 +223,15 @@ def validate_all(
     options: dict[str, Any],
 ) -> dict[str, CrossValidation]:
     """Cross-validate every candidate on the same folds and times, as one batch of fits."""
-    recipes = {name: _recipe(name, each, options) for name, each in candidates.items()}
-    sample = shared_sample({name: model for name, (model, _) in recipes.items()})
+    refitted = {name: _to_refit(name, each, options) for name, each in candidates.items()}
+    sample = shared_sample({name: model for name, (model, _) in refitted.items()})
     seed = read_seed(seed)
     split = make_folds(sample, folds, seed)
     whole = split.spread(sample)
     grid = scoring_times(whole.outcome, split, times)
 
     tasks: dict[tuple[str, int], Task] = {}
-    for name, (model, settings) in recipes.items():
+    for name, (model, settings) in refitted.items():
         own = split.spread(model.sample) if isinstance(model, SurvivalModel) else whole
         for code in range(len(split.labels)):
             arguments = (model, own, split.codes == code, grid, {**settings, "random_seed": seed})
@@ -234,7 +244,7 @@ def validate_all(
         for code, refit in enumerate(parts):
             if not refit.error:
                 curves[split.codes == code] = refit.value
-        coords = {"subject": whole.frame.index.to_flat_index().to_numpy(), "time": grid}
+        coords = {"subject": whole.rows.labels, "time": grid}
         survival = xr.DataArray(curves, coords, list(coords), name="survival")
         survival["fold"] = ("subject", pd.Index(split.labels).to_numpy()[split.codes])
         table = tabulate(dict(zip(split.labels, parts, strict=True)), "fold")
@@ -251,10 +261,8 @@ def shared_sample(models: Mapping[str, Any]) -> Sample:
         raise ValueError("Give at least one of this package's models, which brings the data.")
     (first, sample), *others = samples.items()
     for name, other in others:
-        if not all(
-            np.array_equal(getattr(sample.outcome, part), getattr(other.outcome, part))
-            for part in ("time", "event", "entry", "weights")
-        ):
+        tables = (np.c_[each.identity(), each.weights] for each in (sample.outcome, other.outcome))
+        if not np.array_equal(*tables):
             raise ValueError(
                 f"{first!r} ({len(sample.rows)} rows) and {name!r} ({len(other.rows)} rows) have "
                 "different outcomes, so their scores are not comparable. Give them the same rows "
@@ -263,9 +271,9 @@ def shared_sample(models: Mapping[str, Any]) -> Sample:
     return sample
 
 
-def _recipe(name: str, candidate: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def _to_refit(name: str, candidate: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """What to fit on each fold, and the arguments to fit it with."""
-    if isinstance(getattr(candidate, "model", None), SurvivalModel):
+    if isinstance(candidate, Fit):
         return candidate.model, candidate.refit_options(**options)
     if isinstance(candidate, type) or not (
         isinstance(candidate, SurvivalModel) or callable(candidate)
@@ -289,9 +297,7 @@ def _hold_out(
         fit = model.replace(data=training).fit(progressbar=False, **options)
         curves, diagnosis = fit.posterior.mean(test.rows, times), fit.diagnose()
     else:
-        repeated = training.frame.iloc[
-            np.arange(len(training.rows)).repeat(training.outcome.weights)
-        ]
+        repeated = training.repeated().frame
         curves = np.asarray(model(repeated, test.frame.copy(), times.copy()), float)
     shape = (len(test.rows), len(times))
     if curves.shape != shape or not np.all((curves >= 0) & (curves <= 1 + 1e-9)):

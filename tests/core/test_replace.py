@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from closed_form import Weibull, study
 
 import gantr_pymc as gantr
-from tests.fit.closed_form import Weibull, study
 
 FORMULA = "Surv(time, event) ~ age"
 DATA = study(30).assign(count=np.arange(30) % 3 + 1)

@@ -103,7 +103,7 @@ def test_crossed_strata(trial):
 def test_a_row_alone_encodes_as_in_a_batch(trial):
     sample = read(RICH, trial)
     design = pickle.loads(pickle.dumps(sample.design))
-    new = trial[list(design.variables)].set_axis(["same"] * 60)
+    new = trial[list(design.inputs)].set_axis(["same"] * 60)
     for positions in ([4], [9, 2, 9]):
         rows = design.encode(new.iloc[positions])
         assert_allclose(rows.matrix, sample.rows[positions].matrix, atol=1e-12)

@@ -55,7 +55,7 @@ def test_any_name_works_in_backticks(trial, name):
     )
     expected = np.column_stack([trial.age, np.log(trial.age) - np.log(trial.age).mean()])
     assert_allclose(sample.design.encode(frame[:3]).matrix, expected[:3])
-    assert sample.design.variables == (name,)
+    assert sample.design.inputs == (name,)
     assert sample.design.names[0].strip("`") == name
     assert sample.outcome.label == "days to event"
 

@@ -3,7 +3,7 @@ import pandas as pd
 from numpy.testing import assert_allclose
 from sksurv.nonparametric import kaplan_meier_estimator
 
-from gantr_pymc.data import at_risk, kaplan_meier, read_sample
+from gantr_pymc.data import KaplanMeier, at_risk, read_sample
 
 
 def outcome_of(frame, **options):
@@ -16,18 +16,18 @@ def test_weighted_ties_agree_with_scikit_survival(bfeed):
     weights = np.random.default_rng(6).integers(0, 4, len(bfeed))
     repeated = bfeed.loc[bfeed.index.repeat(weights)]
     times, expected = kaplan_meier_estimator(repeated.event == 1, repeated.time)
-    assert_allclose(kaplan_meier(outcome_of(bfeed, weights=weights))(times), expected)
+    assert_allclose(KaplanMeier(outcome_of(bfeed, weights=weights))(times), expected)
 
 
 def test_delayed_entry_agrees_with_scikit_survival(channing):
     # Ages are whole months, so a later entry by half of one leaves no tie to interpret.
     rows = channing.query("time > entry")
     times, expected = kaplan_meier_estimator(rows.event == 1, rows.time, rows.entry + 0.5)
-    assert_allclose(kaplan_meier(outcome_of(channing))(times), expected)
+    assert_allclose(KaplanMeier(outcome_of(channing))(times), expected)
 
 
 def test_the_curve_is_right_continuous_from_zero():
-    curve = kaplan_meier(outcome_of({"time": [0, 2, 2, 5], "event": [1, 1, 0, 0]}))
+    curve = KaplanMeier(outcome_of({"time": [0, 2, 2, 5], "event": [1, 1, 0, 0]}))
     assert curve.times.tolist() == [0, 2]
     assert_allclose(curve([0, 1.9, 2, 9]), [0.75, 0.75, 0.5, 0.5])
 

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gantr_pymc.data import merge_near_ties, read_sample
+from gantr_pymc.data import read_sample
+from gantr_pymc.data.times import merge_near_ties
 
 PLAIN = "Surv(time, event) ~ age"
 DELAYED = "Surv(entry, time, event) ~ 1"

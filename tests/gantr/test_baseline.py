@@ -10,7 +10,7 @@ from benchmarks.designs import DESIGNS, event_times
 
 EVERYONE = gantr.standardise()
 
-pytestmark = pytest.mark.filterwarnings("error::gantr_pymc.FitWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::gantr_pymc.FitWarning")]
 
 
 def fitted(data, terms="group", **options):

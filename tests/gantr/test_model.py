@@ -8,7 +8,9 @@ from conftest import VETERAN
 
 import gantr_pymc as gantr
 from benchmarks.designs import DESIGNS
-from gantr_pymc.core.density import LogDensity
+from gantr_pymc.inference.density import LogDensity
+
+pytestmark = pytest.mark.slow
 
 GROUP = "Surv(time, event) ~ group"
 

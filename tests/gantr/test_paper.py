@@ -12,7 +12,7 @@ from gantr_pymc import Prior
 from gantr_pymc.datasets import competing_risks, competing_risks_survival
 from models import kidney, melanoma, simulation
 
-pytestmark = pytest.mark.filterwarnings("ignore::gantr_pymc.FitWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::gantr_pymc.FitWarning")]
 
 
 @pytest.fixture(scope="module")

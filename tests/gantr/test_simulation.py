@@ -5,8 +5,9 @@ from cases import CUTS, problem
 
 import gantr_pymc as gantr
 from gantr_pymc.data import read_arrays
-from gantr_pymc.gantr.arrays import break_points, kernel_arguments
-from gantr_pymc.gantr.cohort import draw_event_times
+from gantr_pymc.gantr.likelihood.marginal import break_points
+from gantr_pymc.gantr.likelihood.op import kernel_arguments
+from gantr_pymc.gantr.simulation import draw_event_times
 from gantr_pymc.kernel.timeline import lay_out
 
 RATES = np.array([[1.0, 0.2], [0.1, 2.0], [0.5, 0.5]])
@@ -54,6 +55,7 @@ def test_data_from_a_prior_have_its_mean_survival(veteran):
     assert draws[0].attrs["parameters"]["alpha"] == 30
 
 
+@pytest.mark.slow
 def test_data_from_a_fit_resemble_its_training_data(veteran_fit, veteran):
     before = veteran.copy()
     draws = [gantr.simulate(veteran_fit, veteran, random_seed=seed) for seed in range(30)]

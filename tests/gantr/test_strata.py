@@ -8,6 +8,8 @@ import gantr_pymc as gantr
 from benchmarks import formulas
 from benchmarks.designs import DESIGNS
 
+pytestmark = pytest.mark.slow
+
 DATA = small_trial(60).assign(site=np.arange(60) % 3)
 TIMES = np.array([3, 10.5, 25])
 

@@ -13,6 +13,8 @@ from benchmarks.designs import DESIGNS
 from benchmarks.formulas import fitted
 from gantr_pymc import Prior
 
+pytestmark = pytest.mark.slow
+
 
 def prior_draws(data, name, priors, formula=VETERAN):
     model = gantr.GANTR(formula, data, priors=priors).pymc_model

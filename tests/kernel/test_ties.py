@@ -19,23 +19,30 @@ def integrate(b, a, copies):
     return results[:, 0], slopes[:, 0]
 
 
-@pytest.mark.parametrize("copies", [[2], [1, 1], [1, 1, 1], [1, 4], [20], [3, 30], [400]], ids=str)
+LARGE = pytest.param([400], marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize("copies", [[2], [1, 1], [1, 1, 1], [1, 4], [20], [3, 30], LARGE], ids=str)
 def test_ties_match_lemma_1_from_a_sliver_of_the_risk_set_to_all_of_it(copies):
     rng = np.random.default_rng(0)
     copies = np.array(copies, float)
     for share in np.r_[10.0 ** np.arange(-7, 10, 2), np.geomspace(0.02, 20, 16)]:
         a = share / copies.sum() * rng.lognormal(0, 1, len(copies))
         (log_j, mean, second), slopes = integrate(1.0, np.repeat(a[:, None], WIDTH, 1), copies)
-        if copies.sum() * -np.log10(a.min()) > 330:
-            continue  # more cancellation than the reference has digits for
-        with mp.workdps(400):
-            h = mp.mpf(10) ** -15
-            low, mid, high = (literal.tie_integral(1 + k * h, a, copies) for k in (-1, 0, 1))
-            nudged = literal.tie_integral(1, [a[0] * (1 + h), *a[1:]], copies)
-            assert log_j == pytest.approx(float(mp.log(mid)), rel=1e-10, abs=1e-10)
-            assert mean == pytest.approx(float((low - high) / (2 * h * mid)), rel=1e-8)
-            assert second == pytest.approx(float((low - 2 * mid + high) / (h * h * mid)), rel=1e-7)
-            assert slopes[0] * a[0] == pytest.approx(float((nudged / mid - 1) / h), rel=1e-8)
+        # The terms cancel down to about the product of the rates.
+        digits = 50 + int(copies.sum() * (1 + max(-np.log10(a.min()), 0)))
+        with mp.workdps(digits):
+            terms, value = (
+                list(literal.lemma_1(1, a, copies)),
+                literal.tie_integral(1, a, copies, digits),
+            )
+            first = -mp.fsum(factor / total for factor, total, _ in terms)
+            curve = -mp.fsum(factor / total**2 for factor, total, _ in terms)
+            slope = mp.fsum(factor * taken[0] / total for factor, total, taken in terms)
+            assert log_j == pytest.approx(float(mp.log(value)), rel=1e-10, abs=1e-10)
+            assert mean == pytest.approx(float(first / value), rel=1e-8)
+            assert second == pytest.approx(float(curve / value), rel=1e-7)
+            assert slopes[0] * a[0] == pytest.approx(float(a[0] * slope / value), rel=1e-8)
 
 
 @numba.njit

@@ -4,7 +4,8 @@ import pytest
 import xarray as xr
 from scipy.signal import lfilter
 
-from gantr_pymc.results.diagnostics import Diagnosis, check_chains, check_sampler
+from gantr_pymc.inference.checks import check_chains, check_sampler
+from gantr_pymc.results.diagnostics import Diagnosis
 
 NOISE = np.random.default_rng(0).normal(size=(4, 1000))
 STICKY = lfilter([1], [1, -0.99], NOISE)

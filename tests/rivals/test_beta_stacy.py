@@ -6,7 +6,9 @@ from numpy.testing import assert_allclose
 from prior_points import log_likelihood, prior_points, rows_of, small_trial
 
 import gantr_pymc as gantr
-from gantr_pymc.data import kaplan_meier
+from gantr_pymc.data import KaplanMeier
+
+pytestmark = pytest.mark.slow
 
 MEDIAN, SHAPE = 14.0, 1.4
 TIMES = np.array([0.5, 3, 7.5, 12, 20, 31])
@@ -67,7 +69,7 @@ def test_the_likelihood_matches_the_closed_form(precision, repeats):
 def test_tends_to_kaplan_meier_as_the_precision_goes_to_zero():
     model = fixed("Surv(entry, time, event) ~ 1", small_trial(), 1e-8, weights="count")
     found = model.mean_survival(without_paths(model, 1), rows_of(model), TIMES)[0]
-    assert_allclose(found, kaplan_meier(model.sample.outcome)(TIMES), rtol=1e-5)
+    assert_allclose(found, KaplanMeier(model.sample.outcome)(TIMES), rtol=1e-5)
 
 
 def test_tends_to_the_anchor_as_the_precision_grows():

@@ -7,6 +7,8 @@ from scipy.special import expit
 
 import gantr_pymc as gantr
 
+pytestmark = pytest.mark.slow
+
 FORMULA = "Surv(time, event) ~ group"
 TIMES = np.array([0.01, 1, 5, 20, 60])
 RATE, DELAY, BETA, BETA_WEIGHTS = 0.3, 8.0, 0.4, -1.1

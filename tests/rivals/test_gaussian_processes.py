@@ -9,8 +9,10 @@ from scipy import integrate, stats
 from scipy.special import expit
 
 import gantr_pymc as gantr
-from gantr_pymc.core.graphs import NUMPY_MODE
+from gantr_pymc.backend.graphs import NUMPY_MODE
 from gantr_pymc.rivals.hilbert import HilbertBasis
+
+pytestmark = pytest.mark.slow
 
 FORMULA = "Surv(time, event) ~ group"
 TIMES = np.array([0.5, 4, 15, 40, 90])

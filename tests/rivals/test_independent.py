@@ -54,7 +54,7 @@ def test_chunks_change_nothing(kind, monkeypatch):
     draws, times = prior_points(model), np.array([3.0, 20])
     rows = rows_of(model, group=[0, 1, 1], dose=[40, 50, 60])
     whole = model.log_survival(draws, rows, times)
-    monkeypatch.setattr("gantr_pymc.core.graphs._CHUNK_ELEMENTS", 1)
+    monkeypatch.setattr("gantr_pymc.backend.batches._CHUNK_ELEMENTS", 1)
     assert_allclose(model.log_survival(draws, rows, times), whole, rtol=1e-10)
 
 
@@ -74,8 +74,8 @@ def test_map_is_refused_with_a_reason(kind, reason):
 
 def test_fixed_flexibility_lifts_the_objection_to_map():
     model = gantr.ErlangMixture(FORMULA, small_trial())
-    assert model.replace(priors={"walk": 0.5, "b": 0.1}).mode_objection() is None
-    assert model.replace(mixing="geometric").mode_objection() is None
+    assert model.replace(priors={"walk": 0.5, "b": 0.1}).guidance().objection is None
+    assert model.replace(mixing="geometric").guidance().objection is None
 
 
 @pytest.mark.parametrize(

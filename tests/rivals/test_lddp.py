@@ -7,8 +7,10 @@ from prior_points import prior_points, rows_of, small_trial
 from scipy import stats
 
 import gantr_pymc as gantr
-from gantr_pymc.core.graphs import NUMPY_MODE
-from gantr_pymc.rivals.sticks import StickQuantiles
+from gantr_pymc.backend.graphs import NUMPY_MODE
+from gantr_pymc.rivals.lddp import StickQuantiles
+
+pytestmark = pytest.mark.slow
 
 FORMULA = "Surv(time, event) ~ group + dose"
 

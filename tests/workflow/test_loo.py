@@ -3,11 +3,13 @@ import warnings
 import arviz as az
 import numpy as np
 import pytest
+from closed_form import Weibull, made_up_fit, study
 from scipy.special import logsumexp
 
 import gantr_pymc as gantr
-from gantr_pymc.core.graphs import NUMPY_MODE
-from tests.fit.closed_form import Weibull, made_up_fit, study
+from gantr_pymc.backend.graphs import NUMPY_MODE
+
+pytestmark = pytest.mark.slow
 
 
 def test_gantr_s_terms_are_the_likelihood_with_one_subject_left_out():
@@ -42,7 +44,7 @@ def test_gantr_s_scores_agree_with_real_refits(veteran_fit):
     influence = np.where(result.pareto_k < 0.5, terms.var(axis=0), 0)
     for row in (np.argmax(influence * outcome.event), np.argmax(influence * ~outcome.event)):
         others = model.sample.subset(np.arange(len(outcome)) != row)
-        rest = gantr.GANTR.restore(others, model.settings(), {})
+        rest = model.replace(data=others.as_saved(others.design.coding, model.settings()))
         refit = rest.fit(random_seed=2, progressbar=False).posterior
         logs = model.measure().log_likelihood(refit.draws) - rest.measure().log_likelihood(
             refit.draws

@@ -3,10 +3,10 @@ import warnings
 import arviz as az
 import numpy as np
 import pytest
+from closed_form import Weibull, made_up_fit, study
 from scipy import stats
 
 import gantr_pymc as gantr
-from tests.fit.closed_form import Weibull, made_up_fit, study
 
 DATA = study(40)
 EVENTS, EXPOSURE = DATA["event"].sum(), DATA["time"].sum()

@@ -4,6 +4,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from closed_form import Weibull, study
 from distributed import Client, LocalCluster
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.metrics import brier_score
@@ -12,7 +13,6 @@ from sksurv.util import Surv
 import gantr_pymc as gantr
 from gantr_pymc.workflow.folds import make_folds, scoring_times
 from gantr_pymc.workflow.refits import run_refits
-from tests.fit.closed_form import Weibull, study
 
 FORMULA = "Surv(time, event) ~ arm + age"
 QUICK = {"method": "map", "draws": 20, "random_seed": 1, "progressbar": False}
@@ -145,11 +145,11 @@ def test_one_failed_fold_is_reported_and_dropped_for_every_model():
     [
         ({"fewer": Weibull(FORMULA, DATA[1:])}, {}, "different outcomes"),
         ({"class": Weibull}, {}, "must be a model"),
-        ({}, {"folds": 1}, "from 2 to the 300"),
-        ({}, {"folds": [1, 2]}, "each of the 300 rows"),
+        ({}, {"folds": 1}, "from 2 to 300"),
+        ({}, {"folds": [1, 2]}, "the data have 300 rows"),
         ({}, {"folds": "fodl"}, "Did you mean 'fold'"),
         ({}, {"folds": "event"}, "holds every event"),
-        ({}, {"folds": DATA["fold"][1:]}, "Every row needs a fold"),
+        ({}, {"folds": DATA["fold"][1:]}, "does not match the data"),
         ({}, {"start": 3}, "Unknown options"),
     ],
 )

@@ -1,0 +1,1 @@
+"""Building, compiling and running PyTensor graphs. Nothing here knows about survival."""

@@ -1,0 +1,97 @@
+"""Evaluating PyTensor expressions on posterior draws, so that each formula is written once."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.compile.mode import get_mode
+from pytensor.graph.replace import vectorize_graph
+
+#: A PyTensor variable, or an array or number that PyTensor will take as one.
+type Tensor = Any
+#: A model's variables by name: its parameters' values, and whatever it declared from them.
+type Variables = Mapping[str, Tensor]
+
+#: Runs on NumPy with nothing to compile, which is quickest for a few calls on large arrays.
+NUMPY_MODE = "FAST_COMPILE"
+
+#: PyTensor's flags belong to the whole process, so threads take turns at building graphs.
+_BUILDING = threading.RLock()
+
+
+@contextmanager
+def building(**flags: object) -> Iterator[None]:
+    """Build or compile graphs in double precision, whatever the user's PyTensor is set to."""
+    with _BUILDING, pytensor.config.change_flags(floatX="float64", **flags):
+        yield
+
+
+def as_data(values: Any, name: str | None = None, varying: Sequence[int] | None = None) -> Tensor:
+    """Put an array in a graph by reference, so that compiled code serves other data too.
+
+    Only the axes in ``varying``, by default all, may have other lengths in those data.
+    """
+    values = np.asarray(values, order="C")
+    shape = [None if varying is None or at in varying else n for at, n in enumerate(values.shape)]
+    return pytensor.shared(values, name=name, shape=tuple(shape))
+
+
+@building()
+def batched(
+    inputs: Sequence[Tensor], outputs: Sequence[Tensor], others: Sequence[Tensor] = ()
+) -> Callable[..., list[np.ndarray]]:
+    """A function of a count, ``inputs`` and ``others``. Inputs and outputs gain a first axis."""
+    stacks = [pt.tensor(dtype=each.dtype, shape=(None, *each.type.shape)) for each in inputs]
+    outputs = [pt.as_tensor(each) for each in outputs]
+    results = vectorize_graph(outputs, dict(zip(inputs, stacks, strict=True)))
+    mode = get_mode(NUMPY_MODE).clone(optimizer="merge")  # more rewriting costs more than it saves
+    function = pytensor.function([*stacks, *others], results, mode=mode, on_unused_input="ignore")
+    turn = threading.Lock()  # a PyTensor function keeps its inputs and outputs in one place
+
+    def evaluate(count: int, *values: np.ndarray) -> list[np.ndarray]:
+        # Both branches of a switch are computed, and the unused one may be undefined.
+        with turn, np.errstate(all="ignore"):
+            found = function(*values)
+        return [
+            np.broadcast_to(value, (count, *value.shape[value.ndim - output.ndim :]))
+            for value, output in zip(found, outputs, strict=True)
+        ]
+
+    return evaluate
+
+
+class OverDraws:
+    """Runs ``expression(parameters, *arrays) -> [tensors]`` for many draws at once.
+
+    The expression is written for one value of the parameters. Calling this object with a dataset
+    of draws and the arrays gives each output with a leading sample axis.
+    """
+
+    def __init__(self, expression: Callable[..., Sequence[Tensor]]) -> None:
+        self.expression = expression
+        self._names: list[str] = []
+        self._function: Callable[..., list[np.ndarray]] | None = None
+
+    def __call__(self, draws: xr.Dataset, *arrays: np.ndarray) -> list[np.ndarray]:
+        if self._function is None:
+            with building():
+                self._function = self._function or self._build(draws, arrays)
+        values = [draws[name].to_numpy() for name in self._names]
+        return self._function(draws.sizes["sample"], *values, *arrays)
+
+    def _build(
+        self, draws: xr.Dataset, arrays: Sequence[np.ndarray]
+    ) -> Callable[..., list[np.ndarray]]:
+        parameters = {
+            str(name): pt.tensor(shape=value.shape[1:]) for name, value in draws.data_vars.items()
+        }
+        others = [pt.tensor(dtype=each.dtype.name, shape=(None,) * each.ndim) for each in arrays]
+        outputs = [pt.as_tensor(each) for each in self.expression(parameters, *others)]
+        used = set(pytensor.graph.ancestors(outputs))
+        self._names = [name for name, value in parameters.items() if value in used]
+        return batched([parameters[name] for name in self._names], outputs, others)

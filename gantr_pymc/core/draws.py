@@ -1,0 +1,77 @@
+"""Labelled draws, as ArviZ keeps them by chain and as models take them, end to end."""
+
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import xarray as xr
+
+from gantr_pymc.backend.batches import thin
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """The draws of one fit.
+
+    Attributes
+    ----------
+    idata : DataTree
+        Holds ``posterior``, and may hold ``constant_data`` (fixed parameters), ``latent``
+        (what the likelihood integrated out) and ``mode`` (for a MAP fit).
+    """
+
+    idata: xr.DataTree
+
+    @cached_property
+    def draws(self) -> xr.Dataset:
+        """Every variable, with chains laid end to end along ``sample``."""
+        return self.flatten("posterior", "latent")
+
+    @cached_property
+    def mode(self) -> xr.Dataset | None:
+        """The mode as a single draw, for a MAP fit."""
+        return self.flatten("mode") if "mode" in self.idata.children else None
+
+    @property
+    def count(self) -> int:
+        """The number of draws over all chains."""
+        return self.draws.sizes["sample"]
+
+    @cached_property
+    def fingerprint(self) -> int:
+        """A number by which to tell that a result came from these draws."""
+        variables = sorted(self.idata["posterior"].data_vars.items())
+        return zlib.crc32(b"".join(values[0].to_numpy().tobytes() for _, values in variables))
+
+    def thinned(self, most: int) -> xr.Dataset:
+        """At most so many of `draws`, evenly spread."""
+        return self.draws.isel(sample=thin(self.count, most))
+
+    def flatten(self, *groups: str) -> xr.Dataset:
+        """These groups and the fixed parameters, along ``sample``."""
+        found = [self.idata[name].to_dataset() for name in groups if name in self.idata.children]
+        count = found[0].sizes["chain"] * found[0].sizes["draw"]
+        flat = xr.Dataset(coords={"sample": np.arange(count)})
+        for dataset in found:
+            for name, value in dataset.transpose("chain", "draw", ...).data_vars.items():
+                values = value.to_numpy().reshape(count, *value.shape[2:])
+                flat[name] = (("sample", *value.dims[2:]), values)
+            flat = flat.assign_coords(dataset.drop_dims(["chain", "draw"]).coords)
+        if "constant_data" in self.idata.children:
+            fixed = self.idata["constant_data"].to_dataset()
+            for name, value in fixed.data_vars.items():
+                flat[name] = value.variable.set_dims({"sample": count, **value.sizes})
+        return flat
+
+    def label(self, values: np.ndarray, **coords: object) -> xr.DataArray:
+        """Turn (draws, ...) into (chain, draw, ...), with the further dimensions as given."""
+        posterior = self.idata["posterior"]
+        coords = {"chain": posterior["chain"].values, "draw": posterior["draw"].values, **coords}
+        shape = (posterior.sizes["chain"], posterior.sizes["draw"], *values.shape[1:])
+        return xr.DataArray(values.reshape(shape), coords=coords, dims=list(coords))
+
+    def by_chain(self, draws: xr.Dataset) -> xr.Dataset:
+        """Turn a dataset along ``sample`` into one along chain and draw."""
+        chains = self.label(np.arange(self.count))
+        return draws.isel(sample=chains).drop_vars("sample", errors="ignore")

@@ -1,0 +1,123 @@
+"""Parsing ``Surv(time, event) ~ terms`` without evaluating any of it."""
+
+import ast
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from formulaic import Formula, SimpleFormula
+from formulaic.errors import FormulaicError
+from formulaic.parser.types import Factor
+
+from gantr_pymc.data.formula.expression import Expression, function_name
+from gantr_pymc.data.formula.operators import refuse_explosion
+from gantr_pymc.guards.limits import MAX_FORMULA_LENGTH, MAX_TERMS, refuse_over
+
+_SHAPE = "Write Surv(time, event) ~ terms, or Surv(entry, time, event) ~ terms."
+_STRING_OR_BACKTICKS = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`([^`]+)`""")
+
+
+@dataclass(frozen=True)
+class SurvivalFormula:
+    """The checked parts of a formula. Each term is the product of its factors."""
+
+    entry: Expression | None
+    time: Expression
+    event: Expression
+    terms: tuple[tuple[Expression, ...], ...]
+    strata: tuple[Expression, ...]
+
+    @property
+    def outcome_columns(self) -> tuple[str, ...]:
+        """The data columns that the left side reads."""
+        return _columns(part for part in (self.entry, self.time, self.event) if part)
+
+    @property
+    def factors(self) -> dict[str, Expression]:
+        """The distinct factors of all terms, by label."""
+        return {factor.label: factor for term in self.terms for factor in term}
+
+    @property
+    def right_side(self) -> list[Expression]:
+        """The factors, then the arguments of ``strata()``."""
+        return [*self.factors.values(), *self.strata]
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The data columns that the right side reads."""
+        return _columns(self.right_side)
+
+
+def parse_formula(text: str) -> SurvivalFormula:
+    """Split a formula into its parts, and check each against the allow-list."""
+    if not isinstance(text, str):
+        raise ValueError(f"The formula must be a string, not a {type(text).__name__}. {_SHAPE}")
+    refuse_over(len(text), MAX_FORMULA_LENGTH, "characters in the formula", "Use fewer terms.")
+    try:
+        return _parse(text)
+    except (RecursionError, MemoryError) as error:  # the second is how Python's parser says it
+        raise ValueError("The formula nests too deeply. Compute its parts as columns.") from error
+
+
+def _parse(text: str) -> SurvivalFormula:
+    plain, quoted = hide_backticks(text)
+    plain = re.sub(r"\bas\.(?=factor\()", "", plain)  # or Python's "as" would hide the advice
+    try:
+        refuse_explosion(plain)
+        parsed = Formula(plain)
+    except (FormulaicError, SyntaxError) as error:
+        reason = str(error).partition("\n")[0].rstrip(".")
+        raise ValueError(
+            f"Cannot read the formula {text!r}: {reason}. {_SHAPE} Name each covariate, "
+            "in `backticks` if the name has spaces or punctuation."
+        ) from error
+    left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
+    if not isinstance(left, SimpleFormula) or not isinstance(right, SimpleFormula):
+        raise ValueError(f"The formula {text!r} needs one left and one right side. {_SHAPE}")
+
+    refuse_over(len(right) - 1, MAX_TERMS, "terms in the formula", "Use fewer interactions.")
+
+    match [_tree(factor) for term in left for factor in term.factors]:
+        case [ast.Call(func=ast.Name(id="Surv"), args=parts, keywords=[])] if len(parts) in (2, 3):
+            *entry, time, event = (Expression(part, quoted) for part in parts)
+        case _:
+            raise ValueError(f"Cannot read the outcome of the formula {text!r}. {_SHAPE}")
+
+    terms, strata = [], []
+    for term in right:
+        match [_tree(factor) for factor in term.factors]:
+            case [ast.Constant(value=1)]:
+                pass
+            case [ast.Call() as call] if function_name(call) == "strata":
+                if call.keywords or not call.args:
+                    raise ValueError("strata() takes only columns, as in strata(site, sex).")
+                strata += [Expression(argument, quoted) for argument in call.args]
+            case trees:
+                terms.append(tuple(Expression(tree, quoted) for tree in trees))
+    return SurvivalFormula(entry[0] if entry else None, time, event, tuple(terms), tuple(strata))
+
+
+def hide_backticks(text: str) -> tuple[str, dict[str, str]]:
+    """Put an identifier in place of each backticked name, so that Python can parse the text."""
+    stand_ins: dict[str, str] = {}
+    prefix = "_quoted"
+    while prefix in text:
+        prefix += "_"
+
+    def hide(match: re.Match) -> str:
+        if match[1] is None:
+            return match[0]
+        return stand_ins.setdefault(match[1], f"{prefix}{len(stand_ins)}")
+
+    plain = _STRING_OR_BACKTICKS.sub(hide, text)
+    return plain, {stand_in: name for name, stand_in in stand_ins.items()}
+
+
+def _tree(factor: Factor) -> ast.expr:
+    if factor.eval_method is Factor.EvalMethod.LOOKUP:
+        return ast.Name(id=factor.expr, ctx=ast.Load())
+    return ast.parse(factor.expr, mode="eval").body
+
+
+def _columns(expressions: Iterable[Expression]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for part in expressions for name in part.columns))

@@ -1,0 +1,73 @@
+"""Arrays with an entry for each row of the data, and what it means for two rows to be the same."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class PerRow:
+    """A dataclass in which every array, and any index, runs over the rows.
+
+    Subsets, pooling, folds and averages all go through this class, so an array that a subclass
+    gains follows its rows everywhere. It holds numbers, and it tells rows apart unless its field
+    has ``compare=False``.
+    """
+
+    def __len__(self) -> int:
+        return len(getattr(self, fields(self)[0].name))
+
+    def __getitem__(self, positions: ArrayLike | slice) -> Self:
+        rows = positions if isinstance(positions, slice) else take_positions(len(self), positions)
+        parts = {each.name: getattr(self, each.name) for each in fields(self)}
+        taken = {name: x[rows] for name, x in parts.items() if isinstance(x, np.ndarray | pd.Index)}
+        return replace(self, **taken)
+
+    def identity(self) -> NDArray:
+        """The numbers that tell rows apart, side by side: (n, any)."""
+        parts = [getattr(self, each.name) for each in fields(self) if each.compare]
+        return np.column_stack([part for part in parts if isinstance(part, np.ndarray)])
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(PerRow):
+    """The right side of a formula, encoded.
+
+    Attributes
+    ----------
+    strata : ndarray of int64, shape (n,)
+        Positions in `Design.strata`, or zeros without strata.
+    matrix : ndarray of float64, shape (n, p)
+        The covariates in their own units, not centred.
+    index : Index
+        The labels that the rows had in their data frame.
+    """
+
+    strata: NDArray[np.int64]
+    matrix: NDArray[np.float64]
+    index: pd.Index
+
+    @property
+    def labels(self) -> NDArray:
+        """The index as a flat array, to label the subjects of a result."""
+        return self.index.to_flat_index().to_numpy()
+
+
+def distinct_rows(*parts: PerRow) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The first position of each different row, in sorted order, and each row's place among those.
+
+    Two rows are the same if they are in every one of ``parts``.
+    """
+    table = np.hstack([part.identity() for part in parts])
+    return np.unique(table, axis=0, return_index=True, return_inverse=True)[1:]
+
+
+def take_positions(length: int, positions: ArrayLike | slice) -> NDArray[np.intp]:
+    """Turn a slice, a mask, one position or several into a flat array of positions."""
+    if not isinstance(positions, slice) and np.size(positions) == 0:
+        return np.empty(0, dtype=np.intp)
+    key = positions if isinstance(positions, slice) else np.atleast_1d(positions)
+    return np.arange(length)[key]

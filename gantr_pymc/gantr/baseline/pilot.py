@@ -1,0 +1,119 @@
+"""The data as events and time at risk in short bins of time, for quick fits before the real one.
+
+Where the baseline and the effects need to bend is read from those fits.
+"""
+
+import numpy as np
+from scipy import ndimage, sparse
+from scipy.special import xlogy
+
+from gantr_pymc.data import Outcome, event_counts
+
+_MOST_RANKS, _EVEN_BINS = 250, 100
+_NEIGHBOURS, _HEAP_DEVIANCE, _MOST_HEAPS = 11, 8.0, 100
+
+
+class Bins:
+    """Events and exposure in each stratum and bin, up to the last event.
+
+    Bin 0 is the origin itself, which holds events only if that is time zero.
+
+    Attributes
+    ----------
+    ends, middles : (bins,)
+    events : (strata, bins)
+    rows, places : (event rows,) int
+        The rows that end in an event, and the bin of each.
+    """
+
+    def __init__(self, outcome: Outcome, strata: np.ndarray, count: int) -> None:
+        self.outcome, self.ends = outcome, _bin_ends(outcome)
+        edges = np.append(-self.ends[-1], self.ends)
+        self._widths = np.diff(edges)[:, None]
+        self.middles = np.append(self.ends[0], (self.ends[1:] + self.ends[:-1]) / 2)
+        shape, everyone = (count * len(self.ends), len(outcome)), np.arange(len(outcome))
+
+        def locate(times: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_array]:
+            times = np.minimum(times, edges[-1])
+            place = np.searchsorted(self.ends, times)
+            index = (strata * len(self.ends) + place, everyone)
+            values = (1.0 * outcome.weights, outcome.weights * (times - edges[place]))
+            return tuple(sparse.csr_array((each, index), shape) for each in values)
+
+        exits = locate(outcome.time)
+        entries = locate(np.maximum(outcome.start, edges[0]))
+        self._leaving, self._partial = exits[0] - entries[0], exits[1] - entries[1]
+        self.rows = np.flatnonzero(outcome.event)
+        self.places = np.searchsorted(self.ends, outcome.time[self.rows])
+        self.events = (exits[0] @ outcome.event).reshape(count, -1)
+
+    def exposure(self, values: np.ndarray) -> np.ndarray:
+        """The rows' ``values`` (n, k) times their time at risk, summed: (strata, bins, k)."""
+        shape = (*self.events.shape, -1)
+        leaving = (self._leaving @ values).reshape(shape)
+        staying = np.zeros_like(leaving)
+        staying[:, :-1] = leaving[:, :0:-1].cumsum(axis=1)[:, ::-1]
+        return staying * self._widths + (self._partial @ values).reshape(shape)
+
+    def accumulated(self, hazards: np.ndarray) -> np.ndarray:
+        """The transpose of `exposure`: the ``hazards`` summed over each row's time at risk."""
+        before = np.zeros_like(hazards)
+        before[:, 1:] = (hazards * self._widths)[:, :-1].cumsum(axis=1)
+        shape = (-1, hazards.shape[-1])
+        return self._leaving.T @ before.reshape(shape) + self._partial.T @ hazards.reshape(shape)
+
+
+def find_heaps(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
+    """Times with far more events than the event times around them, and how many more.
+
+    Such are a renewal date, a visit among deaths that are dated exactly, and time zero.
+    """
+    times, counts = event_counts(outcome)
+    usual = ndimage.median_filter(counts, _NEIGHBOURS, mode="mirror")
+    misfit = np.where(counts >= 3 * usual, deviance(counts, usual), 0)
+    misfit[times == 0] = np.inf
+    worst = np.argsort(-misfit, kind="stable")[:_MOST_HEAPS]
+    heaps = np.sort(worst[misfit[worst] > _HEAP_DEVIANCE])
+    return times[heaps], (counts - usual)[heaps]
+
+
+def deviance(observed: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Poisson's."""
+    expected = np.maximum(expected, 1e-12)
+    return 2 * (xlogy(observed, observed / expected) - observed + expected)
+
+
+def run_totals(values: np.ndarray) -> np.ndarray:
+    """Sums along the first axis over every run of bins, in the order of `run_ends`."""
+    totals = np.insert(values.cumsum(axis=0), 0, 0, axis=0)
+    first, last = run_ends(len(values))
+    return totals[last] - totals[first]
+
+
+def run_ends(bins: int) -> tuple[np.ndarray, ...]:
+    """The first bin of every run, and the bin after its last."""
+    return np.triu_indices(bins + 1, 1)
+
+
+def _bin_ends(outcome: Outcome) -> np.ndarray:
+    """Ends that are close in the rank of events, in time, and in log time."""
+    origin, (times, counts) = outcome.origin, event_counts(outcome)
+    times, counts = times[times > origin], counts[times > origin]
+    if len(times) == 0:
+        return np.array([origin, outcome.end])
+    even = np.linspace(0, 1, min(int(4 * np.sqrt(counts.sum())), _MOST_RANKS) + 1)
+    levels = np.append(np.sin(np.pi / 2 * even) ** 2, 0.98)
+    ranks = np.quantile(times, levels, weights=counts, method="inverted_cdf")
+    doublings = int(min(2 * np.log2(times[-1] / times[0]), _EVEN_BINS))
+    others = np.r_[
+        (origin + times[0]) / 2,
+        max(1.5 * times[0] - times[:3][-1] / 2, origin),  # one usual gap before the first event
+        np.geomspace(times[0], times[-1], doublings + 2)[1:-1],
+        np.linspace(times[0], ranks[-1], _EVEN_BINS)[1:-1],
+    ]
+    # A rounded time stands for the whole unit before it. Splitting that would invent a spike.
+    marks = np.append(origin, times)
+    unit = np.quantile(np.diff(marks), 0.1, method="lower") * (1 + 1e-6)
+    after = np.clip(np.searchsorted(marks, others * (1 + 1e-9)), 1, len(times))
+    others = np.maximum(np.minimum(others, marks[after] - unit), marks[after - 1])
+    return np.unique(outcome.query(np.r_[origin, ranks, others]))

@@ -1,0 +1,165 @@
+"""Placing the risks' windows: evenly among the events, and then wherever an effect turns sharply.
+
+The evidence is a quick Cox regression whose coefficients follow the windows.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import optimize, stats
+
+from gantr_pymc.data import Coding, Outcome, event_quantiles
+from gantr_pymc.gantr.baseline.bends import Bends
+from gantr_pymc.gantr.baseline.pilot import Bins, run_ends, run_totals
+
+_MOST_WINDOWS = 16
+# The chance that one run of bins looks as bad as a misfit must, shared among the effects.
+_MISFIT = 1e-3
+# What one more window must gain in log-likelihood, to be preferred to fewer.
+_PRICE = 3.0
+# The scale of an effect's change over one short span, as a share of its trend's.
+_WANDER = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """When each latent risk peaks. With ``at_zero``, the first serves events at time zero alone."""
+
+    peaks: np.ndarray
+    at_zero: bool = False
+
+    @classmethod
+    def spread(cls, outcome: Outcome, count: int, with_zero: bool) -> Self:
+        """``count`` windows spread over the events, and perhaps one more for time zero."""
+        later = outcome[outcome.time > 0]
+        if not later.events:
+            return cls(np.zeros(1))
+        # Effects are constant before the first peak, and an error there stays in the whole curve.
+        # Peaks are closer at both ends, where a share of the events spans more log time.
+        levels = np.sin(np.linspace(0, np.pi / 2, count)) ** 2
+        peaks = event_quantiles(later, 0.01 + (0.99 - 0.2 / count) * levels)
+        at_zero = with_zero and later.events < outcome.events
+        return cls(np.append(0, peaks) if at_zero else peaks, at_zero)
+
+    @property
+    def _later(self) -> Bends:
+        return Bends(self.peaks[int(self.at_zero) :])
+
+    def hats(self, times: np.ndarray) -> np.ndarray:
+        """Each risk's weight at these times: (times, risks)."""
+        hats = self._later.hats(times)
+        return np.column_stack([times == 0, hats * (times > 0)[:, None]]) if self.at_zero else hats
+
+    def shapes(self) -> np.ndarray:
+        """The ways in which an effect may move, (shapes, risks): a trend, then span by span."""
+        later = self._later.times
+        bends = Bends(np.append(later[0], later) if self.at_zero else later)
+        logs, ranks = bends.logs - bends.logs[0], np.searchsorted(np.unique(later), bends.times)
+        # Mostly in log time, as between Weibull curves, and partly in the events' rank.
+        trend = (3 * logs / logs[-1] + ranks / ranks[-1]) / 4 if ranks[-1] else np.zeros(len(logs))
+        return np.vstack([trend, _WANDER * bends.walk(onset=False).T])
+
+    def adding(self, jumps: list[float], bend: list[float]) -> Self:
+        """These windows, with two more at each of ``jumps`` and one at ``bend``."""
+        later = self._later.with_jumps(jumps).times
+        peaks = np.r_[self.peaks[: int(self.at_zero)], later, np.setdiff1d(bend, later)]
+        return type(self)(np.sort(peaks), self.at_zero)
+
+
+class Cox:
+    """Cox regression on bins, by stratum, with a coefficient for each window.
+
+    Attributes
+    ----------
+    exposure : (strata, bins)
+        The time at risk, weighted by the subjects' relative risks.
+    height : float
+        The log partial likelihood at its mode, with a weak penalty.
+    """
+
+    def __init__(self, bins: Bins, centred: np.ndarray, coding: Coding, windows: Windows) -> None:
+        self.bins, self.coding, self.windows = bins, coding, windows
+        self._centred, self._hats = centred, windows.hats(bins.middles)
+        self._columns, self._weights = centred @ coding.root, bins.outcome.weights[bins.rows]
+        self._unit = np.sqrt(self._weights.sum())  # so that the optimiser's steps are of order one
+        point, self.height = np.zeros(centred.shape[1] * len(windows.peaks)), 0.0
+        if len(point):
+            limits = {"maxcor": 30, "ftol": 1e-12, "gtol": 1e-3, "maxiter": 200}
+            end = optimize.minimize(self._loss, point, jac=True, method="L-BFGS-B", options=limits)
+            point, self.height = end.x, -end.fun
+        self._rates = self._rates_at(point)[1]
+        self.exposure = self._mixed(self._rates)
+
+    def shares(self) -> np.ndarray:
+        """Each window's share of the information on each direction: (directions, risks)."""
+        information = self._residuals()[1].T @ self._hats + 1e-9
+        pooled = (self.coding.group[:, None] == self.coding.group) @ information
+        return pooled / pooled.sum(axis=1, keepdims=True)
+
+    def refined(self) -> "Cox":
+        """This fit, with more windows for as long as some effect is clearly off in some run."""
+        if (run := self._worst_run()) is None:
+            return self
+        ends = [self.bins.ends[at - 1] for at in run if 1 < at < len(self.bins.ends)]
+        middle = [self.bins.ends[(run[0] + run[1] - 1) // 2]]
+        choices = [([], middle), *(([end], []) for end in ends), (ends, [])]
+        fits = [
+            Cox(self.bins, self._centred, self.coding, windows)
+            for windows in (self.windows.adding(*choice) for choice in choices)
+            if len(self.windows.peaks) < len(windows.peaks) <= _MOST_WINDOWS
+        ]
+        best = max([self, *fits], key=lambda fit: fit.height - _PRICE * len(fit.windows.peaks))
+        return self if best is self else best.refined()
+
+    def _worst_run(self) -> tuple[int, int] | None:
+        residuals, variances = (each[1:] for each in self._residuals())
+        groups, (first, last) = np.unique(self.coding.group), run_ends(len(residuals))
+        worst, run = 1.0, None
+        for group in groups:
+            own = self.coding.group == group
+            # The addend keeps a few close events in a rare level from counting as evidence.
+            variance = run_totals(variances[:, own].mean(axis=1)) + 2 / own.sum()
+            misfit = (run_totals(residuals[:, own]) ** 2).sum(axis=1) / variance
+            misfit /= stats.chi2.isf(_MISFIT / len(groups), own.sum())
+            if misfit[at := misfit.argmax()] > worst:
+                worst, run = misfit[at], (first[at] + 1, last[at] + 1)
+        return run
+
+    def _residuals(self) -> tuple[np.ndarray, np.ndarray]:
+        """Schoenfeld's residuals and their variances, both (bins, directions)."""
+        bins, found = self.bins, []
+        for direction in self.coding.directions.T:
+            values = (self._centred @ direction)[:, None]
+            mean, square = (self._mixed(self._rates * values**k) / self.exposure for k in (1, 2))
+            seen = np.bincount(bins.places, self._weights * values[bins.rows, 0], len(bins.ends))
+            spread = np.maximum(square - mean**2, 0)
+            found.append([seen - (bins.events * mean).sum(0), (bins.events * spread).sum(0)])
+        residuals, variances = np.transpose(found, (1, 2, 0))
+        return residuals, variances
+
+    def _rates_at(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        slopes = point.reshape(self._columns.shape[1], self._hats.shape[1]) / self._unit
+        return slopes, np.exp(np.clip(self._columns @ slopes, -30, 30))
+
+    def _mixed(self, values: np.ndarray) -> np.ndarray:
+        return (self.bins.exposure(values) * self._hats).sum(axis=-1) + 1e-100
+
+    def _loss(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        bins, (slopes, rates) = self.bins, self._rates_at(point)
+        exposure = np.maximum(self._mixed(rates), 1e-100)
+        own = rates[bins.rows] * self._hats[bins.places]
+        value = self._weights @ np.log(own.sum(axis=1)) - (bins.events * np.log(exposure)).sum()
+        residuals = -rates * bins.accumulated((bins.events / exposure)[..., None] * self._hats)
+        residuals[bins.rows] += self._weights[:, None] * own / own.sum(axis=1, keepdims=True)
+        # Standard normal priors on the mean coefficient, and on its change at each window.
+        size = slopes.shape[1]
+        changes = np.diff(np.eye(size))
+        pull = slopes @ (changes @ changes.T + size**-2)
+        gradient = (pull - self._columns.T @ residuals) / self._unit
+        return (slopes * pull).sum() / 2 - value + self._offset, gradient.ravel()
+
+    @property
+    def _offset(self) -> float:
+        """Takes the unit of time out of the loss, and so out of the optimiser's stopping rule."""
+        return -self._weights.sum() * np.log(self.bins.outcome.exposure)

@@ -1,0 +1,79 @@
+"""The times at which the measure is drawn and read: a fit's bounded grid, and cells of time."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from gantr_pymc.data import KaplanMeier, Outcome, at_risk_after, event_quantiles, telling_ties
+from gantr_pymc.gantr.baseline.profiles import Profile
+
+_STEPS, _QUANTILES, _EVEN = 128, 64, 32
+# For extrapolation, in lengths of follow-up past its end. After these a path goes on straight.
+_BEYOND = 2.0 ** np.arange(-4, 9)
+# So many strata's measures each get a whole grid. More of them share that many points.
+_WHOLE_GRIDS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Spans of time, each of which ends at a requested time.
+
+    Attributes
+    ----------
+    index : (k,) int
+        The cell of the interval that ends at each break point: -1 up to the origin, and
+        ``count`` after the last requested time.
+    count : int
+    order : (times,) int
+        The cell that each requested time ends.
+    """
+
+    index: np.ndarray
+    count: int
+    order: np.ndarray
+
+    @classmethod
+    def ending_at(cls, times: np.ndarray, points: np.ndarray, origin: float) -> Self:
+        """Cells for ``times``, which like ``origin`` must be among the break ``points``."""
+        ends, order = np.unique(times, return_inverse=True)
+        after_origin = points > at_risk_after(origin)
+        return cls(np.where(after_origin, np.searchsorted(ends, points), -1), len(ends), order)
+
+    def accumulate(self, steps: np.ndarray) -> np.ndarray:
+        """Turn values by cell, on the last axis, into running totals at the requested times."""
+        return np.cumsum(steps, axis=-1)[..., self.order]
+
+
+def path_grids(outcome: Outcome, strata: list[np.ndarray], profile: Profile) -> list[np.ndarray]:
+    """For each set of rows, sorted times. One that is there twice is before and after its jump.
+
+    The event times at which Kaplan-Meier drops most are kept as steps, which is all of them
+    when they are few. The rest are spread evenly over the short spans between grid points,
+    among which are the profile's cuts.
+    """
+    origin, end, stride = outcome.origin, outcome.end, -(-len(strata) // _WHOLE_GRIDS)
+    shared = [
+        np.linspace(origin, end, max(_EVEN // stride, 1) + 1),
+        event_quantiles(outcome, np.linspace(0, 1, _QUANTILES // stride + 1)),
+        profile.cuts[profile.cuts > origin],
+        end + (end - origin) * _BEYOND[:: min(stride, 4)],
+    ]
+    # A grid point a rounding error away from an event would make the grid depend on the unit.
+    points, grids = outcome.query(np.concatenate(shared), extrapolate=True), []
+    for rows in strata:
+        own = outcome[rows]
+        curve = KaplanMeier(own)
+        largest = np.argsort(-np.round(curve.drops, 12), kind="stable")[: _STEPS // stride]
+        heaps = np.intersect1d(profile.heaps, curve.times)
+        steps = np.unique(np.r_[curve.times[largest], telling_ties(own), heaps])
+        grids.append(np.sort(np.append(np.union1d(points, steps), steps)))
+    return grids
+
+
+def interpolate(grid: np.ndarray, paths: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Paths (draws, grid, risk) at ``times``: linear between points, and right-continuous."""
+    left = np.clip(np.searchsorted(grid, times, side="right") - 1, 0, len(grid) - 2)
+    share = np.maximum(times - grid[left], 0) / (grid[left + 1] - grid[left])
+    low, high = paths[:, left].astype(float), paths[:, left + 1].astype(float)
+    return low + share[:, None] * (high - low)

@@ -1,0 +1,187 @@
+"""The likelihood and the posterior of the random measure, given a GANTR model's parameters.
+
+Where each stratum has a measure of its own, their break points are laid end to end. A row is at
+risk only along its own stratum's, so one pass of the kernel sums over them all.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from functools import partial
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+import pytensor.tensor as pt
+import xarray as xr
+
+from gantr_pymc.backend.batches import chunks, run_all
+from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
+from gantr_pymc.data import Outcome
+from gantr_pymc.gantr.baseline.profiles import Profile
+from gantr_pymc.gantr.likelihood.grid import Cells
+from gantr_pymc.gantr.likelihood.marginal import index_rows
+from gantr_pymc.gantr.likelihood.op import apply_likelihood, kernel_arguments
+from gantr_pymc.kernel.expectations import leave_one_out, log_survival_steps
+from gantr_pymc.kernel.likelihood import log_likelihood
+from gantr_pymc.kernel.paths import add_jumps, add_matched_drift
+from gantr_pymc.kernel.risk_sets import RiskSets
+from gantr_pymc.kernel.timeline import Timeline, lay_out
+
+#: Rates, scores, the profile's values and gamma, as expressions of the parameters.
+type Ingredients = Callable[[Variables], tuple[Tensor, ...]]
+
+# Keeps mean curves within 0.001 of Corollary 1. See `kernel.expectations`.
+_COARSENESS = 0.04
+_MANY_POINTS = 2000
+_BY_POINT = ("mass", "density", "survivors", "at_risk", "piece", "plain_survivors")
+
+
+def kernel_tensors(
+    ingredients: Ingredients, variables: Variables, lengths: Tensor, heaped: Tensor
+) -> list[Tensor]:
+    """The kernel's arguments, given each interval's length and whether it ends at a heap."""
+    rates, scores, profile, gamma = ingredients(variables)
+    # A heap's jump is sure to be there, however seldom the others come.
+    base = lengths[:, None], pt.where(heaped, 1 / gamma, 1.0)[:, None]
+    scores = scores.reshape((1, -1, scores.shape[-1]))  # components that share a base are one
+    return [rates, scores, *base, profile, variables["alpha"], gamma]
+
+
+class Measure:
+    """Runs the kernel for the training data.
+
+    Parameters
+    ----------
+    outcome : Outcome
+    strata : list of ndarray
+        The rows that each measure serves.
+    evaluate : OverDraws
+        Of `kernel_tensors`, with its ingredients given.
+    profile : Profile
+    extra : list of ndarray
+        Further break points for each measure.
+
+    Attributes
+    ----------
+    points : list of ndarray
+        Each measure's break points.
+    """
+
+    def __init__(
+        self,
+        outcome: Outcome,
+        strata: Sequence[np.ndarray],
+        evaluate: OverDraws,
+        profile: Profile,
+        extra: Sequence[np.ndarray],
+    ) -> None:
+        self.origin, self._evaluate = outcome.origin, evaluate
+        parts = [
+            index_rows(outcome[rows], profile.cuts, more)
+            for rows, more in zip(strata, extra, strict=True)
+        ]
+        self.points = [points for points, _ in parts]
+        self._bounds = np.cumsum([0, *map(len, self.points)])
+        self.sets = self._end_to_end([sets for _, sets in parts], strata, len(profile.cuts) + 1)
+        lengths = np.concatenate([np.diff(points, prepend=0) for points in self.points])
+        self._base = lengths, np.isin(np.concatenate(self.points), profile.heaps)
+
+    def _end_to_end(
+        self, each: list[RiskSets], strata: Sequence[np.ndarray], steps: int
+    ) -> RiskSets:
+        shifted, events = [], 0
+        for at, (sets, rows, first) in enumerate(zip(each, strata, self._bounds, strict=False)):
+            by_row = sets.start + first, sets.stop + first, sets.weights
+            by_point = sets.offsets[1:] + events, sets.piece + at * steps
+            shifted.append((*by_row, rows[sets.event_rows], *by_point))
+            events += len(sets.event_rows)
+        sets = RiskSets(*map(np.concatenate, zip(*shifted, strict=True)))
+        order = np.argsort(np.concatenate(strata))
+        by_row = sets.start[order], sets.stop[order], sets.weights[order]
+        return RiskSets(*by_row, sets.event_rows, np.append(0, sets.offsets), sets.piece)
+
+    def potential(self, variables: Variables) -> Tensor:
+        """Proposition 1, as an expression of the parameters."""
+        tensors = self._evaluate.expression(variables, *map(as_data, self._base))
+        return apply_likelihood(list(tensors), self.sets)
+
+    def without_data(self) -> Self:
+        """The same measure with nobody at risk, which is its prior."""
+        prior, sets = copy(self), self.sets
+        prior.sets = sets._replace(
+            weights=0 * sets.weights, event_rows=sets.event_rows[:0], offsets=0 * sets.offsets
+        )
+        return prior
+
+    def arguments(self, draws: xr.Dataset) -> Iterator[tuple]:
+        """The kernel's arguments, one draw at a time."""
+        size = 16 * (len(self.sets.piece) + len(self.sets.stop)) + 4096
+        for part in chunks(draws.sizes["sample"], size):
+            for values in zip(*self._evaluate(draws.isel(sample=part), *self._base), strict=True):
+                yield kernel_arguments(values, self.sets)
+
+    def lines(self, draws: xr.Dataset) -> Iterator[Timeline]:
+        """The timeline of each draw."""
+        return (_timeline(*arguments) for arguments in self.arguments(draws))
+
+    def stretch(self, line: Timeline, stratum: int) -> Timeline:
+        """The part of a timeline that belongs to one measure."""
+        first, last = self._bounds[stratum : stratum + 2]
+        parts = {name: getattr(line, name)[first:last] for name in _BY_POINT}
+        return line._replace(offsets=line.offsets[first : last + 1], **parts)
+
+    def log_likelihood(self, draws: xr.Dataset) -> np.ndarray:
+        """Proposition 1 at each draw."""
+        return self._each(lambda _, *arguments: log_likelihood(*arguments)[0], draws)
+
+    def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
+        """log L(all) - log L(all but one subject of the row): (draws, row)."""
+
+        def terms(_: int, rates: np.ndarray, *others: Any) -> np.ndarray:
+            return leave_one_out(_timeline(rates, *others), rates, self.sets, _COARSENESS)
+
+        return self._each(terms, draws)
+
+    def mean_survival(self, line: Timeline, rates: np.ndarray, cells: Cells) -> np.ndarray:
+        """Corollary 1 for one draw, along one measure's `stretch`: (subject, time)."""
+        rates = np.array(rates, float, order="C")
+        steps = log_survival_steps(line, rates, cells.index, cells.count, _COARSENESS)
+        return np.exp(cells.accumulate(steps))
+
+    def cells(self, times: np.ndarray, stratum: int) -> Cells:
+        """Cells that end at ``times``, which must be among the measure's extra break points."""
+        return Cells.ending_at(times, self.points[stratum], self.origin)
+
+    def paths(
+        self, draws: xr.Dataset, grids: list[np.ndarray], rng: np.random.Generator
+    ) -> np.ndarray:
+        """A path of each mu from the origin, on grids laid end to end: (draws, grid, risk)."""
+        starts, found = np.cumsum([0, *map(len, grids)]), []
+        for stratum, (grid, points) in enumerate(zip(grids, self.points, strict=True)):
+            # At a doubled time, what accrues up to it goes to the first, and its jump the second.
+            drift = np.searchsorted(grid, points)
+            jump = np.maximum(drift, np.searchsorted(grid, points, side="right") - 1)
+            counted = self.cells(grid, stratum).index >= 0
+            found.append(np.where(counted, starts[stratum] + np.stack([drift, jump]), -1))
+        (drift_cell, jump_cell), streams = np.hstack(found), rng.spawn(draws.sizes["sample"])
+
+        def path(at: int, *arguments: Any) -> np.ndarray:
+            line = _timeline(*arguments)
+            steps = np.zeros((1, starts[-1], line.nodes.shape[1]))
+            add_matched_drift(line, drift_cell, steps, streams[at])
+            add_jumps(line, jump_cell, steps, False, streams[at])
+            totals = [steps[0, first:last].cumsum(axis=0) for first, last in pairwise(starts)]
+            return np.concatenate(totals, dtype=np.float32)
+
+        return self._each(path, draws)
+
+    def _each(self, work: Callable[..., Any], draws: xr.Dataset) -> np.ndarray:
+        """Stack ``work(position, *arguments)`` over the draws."""
+        tasks = (partial(work, at, *each) for at, each in enumerate(self.arguments(draws)))
+        return np.array(run_all(tasks, heavy=len(self.sets.piece) > _MANY_POINTS))
+
+
+def _timeline(rates: np.ndarray, scores: np.ndarray, *others: Any) -> Timeline:
+    """With a coordinate of the scores for each risk, where risks take turns at them."""
+    turns = np.arange(rates.shape[1]) % scores.shape[-1]
+    return lay_out(rates, np.take(scores, turns, axis=-1), *others)

@@ -1,0 +1,91 @@
+"""The PyTensor Op over the likelihood kernel."""
+
+import inspect
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from numpy.typing import ArrayLike
+from pytensor.gradient import DisconnectedType, disconnected_type, grad_not_implemented
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
+
+from gantr_pymc.backend.compiling import by_address
+from gantr_pymc.backend.graphs import Tensor, as_data
+from gantr_pymc.kernel.compiling import DIGEST
+from gantr_pymc.kernel.likelihood import log_likelihood
+from gantr_pymc.kernel.risk_sets import RiskSets
+
+# Rates, scores, increments, densities, profile, alpha and gamma. `RiskSets` follows them.
+_CONTINUOUS = 7
+
+
+class MarginalLogLikelihood(Op):
+    """Proposition 1. The outputs are the value, then its derivative for each continuous input."""
+
+    __props__ = ()
+
+    def make_node(self, *inputs: Tensor) -> Apply:
+        continuous = [pt.as_tensor(each).astype("float64") for each in inputs[:_CONTINUOUS]]
+        sets = [pt.as_tensor(each) for each in inputs[_CONTINUOUS:]]
+        outputs = [pt.dscalar(), *(each.type() for each in continuous)]
+        return Apply(self, [*continuous, *sets], outputs)
+
+    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+        arrays = [np.require(each, requirements="W") for each in inputs]
+        for output, result in zip(outputs, log_likelihood(*_arguments(arrays)), strict=True):
+            output[0] = np.asarray(result)
+
+    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+        return [(), *shapes[:_CONTINUOUS]]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[at < _CONTINUOUS] * len(node.outputs) for at in range(len(node.inputs))]
+
+    def pullback(
+        self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Tensor]
+    ) -> list[Tensor]:
+        if all(isinstance(each.type, DisconnectedType) for each in cotangents[1:]):
+            slopes = [cotangents[0] * slope for slope in outputs[1:]]
+        else:  # a second derivative, which must fail rather than leave out the likelihood
+            slopes = [grad_not_implemented(self, at, inputs[at]) for at in range(_CONTINUOUS)]
+        return slopes + [disconnected_type() for _ in inputs[_CONTINUOUS:]]
+
+
+def apply_likelihood(continuous: list[Tensor], sets: RiskSets) -> Tensor:
+    """The value of Proposition 1, for the kernel's arguments."""
+    indices = [as_data(values, f"risk_sets.{name}") for name, values in sets._asdict().items()]
+    return MarginalLogLikelihood()(*continuous, *indices)[0]
+
+
+@register_funcify_default_op_cache_key(MarginalLogLikelihood)
+def _for_numba(op: Op, node: Apply, **kwargs: Any) -> tuple[Any, int]:
+    blanks = [np.zeros((1,) * each.ndim, each.dtype) for each in node.inputs]
+    kernel = by_address(log_likelihood, _arguments(blanks))
+    packed = np.ascontiguousarray
+
+    @numba_njit
+    def likelihood(*inputs: Any) -> tuple[np.ndarray, ...]:
+        rates, scores, increments, densities, profile, alpha, gamma = inputs[:_CONTINUOUS]
+        arrays = packed(rates), packed(scores), packed(increments), packed(densities)
+        sets = RiskSets(*inputs[_CONTINUOUS:])
+        found = kernel((*arrays, packed(profile), alpha.item(), gamma.item(), sets))
+        return (np.asarray(found[0]), *found[1:6], np.asarray(found[6]), np.asarray(found[7]))
+
+    # PyTensor's cache key never looks at code, so a digest of the code has to stand for it.
+    own = b"".join(Path(name).read_bytes() for name in (__file__, inspect.getfile(by_address)))
+    return likelihood, int(DIGEST, 16) ^ zlib.crc32(own)
+
+
+def _arguments(inputs: list[np.ndarray]) -> tuple:
+    return kernel_arguments(inputs[:_CONTINUOUS], RiskSets(*inputs[_CONTINUOUS:]))
+
+
+def kernel_arguments(values: Sequence[ArrayLike], sets: RiskSets) -> tuple:
+    """The values of `kernel_arrays`, alpha and gamma, in the types that the kernel is built for."""
+    *arrays, alpha, gamma = (np.array(each, float, order="C") for each in values)
+    return (*arrays, alpha.item(), gamma.item(), sets)

@@ -1,0 +1,90 @@
+"""Draws around a peak that follow the density's skew, which a normal approximation misses.
+
+With few events a log hazard has a long lower tail. The mode's normal then sits too high, and the
+errors of many coefficients add up in a curve.
+"""
+
+import numpy as np
+
+from gantr_pymc.inference.density import LogDensity
+from gantr_pymc.inference.peaks import Laplace
+
+_PAIRS = 32
+_TRIAL_MOVES, _LEAST_ACCEPTED = 25, 0.75
+_STEP_COUNTS = (2, 3, 5, 8, 12)
+# Numbers of data times steps for each draw. Data beyond this leave little skew.
+_MOST_WORK = 300_000
+# Up to this much, two moves for each draw make the draws nearly independent.
+_LITTLE_WORK = 40_000
+
+
+def draw_near(
+    density: LogDensity, normal: Laplace, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """``count`` points: a Hamiltonian chain guided by the normal, or on large data, that moved."""
+    size = len(normal.point)
+    if count * size == 0:
+        return np.empty((count, size))
+    centre = _recentred(density, normal, rng)
+    chain = _Chain(density, centre, normal.spread, rng)
+    for steps in _STEP_COUNTS:
+        if steps * density.data_size > _MOST_WORK or not np.isfinite(chain.height):
+            break
+        accepted = np.mean([chain.move(steps) for _ in range(_TRIAL_MOVES)])
+        if accepted >= _LEAST_ACCEPTED:
+            return chain.run(count, steps)
+    return centre + rng.standard_normal((count, size)) @ normal.spread.T
+
+
+def _recentred(density: LogDensity, normal: Laplace, rng: np.random.Generator) -> np.ndarray:
+    """The posterior mean to first order: Newton's step for the gradient's average over the normal.
+
+    That average is quadratic in the spread, so it is taken at half of it, where no far draw can
+    overflow. Opposite points cancel all but the skew.
+    """
+    shifts = rng.standard_normal((_PAIRS, len(normal.point))) @ normal.spread.T / 2
+    slopes = [density(normal.point + x)[1] + density(normal.point - x)[1] for x in shifts]
+    step = 2 * np.mean(slopes, axis=0) @ normal.spread
+    return normal.point + normal.spread @ np.clip(np.nan_to_num(step), -2, 2)
+
+
+class _Chain:
+    """Hamiltonian Monte Carlo that follows the normal exactly, and steps only for the remainder."""
+
+    def __init__(
+        self, density: LogDensity, centre: np.ndarray, spread: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        self._density, self._centre, self._spread, self._rng = density, centre, spread, rng
+        self._place = np.zeros(len(centre))
+        self.height, self._push = self._at(self._place)
+
+    def run(self, count: int, steps: int) -> np.ndarray:
+        """``count`` points of the chain."""
+        places = np.empty((count, len(self._place)))
+        for row in places:
+            for _ in range(2 if steps * self._density.data_size < _LITTLE_WORK else 1):
+                self.move(steps)
+            row[:] = self._place
+        return self._centre + places @ self._spread.T
+
+    def move(self, steps: int) -> float:
+        """Try about a quarter turn, which for a normal gives a fresh draw. Returns its chance."""
+        speed = self._rng.standard_normal(len(self._place))
+        angle = self._rng.uniform(0.8, 1.4) * np.pi / 2 / steps
+        place, push, before = self._place, self._push, self.height - speed @ speed / 2
+        cos, sin = np.cos(angle), np.sin(angle)
+        with np.errstate(all="ignore"):
+            for _ in range(steps):
+                speed = speed + angle / 2 * push
+                place, speed = cos * place + sin * speed, cos * speed - sin * place
+                height, push = self._at(place)
+                speed += angle / 2 * push
+            gain = height - speed @ speed / 2 - before
+        chance = float(np.exp(np.minimum(gain, 0))) if np.isfinite(gain) else 0.0
+        if self._rng.random() < chance:
+            self._place, self.height, self._push = place, height, push
+        return chance
+
+    def _at(self, place: np.ndarray) -> tuple[float, np.ndarray]:
+        height, slope = self._density(self._centre + self._spread @ place)
+        return height, slope @ self._spread + place

@@ -1,0 +1,1 @@
+"""Every figure. These take plain arrays and tables, and compute nothing from a fit."""

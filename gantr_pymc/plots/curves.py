@@ -1,0 +1,103 @@
+"""Survival curves with their bands, over Kaplan-Meier and a table of the numbers at risk."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from gantr_pymc.data import KaplanMeier, Outcome, at_risk
+from gantr_pymc.plots.canvas import COLOURS, add_legend, as_typed, figure_of, new_axes
+
+
+@dataclass(frozen=True, eq=False)
+class GroupCurve:
+    """One group's fitted curve and band, and the data and draws (draws, time) behind them."""
+
+    label: str
+    times: np.ndarray
+    mean: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    outcome: Outcome
+    draws: np.ndarray
+
+
+def plot_curves(
+    curves: Sequence[GroupCurve], title: str | None, whole: Outcome, band: str, ax: Axes | None
+) -> Figure:
+    """Draw the groups' curves. ``whole`` is the outcome of all the rows together."""
+    ax = new_axes(ax, 7, 4.4 + 0.2 * len(curves))
+    for curve, colour in zip(curves, COLOURS, strict=False):
+        _draw_kaplan_meier(ax, curve.outcome, color=colour, lw=0.8, alpha=0.8)
+        ax.plot(curve.times, curve.mean, color=colour, lw=2)
+    _finish(ax, curves, title, whole, band, "Kaplan-Meier")
+    _add_at_risk_table(ax, curves)
+    return figure_of(ax)
+
+
+def plot_drawn_curves(
+    curves: Sequence[GroupCurve],
+    title: str | None,
+    whole: Outcome,
+    prob: float,
+    ax: Axes | None,
+    *,
+    prior: bool,
+) -> Figure:
+    """Some draws and their band: a prior's with its mean, or simulated studies' with the data."""
+    ax = new_axes(ax, 7, 4.2)
+    for curve, colour in zip(curves, COLOURS, strict=False):
+        ax.plot(curve.times, curve.draws[: 24 // len(curves)].T, color=colour, lw=0.5, alpha=0.35)
+        if prior:
+            ax.plot(curve.times, curve.mean, color=colour, lw=2)
+        else:
+            _draw_kaplan_meier(ax, curve.outcome, color=colour, lw=2)
+    band, thin = (
+        ("the prior", "Prior draws") if prior else ("simulated studies", "Some of those studies")
+    )
+    _finish(ax, curves, title, whole, f"{100 * prob:g}% of {band}", thin)
+    return figure_of(ax)
+
+
+def _draw_kaplan_meier(ax: Axes, outcome: Outcome, **style: Any) -> None:
+    estimate = KaplanMeier(outcome)
+    steps = np.r_[outcome.origin, estimate.times, outcome.end]
+    ax.step(steps, np.r_[1, estimate.at(steps[1:])], where="post", **style)
+
+
+def _finish(
+    ax: Axes, curves: Sequence[GroupCurve], title: str | None, whole: Outcome, band: str, thin: str
+) -> None:
+    """Add the bands, the legend and the axes' labels."""
+    handles: list[Line2D | Patch] = []
+    for curve, colour in zip(curves, COLOURS, strict=False):
+        ax.fill_between(curve.times, curve.lower, curve.upper, color=colour, alpha=0.16, lw=0)
+        handles.append(Line2D([], [], color=colour, lw=2))
+    handles += [Patch(color="0.4", alpha=0.2, lw=0), Line2D([], [], color="0.4", lw=0.8)]
+    add_legend(ax, handles, [*(curve.label for curve in curves), band, thin], title)
+    start, end = min(c.times[0] for c in curves), max(c.times[-1] for c in curves)
+    given = f", given survival to {start:g}" if start else ""
+    ax.set(xlim=(start, end), ylim=(0, 1.02), xlabel=as_typed(whole.label))
+    ax.set_ylabel(f"Survival probability{given}")
+
+
+def _add_at_risk_table(ax: Axes, curves: Sequence[GroupCurve]) -> None:
+    start, end = ax.get_xlim()
+    ticks = [tick for tick in ax.get_xticks() if start <= tick <= end]
+    ax.set_xticks(ticks)
+
+    def write(text: str, x: float, line: int, shift: float = 0, **style: object) -> None:
+        place = {"xycoords": ("data", "axes fraction"), "textcoords": "offset points"}
+        style |= {**place, "fontsize": 9, "annotation_clip": False}
+        ax.annotate(text, (x, 0), (shift, -42 - 13 * line), **style)  # type: ignore[arg-type]
+
+    write("At risk", start, 0, -22, ha="right", weight="bold")
+    for line, (curve, colour) in enumerate(zip(curves, COLOURS, strict=False), start=1):
+        write(as_typed(curve.label), start, line, -22, ha="right", color=colour)
+        for tick, count in zip(ticks, at_risk(curve.outcome, ticks), strict=True):
+            write(str(count), tick, line, ha="center", color=colour)

@@ -1,0 +1,108 @@
+"""An estimand against time, or as a forest."""
+
+import textwrap
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from gantr_pymc.plots.canvas import (
+    COLOURS,
+    GUIDE,
+    add_legend,
+    as_typed,
+    draw_forest,
+    figure_of,
+    new_axes,
+)
+
+# With fewer times than this, joining them up would suggest a curve that was not computed.
+_FEWEST_JOINED = 10
+
+
+class Caption(NamedTuple):
+    """An estimand's title, its kind of interval, and for a contrast the value of no effect."""
+
+    title: str
+    note: str
+    null: float | None
+
+
+def plot_in_time(
+    table: pd.DataFrame,
+    labels: list[str],
+    points: pd.Index,
+    time_label: str,
+    caption: Caption,
+    ax: Axes | None,
+) -> Figure:
+    """A summary that has each group's row for each of some times or intervals."""
+    ax = new_axes(ax, 7, 4.2)
+    values = table[["estimate", "lower", "upper"]].to_numpy().reshape(len(labels), -1, 3)
+    for at, (rows, colour) in enumerate(zip(values, COLOURS, strict=False)):
+        _draw_in_time(ax, points, rows, colour, at - (len(labels) - 1) / 2)
+    if caption.null is not None:
+        ax.axhline(caption.null, **GUIDE)
+    if caption.null == 1:
+        _use_ratio_scale(ax, "y")
+    handles = [Line2D([], [], color=colour, lw=2) for colour in COLOURS[: len(labels)]]
+    add_legend(ax, handles, labels, table.index.names[-2])
+    ax.set_title(as_typed(textwrap.fill(caption.title, 75)), fontsize="medium")
+    ax.set(xlabel=as_typed(time_label), ylabel=f"Estimate and {caption.note}")
+    return figure_of(ax)
+
+
+def plot_forest(
+    table: pd.DataFrame, labels: list[str], trusted: list[bool], caption: Caption, ax: Axes | None
+) -> Figure:
+    """One line for each row of a summary. An interval with no end runs on to an arrow."""
+    ax = new_axes(ax, 7, 1.6 + 0.32 * len(labels))
+    values = table[["estimate", "lower", "upper"]].to_numpy()
+    unbounded = np.isinf(values) | ((values == 0) & (caption.null == 1))
+    finite = np.where(unbounded, np.nan, values)
+    draw_forest(ax, labels, finite[:, 0], finite[:, 1], finite[:, 2], trusted)
+    ax.plot(finite.ravel(), np.arange(len(labels)).repeat(3), alpha=0, ls="")
+    if caption.null is not None:
+        ax.axvline(caption.null, **GUIDE)
+    if caption.null == 1:
+        _use_ratio_scale(ax, "x")
+    left, right = ax.set_xlim(ax.get_xlim())
+    for row in np.flatnonzero(unbounded[:, 1:].any(axis=1)):
+        ends = np.clip(values[row, 1:], left, right)
+        ax.hlines(row, *ends, color=COLOURS[0], lw=2)
+        for end, marker, is_open in zip(ends, "<>", unbounded[row, 1:], strict=True):
+            ax.plot(end, row, marker, color=COLOURS[0], clip_on=False, visible=bool(is_open))
+    ax.set_title(as_typed(textwrap.fill(caption.title, 60)), fontsize="medium")
+    ax.set_xlabel(as_typed(f"Estimate and {caption.note}"))
+    return figure_of(ax)
+
+
+def _draw_in_time(ax: Axes, points: pd.Index, rows: np.ndarray, colour: str, shift: float) -> None:
+    if isinstance(points, pd.IntervalIndex):
+        times, rows = np.column_stack([points.left, points.right]).ravel(), rows.repeat(2, axis=0)
+    else:
+        times, rows = np.sort(points), rows[np.argsort(points)]
+        if len(times) < _FEWEST_JOINED:
+            times = times + 0.01 * shift * np.ptp(times)
+            ax.vlines(times, rows[:, 1], rows[:, 2], color=colour, lw=2)
+            ax.plot(times, rows[:, 0], "o", color=colour)
+            return
+    ax.fill_between(times, rows[:, 1], rows[:, 2], color=colour, alpha=0.16, lw=0)
+    ax.plot(times, rows[:, 0], color=colour, lw=2)
+
+
+def _use_ratio_scale(ax: Axes, which: str) -> None:
+    """A logarithmic axis, on which a halving looks as large as a doubling, with plain labels."""
+    ax.set(**{f"{which}scale": "log"})
+    axis = getattr(ax, f"{which}axis")
+    low, high = axis.get_view_interval()
+    if high / low < 300:
+        axis.set_major_locator(
+            LogLocator(subs=(1, 2, 5) if high / low > 5 else (1, 1.5, 2, 3, 5, 7))
+        )
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())

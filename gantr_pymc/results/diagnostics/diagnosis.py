@@ -1,0 +1,83 @@
+"""All the checks on one fit, and their verdict in plain words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from gantr_pymc.inference.checks import Check
+from gantr_pymc.plots.misfit import Panel, plot_misfit
+from gantr_pymc.results.diagnostics.misfit import find_misfits
+from gantr_pymc.results.diagnostics.tally import Tally
+
+_MOST_TERMS, _MOST_GROUPS = 4, 5
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """All the checks of one fit, and the observed and expected events behind some of them."""
+
+    checks: tuple[Check, ...]
+    tally: Tally | None = None
+
+    @property
+    def passed(self) -> bool:
+        """Whether every check passed."""
+        return all(check.passed for check in self.checks)
+
+    @property
+    def verdict(self) -> str:
+        """The outcome in plain words, with advice for each failure."""
+        if self.passed:
+            return "The fit passed all its checks."
+        failures = [
+            f"- {check.name} is {check.value:.4g}, and should be {check.limit}. {check.advice}"
+            for check in self.checks
+            if not check.passed
+        ]
+        return "\n".join(["Do not trust this fit yet.", *failures])
+
+    @property
+    def failures(self) -> str:
+        """The failed checks in one line, which is empty if there are none."""
+        return "; ".join(f"{c.name} is {c.value:.4g}" for c in self.checks if not c.passed)
+
+    def table(self) -> pd.DataFrame:
+        """One row for each check."""
+        return pd.DataFrame(self.checks).set_index("name").drop(columns="advice")
+
+    def plot(self) -> Figure:
+        """Observed over expected events through time, for everyone and in the worst terms."""
+        if self.tally is None:
+            raise ValueError("This fit has no expected events to plot. Fit the model again.")
+        tally, panels = self.tally, list(_panels(self.tally))
+        note = f": the worst {_MOST_TERMS} of {len(tally.terms)} terms"
+        note *= len(tally.terms) > _MOST_TERMS
+        return plot_misfit(panels[: 1 + _MOST_TERMS], np.array(tally.edges), tally.time_label, note)
+
+    def __repr__(self) -> str:
+        table = self.table().rename_axis(None).to_string(float_format="{:.4g}".format)
+        return f"{table}\n\n{self.verdict}"
+
+
+def _panels(tally: Tally) -> Iterator[Panel]:
+    """Everyone's counts, and then those of each term's worst groups, the worst term first."""
+    misfits = sorted(find_misfits(tally), key=lambda each: -each.severity)
+    # As in the check, so that a fault of the baseline shows in the first panel alone.
+    scaling = np.divide(tally.observed, np.maximum(tally.expected, 1e-9))
+    for term in [None, *{id(each.term): each.term for each in misfits if each.term}.values()]:
+        own = [each for each in misfits if each.term is term]
+        failed = [(each.start, each.stop) for each in own if each.severity > 1]
+        verdict = bool(failed), next((run for run in failed if run != (0, len(scaling))), None)
+        if term is None:
+            yield Panel(
+                "Everyone", ["all rows"], np.array([[tally.observed], [tally.expected]]), *verdict
+            )
+            continue
+        groups = sorted(list(dict.fromkeys(each.group for each in own))[:_MOST_GROUPS])
+        some = f", the worst {len(groups)} of {len(term.labels)} groups"
+        counts = np.array([term.observed, term.expected * scaling])[:, groups]
+        labels = [term.labels[at] for at in groups]
+        yield Panel(term.name + some * (len(groups) < len(term.labels)), labels, counts, *verdict)

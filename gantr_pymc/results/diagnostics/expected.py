@@ -1,0 +1,113 @@
+"""The events that a fit expects of its own rows, while each was at risk."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+
+from gantr_pymc.backend.batches import chunks
+from gantr_pymc.core.model import SurvivalModel
+from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.data import Outcome, Rows, distinct_rows, event_counts, risk_set_sizes
+
+# Even one draw is no noisier than the counts are, so large data can do with few.
+_FEWEST_DRAWS, _MOST_DRAWS, _MOST_VALUES = 4, 32, 4_000_000
+_MOST_TIES, _SMALL_JUMP = 128, 0.002
+_EXITS = np.linspace(0, 1, 9)
+# Stands for an infinite cumulative hazard, whose differences would be undefined.
+_CERTAIN = 1e12
+
+
+def expected_events(
+    posterior: Posterior, ends: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Positions of training rows, and one subject's expected events in each cell: (row, cell).
+
+    The cells end at ``ends``, and the first is the origin alone. A subject gains the rise in its
+    cumulative hazard while at risk, and 1 - exp(-jump) for each jump at which it is at risk.
+    """
+    model, outcome = posterior.model, posterior.model.sample.outcome
+    points = _points(outcome, ends)
+    first, kinds = distinct_rows(model.sample.rows)
+    distinct = model.sample.rows[first]
+    count = int(np.clip(_MOST_VALUES // (len(distinct) * len(points)), _FEWEST_DRAWS, _MOST_DRAWS))
+    draws = _central_draws(posterior, count)
+    entered, left = _places(model, draws, points)
+    firsts = np.append(0, np.searchsorted(points, ends[:-1], side="right"))
+
+    # In order of exit, so that no chunk needs its curves after its last row has left.
+    order = np.argsort(outcome.time, kind="stable")
+    order = order[outcome.informative[order]]
+    for part in chunks(len(order), 4 * len(points) * draws.sizes["sample"]):
+        rows = order[part]
+        times = points[: np.searchsorted(points, outcome.time[rows[-1]]) + 1]
+        some, inverse = np.unique(kinds[rows], return_inverse=True)
+        rises, chances = _steps(model, draws, distinct[some], times)
+        starts = np.arange(len(times)) - 1
+        covered = (left[rows, None] - starts).clip(0, 1) - (entered[rows, None] - starts).clip(0, 1)
+        present = (outcome.start[rows, None] < times) & (times <= outcome.time[rows, None])
+        events = np.zeros((len(rows), len(points)))
+        events[:, : len(times)] = covered * rises[inverse] + present * chances[inverse]
+        yield rows, np.add.reduceat(events, firsts, axis=1)
+
+
+def _points(outcome: Outcome, ends: np.ndarray) -> np.ndarray:
+    """Where curves are read: the cells' ends, the ties that matter most, and some exit times."""
+    times, events = event_counts(outcome)
+    jumps = events / risk_set_sizes(outcome, times)
+    # Taking a jump for a rise would add about half of events * jump to the expected events.
+    heaviest = np.argsort(-events * jumps, kind="stable")
+    ties = heaviest[((events > 1) & (jumps > _SMALL_JUMP))[heaviest]][:_MOST_TIES]
+    exits = np.quantile(outcome.time[outcome.informative], _EXITS, method="nearest")
+    return np.unique(np.concatenate([ends, times[ties], exits]))
+
+
+def _central_draws(posterior: Posterior, count: int) -> xr.Dataset:
+    """Draws whose mean hazard is the fit's."""
+    if posterior.mode is None:
+        return posterior.thinned(count)
+    # The mode, since a normal approximation overstates the mean hazard wherever events are few.
+    modes = posterior.mode.isel(sample=np.zeros(count, int)).assign_coords(sample=range(count))
+    latent = posterior.model.latent_draws(modes, np.random.default_rng(0))
+    return modes.assign(latent.data_vars) if latent.data_vars else posterior.mode
+
+
+def _hazards(model: SurvivalModel, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
+    return np.minimum(-model.log_survival(draws, rows, times), _CERTAIN)
+
+
+def _just_before(points: np.ndarray) -> np.ndarray:
+    return np.nextafter(points[1:], -np.inf)
+
+
+def _steps(
+    model: SurvivalModel, draws: xr.Dataset, rows: Rows, points: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean rise up to each point, and the mean chance of an event at it: (row, point)."""
+    hazards = _hazards(model, draws, rows, np.append(points, _just_before(points)))
+    at, before = hazards[..., : len(points)], hazards[..., len(points) :]
+    rises, chances = np.zeros((2, len(rows), len(points)))
+    rises[:, 1:] = (before - at[..., :-1]).mean(axis=0)
+    chances[:, 1:] = -np.expm1(before - at[..., 1:]).mean(axis=0)
+    if points[0] == 0:
+        chances[:, 0] = -np.expm1(-at[..., 0]).mean(axis=0)
+    return rises.clip(0), chances.clip(0)
+
+
+def _places(model: SurvivalModel, draws: xr.Dataset, points: np.ndarray) -> np.ndarray:
+    """Each row's entry and exit as a fractional position among the points: (2, row).
+
+    The fraction is that of a few rows' hazard. Plain time would mislead where the hazard is steep.
+    """
+    outcome, (rows, _) = model.sample.outcome, model.sample.probe
+    moments = np.stack([outcome.entry, outcome.time]).clip(points[0], points[-1])
+    times = np.unique(np.concatenate([moments.ravel(), points, _just_before(points)]))
+    few = draws.isel(sample=slice(_FEWEST_DRAWS))
+    parts = chunks(len(times), 16 * _FEWEST_DRAWS * len(rows))
+    clock = np.concatenate([_hazards(model, few, rows, times[p]).mean(axis=(0, 1)) for p in parts])
+
+    last = np.searchsorted(points, moments, side="right") - 1
+    next_ = np.append(_just_before(points), points[-1])[last]
+    start, now, end = clock[np.searchsorted(times, [points[last], moments, next_])]
+    share = np.divide(now - start, end - start, out=np.zeros_like(now), where=end > start)
+    return last + share.clip(0, 1)

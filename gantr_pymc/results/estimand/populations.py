@@ -1,0 +1,210 @@
+"""Whom an estimand is about: single rows, or averages over a population."""
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.data import Rows, Sample
+from gantr_pymc.data.columns import (
+    Frame,
+    as_categories,
+    as_frame,
+    as_numbers,
+    find_levels,
+    per_row,
+    read_columns,
+    select,
+)
+from gantr_pymc.guards.limits import MAX_ROWS, refuse_over
+from gantr_pymc.guards.messages import listing, refuse_rows
+from gantr_pymc.results.estimand.condensing import condense
+
+_MOST_LEVELS, _MOST_SETTINGS = 20, 10_000
+
+#: A column, or several to cross.
+type By = str | Sequence[str]
+type Subjects = Frame | Standardisation
+
+
+class Groups(NamedTuple):
+    """The subjects or averages that an estimand is about.
+
+    Both functions take positions among the ``labels``. ``log_survival`` gives (draws, group, time),
+    and ``log_mean`` the logarithm of `Posterior.mean`, (group, time).
+    """
+
+    labels: pd.Index
+    described: str
+    strata: np.ndarray
+    log_survival: Callable[[np.ndarray], np.ndarray]
+    log_mean: Callable[[np.ndarray], np.ndarray]
+
+
+def find_groups(posterior: Posterior, newdata: Subjects, times: np.ndarray) -> Groups:
+    """Each row of a data frame, or each average of a standardisation, with its curves."""
+    if not isinstance(newdata, Standardisation):
+        rows = posterior.model.sample.design.encode(newdata)
+        return Groups(
+            rows.index.to_flat_index().rename(rows.index.name or "subject"),
+            "",
+            rows.strata,
+            lambda some: posterior.survival(rows[some], times, log=True),
+            lambda some: np.log(posterior.mean(rows[some], times)),
+        )
+    labels, populations = newdata.resolve(posterior.model.sample)
+    averages = []
+    for variants, weights in populations:
+        kept, shares = condense(posterior, variants, weights, times)
+        averages += [(rows[kept], shares, times) for rows in variants]
+    return Groups(
+        labels,
+        f", {newdata.describe()}",
+        np.concatenate([rows.strata for rows, _, _ in averages]),
+        lambda some: np.log(np.stack([posterior.average(*averages[at]) for at in some], axis=1)),
+        lambda some: np.log([posterior.average_mean(*averages[at]) for at in some]),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Standardisation:
+    """A request for curves averaged over a population. `standardise` makes one."""
+
+    settings: dict[str, Sequence[Any] | None]
+    over: pd.DataFrame | None
+    by: By | None
+    weights: str | ArrayLike | None
+
+    def describe(self) -> str:
+        """Whom the average is over, in words."""
+        whom = "the training rows" if self.over is None else f"{len(self.over):,} rows"
+        return f"averaged over {whom}" + (f" within each {by_label(self.by)}" if self.by else "")
+
+    def resolve(self, sample: Sample) -> tuple[pd.Index, list[tuple[list[Rows], np.ndarray]]]:
+        """A label for each average, and each population's rows under each setting, with weights."""
+        frame = sample.frame if self.over is None else self.over
+        weights = self._read_weights(frame, sample)
+        values = {name: _values(name, given, sample) for name, given in self.settings.items()}
+        count = math.prod(map(len, values.values()))
+        refuse_over(count * len(frame), MAX_ROWS * 5, "rows to average", "Set fewer values.")
+        refuse_over(count, _MOST_SETTINGS, "settings", "Set fewer values.")
+        combinations = list(itertools.product(*values.values()))
+        used = frame[[name for name in frame.columns if name in sample.design.inputs]].copy()
+        variants = []
+        for one in combinations:
+            for name, value in zip(values, one, strict=True):
+                used[name] = value
+            variants.append(sample.design.encode(used))
+        names = [
+            one[0] if len(one) == 1 else ", ".join(map(str, one)) or "All" for one in combinations
+        ]
+        labels = pd.Index(names, name=", ".join(values) or "group")
+        if self.by is None:
+            return labels, [(variants, weights)]
+
+        parts = split_by(frame, self.by, _MOST_LEVELS)
+        parts = {level: rows for level, rows in parts.items() if weights[rows].any()}
+        populations = [([v[at] for v in variants], weights[at]) for at in parts.values()]
+        outer = pd.Index(list(parts), name=by_label(self.by))
+        return (pd.MultiIndex.from_product([outer, labels]) if values else outer), populations
+
+    def _read_weights(self, frame: pd.DataFrame, sample: Sample) -> np.ndarray:
+        if self.weights is None:
+            return sample.outcome.weights if self.over is None else np.ones(len(frame))
+        given = per_row("weights", self.weights, frame).to_frame()
+        weights = as_numbers(read_columns(given, "Give every row a weight.").iloc[:, 0]).to_numpy()
+        refuse_rows(weights < 0, frame.index, "The weight is negative", "Give zero or more.")
+        if not weights.any():
+            raise ValueError("There is nobody to average over. Give rows with weights above zero.")
+        return weights
+
+
+def standardise(
+    setting: str | Mapping[str, Any] | None = None,
+    *,
+    over: Frame | None = None,
+    by: By | None = None,
+    weights: str | ArrayLike | None = None,
+) -> Standardisation:
+    """Ask for the mean of a population's curves. Pass the result in place of ``newdata``.
+
+    Parameters
+    ----------
+    setting : str or dict, optional
+        A covariate to set, for everyone, to each of its levels in turn; or a dict from
+        covariates to the values to set. Without it, the rows are averaged as they are.
+    over : DataFrame, optional
+        The population. By default it is the training rows, with their weights.
+    by : str or list of str, optional
+        A column, or several to cross. Each level gets its own averages, over its own rows.
+    weights : str or array_like, optional
+        Each row's share of the population, or the name of a column of them.
+
+    Examples
+    --------
+    >>> both_arms = standardise("arm")
+    >>> two_ages_in_each_sex = standardise({"age": [50, 70]}, by="sex")
+    """
+    over = None if over is None else as_frame(over)
+    if isinstance(setting, str):
+        return Standardisation({setting: None}, over, by, weights)
+    if setting is not None and not isinstance(setting, Mapping):
+        raise ValueError(
+            'Name the covariate to set, as in standardise("arm") or standardise({"age": [50, 70]}).'
+            " A population goes in over=."
+        )
+    settings = {
+        name: list(values) if pd.api.types.is_list_like(values) else [values]
+        for name, values in (setting or {}).items()
+    }
+    return Standardisation(dict(settings), over, by, weights)
+
+
+def by_label(by: By) -> str:
+    """The name of a grouping."""
+    return by if isinstance(by, str) else ", ".join(map(str, by))
+
+
+def split_by(frame: pd.DataFrame, by: By, most: int) -> dict[Hashable, np.ndarray]:
+    """The positions of the rows at each level of a column, or each combination that occurs."""
+    names = [by] if isinstance(by, str) else by
+    if not isinstance(names, list | tuple) or not names or len(set(names)) < len(names):
+        raise ValueError(f"by must be a column's name, or a list of different names, not {by!r}.")
+    columns = [x for _, x in read_columns(select(frame, names), "Every row needs a group.").items()]
+    values = [find_levels(column) for column in columns]
+    codes = [as_categories(*pair).array.codes for pair in zip(columns, values, strict=True)]
+    combinations, member = np.unique(np.column_stack(codes), axis=0, return_inverse=True)
+    crossed = [[own[at] for own, at in zip(values, one, strict=True)] for one in combinations]
+    levels = [each[0] if len(each) == 1 else ", ".join(map(str, each)) for each in crossed]
+    if len(levels) > most:
+        raise ValueError(
+            f"{by!r} has {len(levels)} values, and this can show {most} groups. "
+            "Add a coarser column to the data, with pd.qcut for instance."
+        )
+    return {level: np.flatnonzero(member == at) for at, level in enumerate(levels)}
+
+
+def _values(name: str, given: Sequence[Any] | None, sample: Sample) -> Sequence[Any]:
+    if name not in sample.design.inputs:
+        raise ValueError(
+            f"Setting {name!r} would change nothing, since it is not among the model's "
+            f"covariates: {listing(sample.design.inputs, 40) or 'it has none'}. "
+            "For averages within its levels, use by=."
+        )
+    if given is not None:
+        if len(set(given)) < max(len(given), 1):
+            raise ValueError(f"Give one or more different values of {name!r}, not {given}.")
+        return given
+    levels = find_levels(read_columns(select(sample.frame, [name]), "")[name])
+    if len(levels) > _MOST_LEVELS:
+        raise ValueError(
+            f"{name!r} has {len(levels)} values. Say which to set, "
+            f"as in standardise({{{name!r}: [{levels[0]!r}, {levels[-1]!r}]}})."
+        )
+    return levels

@@ -1,0 +1,126 @@
+"""New outcomes for the training subjects, simulated from the posterior."""
+
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from gantr_pymc.backend.batches import chunks, thin
+from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.data import KaplanMeier, Outcome, Sample, risk_set_sizes
+from gantr_pymc.guards.limits import MAX_DRAWS, read_count, refuse_large
+from gantr_pymc.plots.curves import GroupCurve
+from gantr_pymc.results.estimand.bands import plotted_span, training_groups
+from gantr_pymc.results.estimand.grids import FARTHEST, crossing_times, tracing_times
+from gantr_pymc.results.estimand.intervals import interval
+
+
+def predictive_tree(posterior: Posterior, draws: int, extrapolate: bool, seed: int) -> xr.DataTree:
+    """Simulated and observed times in ArviZ's groups, for `Fit.posterior_predictive`."""
+    rng = np.random.default_rng([seed, 2])
+    subjects = _one_row_each(posterior.model.sample, draws)
+    outcome = subjects.outcome
+    times = event_times(posterior, subjects, draws, rng)
+    if not extrapolate:
+        times = np.minimum(times, outcome.end * (1 + 1e-6))
+    # ArviZ counts equal times as one subject, so ties are parted by less than a rounding error.
+    hair = 1e-11 * rng.random(times.shape)
+    times = np.where(times > 0, times * (1 - hair), hair * outcome.end)
+    coords = {"subject": subjects.rows.labels}
+    simulated = {"time": (("chain", "draw", "subject"), times[None])}
+    tree = {
+        "posterior_predictive": xr.Dataset(
+            simulated, {"chain": [0], "draw": np.arange(len(times)), **coords}
+        ),
+        "constant_data": xr.Dataset({"time": ("subject", outcome.event.astype(int))}, coords),
+    }
+    if outcome.entry.any():  # with the outcomes here, ArviZ would draw a wrong Kaplan-Meier
+        tree["constant_data"] = xr.Dataset({"entry": ("subject", outcome.entry)}, coords)
+    else:
+        tree["observed_data"] = xr.Dataset({"time": ("subject", outcome.time)}, coords)
+    return xr.DataTree.from_dict(tree)
+
+
+def replicate_curves(
+    posterior: Posterior,
+    by: str | None,
+    draws: int,
+    prob: float,
+    seed: int,
+    given: float | None = None,
+    until: float | None = None,
+) -> list[GroupCurve]:
+    """For each group, the Kaplan-Meier curves of studies like this one, censoring and all."""
+    rng = np.random.default_rng([seed, 2])
+    subjects = _one_row_each(posterior.model.sample, draws)
+    if given is not None:
+        subjects = replace(subjects, outcome=subjects.outcome.after(given))
+        subjects = subjects.subset(subjects.outcome.informative)
+        if not len(subjects.rows):
+            raise ValueError(f"Nobody is followed after {given:g}. Give an earlier time.")
+    members = training_groups(subjects, by)
+    start, end = plotted_span(posterior.model.sample.outcome, given, until)
+    events = event_times(posterior, subjects, draws, rng)
+    curves = []
+    for label, positions in members.items():
+        seen = subjects.outcome[positions]
+        times = tracing_times(subjects.outcome, start, min(end, max(seen.end, start)))
+        estimates = np.empty((len(events), len(times)))
+        for at, death in enumerate(events[:, positions]):
+            exit_ = _censoring_times(seen, rng)
+            study = replace(seen, time=np.minimum(death, exit_), event=death <= exit_)
+            estimates[at] = KaplanMeier(study).at(times)
+        band = interval(estimates, prob)
+        curves.append(GroupCurve(label, times, estimates.mean(axis=0), *band, seen, estimates))
+    return curves
+
+
+def event_times(
+    posterior: Posterior, subjects: Sample, draws: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Uncensored event times, given survival to each subject's entry: (draw, subject)."""
+    outcome, whole = subjects.outcome, posterior.model.sample.outcome
+    span = whole.end - whole.origin
+    times = tracing_times(whole, whole.origin, whole.end + FARTHEST * span)
+    picks = thin(posterior.count, draws)
+    found = np.empty((len(picks), len(outcome)))
+    for row, pick in zip(found, picks, strict=True):
+        draw = posterior.draws.isel(sample=[pick])
+        for part in chunks(len(outcome), 4 * len(times)):
+            logs = posterior.model.log_survival(draw, subjects.rows[part], times)[0]
+            hazards, entry = np.minimum(-logs, 1e100), outcome.start[part]
+            levels = _at_entry(times, hazards, entry) + rng.exponential(size=len(entry))
+            reached = crossing_times(times, hazards, levels)
+            # The few who outlive the search go on at a nominal rate, to keep every time finite.
+            late = times[-1] + span * (levels - hazards[:, -1])
+            earliest = np.maximum(np.nextafter(entry, np.inf), 0)
+            row[part] = np.maximum(np.where(np.isinf(reached), late, reached), earliest)
+    return found
+
+
+def _at_entry(times: np.ndarray, hazards: np.ndarray, entry: np.ndarray) -> np.ndarray:
+    """Each row's cumulative hazard at its own `Outcome.start`."""
+    place = np.interp(entry, times, np.arange(len(times)))
+    rows, left = np.arange(len(entry)), np.minimum(place.astype(int), len(times) - 2)
+    low, high = hazards[rows, left], hazards[rows, left + 1]
+    return np.where(entry >= times[0], low + (place - left) * (high - low), 0)
+
+
+def _censoring_times(outcome: Outcome, rng: np.random.Generator) -> np.ndarray:
+    """Censored subjects keep their times. The others draw one that is not before their event."""
+    times, censored = np.unique(
+        outcome.time[~outcome.event & outcome.informative], return_counts=True
+    )
+    deaths = np.sort(outcome.time[outcome.event])
+    tied = np.searchsorted(deaths, times, side="right") - np.searchsorted(deaths, times)
+    shares = np.minimum(censored / (risk_set_sizes(outcome, times) - tied), 1 - 1e-12)
+    hazard = np.append(0, np.cumsum(-np.log1p(-shares)))
+    levels = hazard[np.searchsorted(times, outcome.time)] + rng.exponential(size=len(outcome))
+    drawn = np.append(times, outcome.end)[np.searchsorted(hazard[1:], levels)]
+    return np.where(outcome.event, drawn, outcome.time)
+
+
+def _one_row_each(sample: Sample, draws: int) -> Sample:
+    read_count("draws", draws, 1, MAX_DRAWS)
+    refuse_large("Ask for fewer draws=.", draws=draws, subjects=int(sample.outcome.weights.sum()))
+    return sample.repeated()

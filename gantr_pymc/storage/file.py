@@ -1,0 +1,179 @@
+"""A fit as one netCDF file, in which nothing is taken on trust. See ``docs/file-format.md``."""
+
+import json
+import os
+import warnings
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.data import Sample, read_sample
+from gantr_pymc.data.columns import select
+from gantr_pymc.fit.fit import Fit
+from gantr_pymc.guards.files import replacing
+from gantr_pymc.inference.checks import Check
+from gantr_pymc.results.diagnostics import Diagnosis
+from gantr_pymc.results.diagnostics.advice import check_fit
+from gantr_pymc.results.diagnostics.tally import Tally
+from gantr_pymc.storage.blueprints import MissingCodeError, read_blueprint, write_blueprint
+from gantr_pymc.storage.frames import pack_frame, unpack_frame
+from gantr_pymc.storage.migration import about_from_format_1, blueprint_from_format_1
+from gantr_pymc.storage.values import from_json, to_json
+
+FORMAT_VERSION = 2
+DATA_GROUP = "training_data"
+ATTRIBUTES = ("gantr_format", "gantr_fit", "gantr_checksum")
+
+
+def save(fit: Fit, path: str | os.PathLike[str], keep: str | Sequence[str]) -> None:
+    """Write the draws, the model's blueprint and the columns that it uses, for `Fit.save`."""
+    sample, tally = fit.model.sample, fit.diagnose().tally
+    asked = [each for names in (sample.weighting, keep) for each in _names(names)]
+    columns = select(sample.frame, dict.fromkeys([*sample.columns, *asked]))
+    data, frame = pack_frame(columns.reset_index(drop=True))
+    data["weights"] = ("row", sample.outcome.weights)
+    _, times = fit.model.sample.probe
+    about = {
+        "formula": sample.formula,
+        "frame": frame,
+        "reading": {name: getattr(sample, name) for name in ("dropped", "weighting", "missing")},
+        "model": write_blueprint(fit.model),
+        "method": fit.method,
+        "random_seed": fit.random_seed,
+        "options": to_json(fit.options),
+        "versions": fit.versions,
+        "checks": [asdict(check) for check in fit.diagnose().checks],
+        "tally": tally and tally.to_json(),
+        "witness": {"times": times.tolist(), "survival": witness(fit.posterior, times).tolist()},
+    }
+    rebuilt = rebuild_sample(data, about)
+    if not np.array_equal(rebuilt.design.center, sample.design.center):
+        raise ValueError(
+            "This model's encoding was learnt from other rows than it was fitted to, so it could "
+            "not be loaded again. Build the model from a data frame of those rows."
+        )
+
+    tree, text = fit.idata.copy(), json.dumps(about)
+    tree[DATA_GROUP] = data
+    marks = (FORMAT_VERSION, text, zlib.crc32(text.encode()))
+    tree.attrs = tree.attrs | dict(zip(ATTRIBUTES, marks, strict=True))
+    with replacing(path) as draft:
+        # In memory first: when HDF5 meets a full disk, it takes the whole process down.
+        draft.write_bytes(tree.to_netcdf(engine="h5netcdf", encoding=_encoding(tree)))
+
+
+def rebuild_sample(data: xr.Dataset, about: dict[str, Any]) -> Sample:
+    """Read the saved rows as a user's would be, which checks the formula too."""
+    frame = unpack_frame(data, about["frame"])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # given when the model was first built
+        sample = read_sample(
+            about["formula"], frame, weights=data["weights"].to_numpy(), saved=True
+        )
+    return replace(sample, **about["reading"])
+
+
+def witness(posterior: Posterior, times: np.ndarray) -> np.ndarray:
+    """A few curves, by which to tell that a rebuilt model is the one that was saved."""
+    rows = posterior.model.sample.rows
+    picks = np.unique(np.linspace(0, len(rows) - 1, 20).astype(int))  # fixed by the format
+    return posterior.model.survival(posterior.draws.isel(sample=[0, -1]), rows[picks], times)
+
+
+def _names(given: str | bool | Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else [] if isinstance(given, bool) else list(given)
+
+
+def _encoding(tree: xr.DataTree) -> dict[str, Any]:
+    """Compress the numbers, with a checksum so that damage cannot pass as data."""
+    filters = {"zlib": True, "complevel": 1, "shuffle": True, "fletcher32": True}
+    return {
+        node.path: {
+            name: filters
+            for name, variable in node.to_dataset(inherit=False).variables.items()
+            if variable.dtype.kind in "biuf" and variable.ndim and variable.size
+        }
+        for node in tree.subtree
+    }
+
+
+def load(
+    path: str | os.PathLike[str], *, classes: Sequence[type] = (), **functions: Callable[..., Any]
+) -> Fit:
+    """Read a fit that `Fit.save` wrote. No code in the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+    classes : sequence of type
+        Your own subclasses of a model, a regression or a score, if the fit used any.
+    **functions : callable
+        Your own functions, if the fit used any, as in ``load(path, function=rates)``.
+
+    Returns
+    -------
+    Fit
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is from a newer release, needs code that was not given, or no
+        longer gives the curves that it gave when it was saved.
+    """
+    tree, version, about = _open(Path(path).expanduser())
+    try:
+        if version == 1:
+            about = about_from_format_1(about, tree[DATA_GROUP]["weights"].to_numpy())
+        sample = rebuild_sample(tree[DATA_GROUP].to_dataset(), about)
+        blueprint = read_blueprint(about["model"], classes, functions)
+        if version == 1:
+            blueprint = blueprint_from_format_1(blueprint, sample.design, tree)
+        posterior = Posterior(tree.drop_nodes(DATA_GROUP), blueprint.build(sample))
+        checks = [Check(**check) for check in about["checks"]]
+        if version == 1:  # it was never held to its data, and must not be said to pass until it is
+            misfits, tally = check_fit(posterior)
+        else:
+            misfits, tally = [], about["tally"] and Tally.from_json(about["tally"])
+        diagnosis = Diagnosis((*checks, *misfits), tally)
+        details = (about["method"], about["random_seed"], from_json(about["options"]))
+        fit = Fit(posterior, diagnosis, *details, about["versions"])
+        curves = witness(posterior, np.array(about["witness"]["times"]))
+        same = np.allclose(curves, about["witness"]["survival"], rtol=0, atol=1e-8)
+    except MissingCodeError:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise ValueError(f"Cannot rebuild the fit in {path}. {error!s}") from error
+    if not same:
+        mend = f"Load it with gantr-pymc {fit.versions['gantr-pymc']}, which fitted it."
+        if functions or classes:
+            mend = "Give the same code that it was fitted with."
+        raise ValueError(f"The fit in {path} no longer gives the curves that were saved. {mend}")
+    return fit
+
+
+def _open(path: Path) -> tuple[xr.DataTree, int, dict[str, Any]]:
+    damaged = f"{path} is damaged, or is not a netCDF file. Restore it from a copy, or fit again."
+    with path.open("rb") as file:  # a missing or forbidden file keeps Python's own error
+        try:
+            tree = xr.load_datatree(file, engine="h5netcdf")
+        except MemoryError:
+            raise
+        except Exception as error:  # HDF5 reports damage in many ways
+            raise ValueError(damaged) from error
+    version, text, checksum = (tree.attrs.pop(name, None) for name in ATTRIBUTES)
+    if not isinstance(version, int | np.integer):
+        raise ValueError(f"{path} was not written by Fit.save. Try xarray.load_datatree.")
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade gantr-pymc."
+        )
+    if not isinstance(text, str) or zlib.crc32(text.encode(errors="replace")) != checksum:
+        raise ValueError(damaged)
+    return tree, int(version), json.loads(text)

@@ -1,0 +1,94 @@
+"""Reading format 1, which named a model's knots and windows but did not hold what they stood for.
+
+Its cubic spline, hats and priors are written out here as format 2's arrays. The result is the same
+model, so a refit under other priors changes nothing else.
+"""
+
+import ast
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.interpolate import BSpline
+from scipy.linalg import block_diag
+
+from gantr_pymc.data import Coding, Design
+from gantr_pymc.gantr.baseline.profiles import Baseline, Departures, Profile
+from gantr_pymc.gantr.model import GANTR
+from gantr_pymc.gantr.regressions.latent_risks import LatentRisks
+from gantr_pymc.gantr.regressions.regression import Stratified
+from gantr_pymc.gantr.structure import Structure
+from gantr_pymc.storage.blueprints import Blueprint
+
+
+def about_from_format_1(about: dict[str, Any], weights: np.ndarray) -> dict[str, Any]:
+    """The description of the data in format 2."""
+    for column in about["frame"]["column"]:
+        for part in column.keys() & {"values", "levels"}:  # bytes were written as their repr
+            column[part] = [_from_repr(each) for each in column[part]]
+    reading = {"dropped": about["dropped"], "weighting": bool((weights != 1).any())}
+    return about | {"reading": reading | {"missing": "drop" if about["dropped"] else "raise"}}
+
+
+def _from_repr(value: Any) -> Any:
+    is_bytes = isinstance(value, str) and re.fullmatch(r"b'[^']*'|b\"[^\"]*\"", value)
+    return ast.literal_eval(value) if is_bytes else value
+
+
+def blueprint_from_format_1(blueprint: Blueprint, design: Design, tree: xr.DataTree) -> Blueprint:
+    """The same model in format 2. What its draws lack is added to ``tree``."""
+    # Each column stood on its own, in standard deviations.
+    root, size = np.diag(1 / design.scale), len(design.names)
+    coding = Coding(root, root, design.coding.term[:size], np.arange(size), design.coding.labels)
+    if issubclass(blueprint.kind, GANTR):
+        blueprint = blueprint._replace(
+            settings=_gantr(blueprint.given, blueprint.settings, design, tree)
+        )
+    return blueprint._replace(coding=coding)
+
+
+def _gantr(
+    given: dict[str, Any], settings: dict[str, Any], design: Design, tree: xr.DataTree
+) -> dict[str, Any]:
+    latent = tree["latent"].to_dataset()
+    owner = np.zeros(latent.sizes["path_point"], int)
+    tree["latent"] = latent.assign_coords(path_stratum=("path_point", owner))
+
+    risks = tuple(map(str, latent["risk"].values))
+    regression = settings["regression"] or (Stratified() if design.strata else LatentRisks(risks))
+    profile, fixed = Profile(), {}
+    if settings["base"] == "learned":
+        profile = _cubic_spline(np.array(settings["knots"]), settings["windows"])
+        fixed = {"spline_power": 0.0}
+        if len(risks) > 1 and (settings["regression"] or design.strata):
+            level = None if regression.sets_levels else 1.0
+            own = Departures(dim="risk", shapes=profile.walk, shape_scale=0.5, level_scale=level)
+            profile = replace(profile, departures=own)
+            fixed |= {name: each.to_json() for name, each in own.parameters().items()}
+        known = tree["constant_data"].to_dataset() if "constant_data" in tree else xr.Dataset()
+        tree["constant_data"] = known.assign(fixed)
+    changed = {name: given[name] for name in ("risks", "knots", "windows")}
+    changed |= {"structure": Structure(regression, profile), "priors": settings["priors"] | fixed}
+    return settings | changed
+
+
+def _cubic_spline(knots: np.ndarray, windows: list[float] | None) -> Baseline:
+    """Positive coefficients of cubic B-splines on eight steps a span, and one level after them."""
+    spans, peaks = len(knots) - 1, np.array(windows or knots[:1])
+    edges = np.interp(np.linspace(0, spans, 8 * spans + 1), np.arange(spans + 1), knots)
+    middles = np.append((edges[1:] + edges[:-1]) / 2, np.inf)
+    splines = BSpline.design_matrix(middles[:-1], np.pad(knots, 3, mode="edge"), 3).toarray()
+    sums = np.tri(spans + 4, spans + 3, -1)
+    sums[-1, -1] = 2
+    return Baseline(
+        edges[1:],
+        knots=knots,
+        windows=peaks,
+        walk=sums - sums[:-1].mean(axis=0),
+        log_time=np.zeros(len(sums)),
+        power_scale=1.0,
+        hats=np.column_stack([np.interp(middles, peaks, peak) for peak in np.eye(len(peaks))]),
+        blend=block_diag(splines, 1).T,
+    )

@@ -1,0 +1,141 @@
+"""How well predicted survival curves match held-out outcomes.
+
+Throughout, ``survival`` is (row, time), and a censoring tied with an event comes after it.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from gantr_pymc.backend.batches import chunks
+from gantr_pymc.data import KaplanMeier, Outcome
+from gantr_pymc.guards.limits import MAX_STRATA, check_prob, read_count
+
+#: In the log score no outcome is less likely than this, so that one row cannot decide it.
+LEAST_PROBABILITY = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """A metric's value, and how much one subject of each row moves it.
+
+    Subtracting two metrics from the same rows pairs them, which is what makes the standard
+    error of a difference smaller than that of either score.
+    """
+
+    value: float
+    influence: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def mean(cls, terms: np.ndarray, weights: np.ndarray) -> Self:
+        """The average of one term for each subject."""
+        value = np.average(terms, weights=weights)
+        return cls(float(value), (terms - value) / weights.sum(), weights)
+
+    @property
+    def standard_error(self) -> float:
+        """The sampling error that comes from the held-out subjects."""
+        return float(np.sqrt(self.weights @ self.influence**2))
+
+    def __sub__(self, other: Self) -> Self:
+        return type(self)(self.value - other.value, self.influence - other.influence, self.weights)
+
+
+def brier_terms(
+    outcome: Outcome, survival: np.ndarray, times: np.ndarray, events_first: bool = True
+) -> np.ndarray:
+    """Squared errors, weighted by the inverse probability of not being censored: (row, time)."""
+    if outcome.entry.any():
+        raise ValueError("The Brier score is not defined with delayed entry. Use the log score.")
+    dead, alive = _status_weights(outcome, times, events_first)
+    return dead * survival**2 + alive * (1 - survival) ** 2
+
+
+def log_terms(outcome: Outcome, survival: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """The log probability of each row's fate in the intervals that it begins at risk: (row,).
+
+    The intervals end at ``times``. Those censored within one hand their weight to the others who
+    began it, so the true curve has the best expected score whatever its shape inside.
+    """
+    starts = np.append(-np.inf, times[:-1])
+    before = np.column_stack([np.ones(len(outcome)), survival[:, :-1]])
+    lives = np.divide(survival, before, out=np.zeros_like(survival), where=before > 0)
+    lives = np.clip(lives, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
+    entry = outcome.start
+    terms = np.zeros(len(outcome))
+    # With delayed entry, folds differ in where their curves start. Only ratios are comparable.
+    for at in range(int(outcome.entry.any()), len(times)):
+        began = (entry <= starts[at]) & (starts[at] < outcome.time)
+        dead, alive = _status_weights(outcome[began], times[[at]])
+        chance = lives[began, at]
+        terms[began] += dead[:, 0] * np.log1p(-chance) + alive[:, 0] * np.log(chance)
+    return terms
+
+
+def concordance(
+    outcome: Outcome, survival: np.ndarray, times: np.ndarray, folds: np.ndarray
+) -> Metric:
+    """How often a subject with an event has lower predicted survival than one who outlives it.
+
+    Curves may cross, so each pair is judged at the first of ``times`` that is not before its
+    event. Both are from one fold, since different fits need not share a baseline.
+    """
+    weights = outcome.weights
+    columns = np.minimum(np.searchsorted(times, outcome.time), len(times) - 1)
+    entry = outcome.start
+    right, pairs = np.zeros((2, len(outcome)))
+    for fold in np.unique(folds):
+        rows = np.flatnonzero(folds == fold)
+        events, curves = rows[outcome.event[rows]], survival[rows].T.copy()
+        for some in (events[part] for part in chunks(len(events), 2 * len(rows))):
+            when = outcome.time[some, None]
+            tied = (outcome.time[rows] == when) & ~outcome.event[rows]
+            comparable = ((outcome.time[rows] > when) | tied) & (entry[rows] < when)
+            gap = curves[columns[some]] - survival[some, columns[some]][:, None]
+            for total, table in (pairs, comparable), (right, comparable * (1 + np.sign(gap)) / 2):
+                total[some] += table @ weights[rows]
+                total[rows] += weights[some] @ table
+    count = weights @ pairs / 2
+    if count == 0:
+        return Metric(np.nan, np.full(len(outcome), np.nan), weights)
+    value = weights @ right / 2 / count
+    return Metric(float(value), (right - value * pairs) / count, weights)
+
+
+def _status_weights(
+    outcome: Outcome, times: np.ndarray, events_first: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weight of each row as known to be dead, and as known to be alive: both (row, time)."""
+    distinct, position = np.unique(outcome.time, return_inverse=True)
+    leaving = np.bincount(position, outcome.weights)
+    censored = np.bincount(position, outcome.weights * ~outcome.event)
+    exposed = leaving.sum() - np.cumsum(leaving) + (censored if events_first else leaving)
+    # The chance of not being censored before each distinct time, and after the last.
+    followed = np.append(1.0, np.cumprod(1 - censored / np.maximum(exposed, 1)))
+    inverse = np.divide(1, followed, out=np.zeros_like(followed), where=followed > 0)
+    dead = outcome.event[:, None] & (outcome.time[:, None] <= times)
+    # One censored at the very time was alive then, and may be the last to say so.
+    alive = (
+        ~dead & (outcome.time[:, None] >= times) if events_first else outcome.time[:, None] > times
+    )
+    passed = np.searchsorted(distinct, times, side="left" if events_first else "right")
+    return dead * inverse[position, None], alive * inverse[passed]
+
+
+def calibration_table(
+    outcome: Outcome, predicted: np.ndarray, time: float, groups: int, prob: float
+) -> pd.DataFrame:
+    """One row for each group of about equal size, from the lowest predictions to the highest."""
+    check_prob(prob)
+    levels = np.arange(1, read_count("groups", groups, 1, MAX_STRATA)) / groups
+    cuts = np.quantile(predicted, levels, weights=outcome.weights, method="inverted_cdf")
+    member = np.searchsorted(np.unique(cuts), predicted)
+    rows = []
+    for group in np.unique(member):
+        part = outcome[member == group]
+        mean = np.average(predicted[member == group], weights=part.weights)
+        rows.append((part.weights.sum(), mean, *KaplanMeier(part).confidence(time, prob)))
+    return pd.DataFrame(rows, columns=["subjects", "predicted", "observed", "lower", "upper"])

@@ -1,0 +1,134 @@
+"""Everything about one fit, on one page."""
+
+import os
+from collections.abc import Sequence
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+
+from gantr_pymc.data import Sample
+from gantr_pymc.fit.fit import Fit
+from gantr_pymc.guards.files import replacing
+from gantr_pymc.plots.chains import plot_chains
+from gantr_pymc.results.estimand import Estimand
+from gantr_pymc.results.estimand.bands import training_groups
+from gantr_pymc.workflow.page import Page
+from gantr_pymc.workflow.scenarios import BASELINE, ScenarioStudy
+
+_MOST_PANELS = 12
+_MOST_SIMULATED, _FEWEST_STUDIES = 1_000_000, 40
+_MOST_DEFAULT_GROUPS = 4
+
+
+def write_report(
+    fit: Fit,
+    path: str | os.PathLike[str],
+    by: str | None,
+    estimands: Sequence[Estimand] | Estimand,
+    scenarios: ScenarioStudy | None,
+) -> None:
+    """Lay out and write the page of `Fit.report`."""
+    sample, diagnosis = fit.model.sample, fit.diagnose()
+    by = _default_grouping(sample) if by is None else by
+    estimands = [estimands] if isinstance(estimands, Estimand) else estimands
+    with replacing(path) as draft, plt.ioff():
+        page = Page(f"{type(fit.model).__name__} fit")
+        page.code(sample.formula)
+        page.text(diagnosis.verdict, "passed" if diagnosis.passed else "failed")
+        page.heading("Data")
+        page.table(_data_table(sample, by))
+        page.heading("Model and priors")
+        page.code(repr(fit.model))
+        _add_results(page, fit, by, estimands)
+        page.heading("Checks")
+        page.table(diagnosis.table().rename_axis(None))
+        if diagnosis.tally is not None:
+            page.figure(
+                diagnosis.plot(),
+                "Ratios near one mean that the fit follows the data. About one interval in twenty "
+                "may miss by chance. Shading marks the worst span that failed a check.",
+            )
+        if fit.posterior.mode is None:
+            _add_chains(page, fit)
+        else:
+            page.text("A MAP fit has no chains. Its intervals are approximate.")
+        _add_sensitivity(page, fit, estimands, scenarios)
+        page.heading("Versions and seed")
+        options = ", ".join(f"{name}={value!r}" for name, value in fit.refit_options().items())
+        page.code(f"fit({options})")
+        page.text(", ".join(f"{name} {number}" for name, number in fit.versions.items()))
+        draft.write_text(page.html(), encoding="utf-8", errors="replace")
+
+
+def _default_grouping(sample: Sample) -> str | None:
+    """The first covariate with few enough values to plot, which is usually the treatment."""
+    counts = sample.frame[list(sample.design.inputs)].nunique()
+    return next((str(name) for name, n in counts.items() if n <= _MOST_DEFAULT_GROUPS), None)
+
+
+def _data_table(sample: Sample, by: str | None) -> pd.DataFrame:
+    rows = [("All", sample.outcome)]
+    if by is not None:
+        parts = training_groups(sample, by).items()
+        rows += [(f"{by} = {label}", sample.outcome[at]) for label, at in parts]
+    columns = ["subjects", "events", "time at risk", "first entry", "last follow-up"]
+    values = [(o.weights.sum(), o.events, o.exposure, o.origin, o.end) for _, o in rows]
+    return pd.DataFrame(values, [label for label, _ in rows], columns)
+
+
+def _add_results(page: Page, fit: Fit, by: str | None, estimands: Sequence[Estimand]) -> None:
+    page.heading("Curves")
+    page.figure(fit.plot_survival(by), "Each group's average fitted curve, over Kaplan-Meier.")
+    studies = min(100, _MOST_SIMULATED // int(fit.model.sample.outcome.weights.sum()))
+    if studies >= _FEWEST_STUDIES:
+        page.figure(
+            fit.plot_predictive(by, draws=studies),
+            f"Kaplan-Meier from the data, among those of {studies} studies simulated from the "
+            "fit. A long stretch outside the band is a sign of misfit.",
+        )
+    else:
+        page.text("The predictive check is slow at this size. Make it with plot_predictive().")
+    if estimands:
+        page.heading("Estimands")
+    for estimand in estimands:
+        page.heading(estimand.title, 3)
+        page.figure(estimand.plot(), "Estimates with 95% intervals.")
+        page.table(estimand.summary())
+    page.heading("Parameters")
+    page.table(fit.summary())
+    if len(effects := fit.time_variation()):
+        page.heading("Effects over time", 3)
+        page.table(effects.to_frame())
+
+
+def _add_chains(page: Page, fit: Fit) -> None:
+    posterior = fit.posterior
+    entries = [(label, values) for label, values in posterior.reported() if np.ptp(values) > 0]
+    middle = posterior.probe.isel(subject=0, time=posterior.probe.sizes["time"] // 2)
+    entries = entries[: _MOST_PANELS - 1]
+    entries.append((f"a subject's S({middle['time'].item():.4g})", middle.to_numpy().ravel()))
+    columns = {label: posterior.label(values) for label, values in entries}
+    for figure, caption in plot_chains(columns, fit.idata["sample_stats"].to_dataset()):
+        page.figure(figure, caption)
+
+
+def _add_sensitivity(
+    page: Page, fit: Fit, estimands: Sequence[Estimand], scenarios: ScenarioStudy | None
+) -> None:
+    page.heading("Prior sensitivity")
+    if fit.posterior.mode is None:
+        page.text(
+            "How far each posterior moves when the prior or the likelihood is raised to a power. "
+            "A value above 0.05 under prior means that the prior matters to it."
+        )
+        page.table(fit.sensitivity())
+        for estimand in estimands:
+            page.heading(estimand.title, 3)
+            page.table(fit.sensitivity(estimand))
+    elif scenarios is None:
+        page.text("Not assessed: power-scaling needs a NUTS fit, and no scenarios were given.")
+    if scenarios is not None:
+        page.heading(f"Refits under other priors: {scenarios.estimands[BASELINE].title}", 3)
+        page.figure(scenarios.plot(), "A hollow point is a refit that failed a check.")
+        page.table(scenarios.summary())

@@ -1,0 +1,39 @@
+import arviz as az
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from gantr_pymc.inference.peaks import Laplace
+from gantr_pymc.inference.skew import draw_near
+
+EVENTS, DRAWS = np.full(30, 3.0), 4000
+
+
+class LogGammas:
+    """Thirty log hazards with three events each. Their sum is exactly Gamma(90)."""
+
+    def __init__(self, data_size):
+        self.data_size = data_size
+
+    def __call__(self, point):
+        return EVENTS @ point - np.exp(point).sum(), EVENTS - np.exp(point)
+
+
+def draws(data_size):
+    normal = Laplace(np.log(EVENTS), np.diag(EVENTS**-0.5), 0.0, 3.0)
+    return draw_near(LogGammas(data_size), normal, DRAWS, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("level", [0.025, 0.975])
+def test_the_chain_has_the_true_tails(level):
+    hazards = np.exp(draws(100))
+    for values, shape in ((hazards[:, 0], 3), (hazards.sum(axis=1), 90)):
+        below = 1.0 * (values < stats.gamma(shape).ppf(level))
+        assert abs(below.mean() - level) < 4 * az.mcse(below[None])
+
+
+def test_on_large_data_the_normal_is_moved_to_the_mean():
+    shift = special.digamma(3) - np.log(3)
+    # The shift is averaged over 32 pairs of points, each with a relative error of root two.
+    error = np.sqrt((2 * shift**2 / 32 + 1 / 3 / DRAWS) / len(EVENTS))
+    assert abs(draws(10**7).mean() - special.digamma(3)) < 4 * error < abs(shift) / 2

@@ -1,0 +1,77 @@
+"""Fits that the first release saved, one of each kind, with the answers that they gave then."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from prior_points import log_likelihood
+
+import gantr_pymc as gantr
+from gantr_pymc.backend.graphs import batched
+from tests.storage.write_saved_fit import FOLDER
+
+OLD = FOLDER / "format_1"
+ANSWERS = json.loads((OLD / "expected.json").read_text())
+DATA = pd.read_csv(OLD / "data.csv")
+TIMES = DATA["time"].quantile([0.2, 0.5, 0.8]).to_numpy()
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::gantr_pymc.FitWarning")]
+
+
+def mean_life(fit):
+    return fit.rmst(gantr.standardise(by="group"), TIMES[-1])
+
+
+@pytest.mark.parametrize("kind", ANSWERS)
+def test_it_answers_as_it_did_and_so_does_a_copy_in_the_new_format(kind, tmp_path):
+    old, expected = gantr.load(OLD / f"{kind}.nc"), ANSWERS[kind]
+    old.save(tmp_path / "copy.nc", keep="group")
+    copy = gantr.load(tmp_path / "copy.nc")
+    assert (repr(copy.model), copy.diagnose()) == (repr(old.model), old.diagnose())
+    for fit in (old, copy):
+        curves = fit.survival(DATA[:3], TIMES).mean(("chain", "draw"))
+        assert_allclose(np.ravel(curves), expected["survival"], rtol=1e-6)
+        assert_allclose(
+            np.ravel(fit.mean_survival(DATA[:3], TIMES)), expected["mean_survival"], 1e-6
+        )
+        # The quadrature's cells now end at more of the ties.
+        assert_allclose(mean_life(fit).summary()["estimate"], expected["rmst"], rtol=1e-3)
+    assert "Misfit over time (sd)" in old.diagnose().table().index
+
+
+@pytest.mark.parametrize("kind", ["default", "lddp", "erlang", "gp_hazard", "logistic_gp"])
+def test_it_is_the_model_whose_densities_were_saved(kind):
+    fit = gantr.load(OLD / f"{kind}.nc")
+    joint = fit.idata["log_likelihood"]["joint"].to_numpy().ravel()
+    assert_allclose(log_likelihood(fit.model, fit.posterior.draws), joint, rtol=1e-9)
+
+
+def test_its_priors_are_those_that_were_saved():
+    fit = gantr.load(OLD / "default.nc")
+    draws, graph = fit.posterior.draws, fit.model.pymc_model
+    raw = ["beta_standardised", "b_raw", "spline_steps"]
+    terms = [each.sum() for each in graph.logp([graph[name] for name in raw], sum=False)]
+    outputs = [*terms, *graph.replace_rvs_by_values([graph["beta"], graph["b"]])]
+    evaluate = batched([graph.rvs_to_values[graph[name]] for name in raw], outputs)
+    found = evaluate(fit.posterior.count, *(draws[name].to_numpy() for name in raw))
+    saved = [fit.idata["log_prior"][name].to_numpy().ravel() for name in raw]
+    for ours, theirs in zip(found, [*saved, draws["beta"], draws["b"]], strict=True):
+        assert_allclose(ours, theirs, rtol=1e-6, atol=1e-12)
+
+
+def test_a_scenario_changes_only_what_it_names():
+    fit = gantr.load(OLD / "strata.nc")
+    study = fit.scenarios({"same": {"variance": 0.1}}, mean_life, progressbar=False)
+    before, after = study.summary()["estimate"].to_numpy().reshape(2, -1)
+    assert_allclose(after, before, rtol=1e-4)
+
+
+def test_another_structure_takes_today_s_defaults_and_says_so():
+    model = gantr.load(OLD / "default.nc").model
+    assert "defaults are as saved" in repr(model)
+    assert "b = 0.2887" in repr(model.replace(priors={"gamma": 1}))
+    with pytest.warns(UserWarning, match="earlier defaults"):
+        other = model.replace(risks=2)
+    assert repr(other) == repr(gantr.GANTR(model.sample.formula, DATA, risks=2))

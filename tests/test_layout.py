@@ -1,0 +1,66 @@
+"""What the package's design promises to those who extend it."""
+
+import subprocess
+import sys
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+from closed_form import Weibull, study
+
+from gantr_pymc.data import Outcome, Rows, distinct_rows
+from gantr_pymc.workflow.folds import make_folds
+from gantr_pymc.workflow.validation import shared_sample
+
+IMPORT = """
+import tracemalloc, arviz, formulaic, matplotlib.pyplot, numba, nutpie, pymc, scipy.stats
+tracemalloc.start()
+import gantr_pymc
+print(tracemalloc.get_traced_memory()[1])
+"""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WithCause(Outcome):
+    cause: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class WithOffset(Rows):
+    offset: np.ndarray
+
+
+def twins(cause, offset):
+    """Twenty rows, each there twice, whose copies differ by these."""
+    sample = Weibull("Surv(time, event) ~ age", study(20).iloc[[*range(20)] * 2]).sample
+    copy = np.arange(40) // 20
+    outcome = WithCause(**vars(sample.outcome), cause=cause * copy)
+    rows = WithOffset(**vars(sample.rows), offset=offset * copy)
+    return replace(sample, outcome=outcome, rows=rows)
+
+
+@pytest.mark.parametrize(("cause", "offset", "rows"), [(0, 0, 20), (1, 0, 40), (0, 0.5, 40)])
+def test_a_new_field_tells_rows_apart(cause, offset, rows):
+    sample = twins(cause, offset)
+    assert len(sample.pooled.rows) == rows
+    assert len(distinct_rows(sample.rows)[0]) == (40 if offset else 20)
+
+
+def test_a_new_field_follows_its_rows_into_a_fold():
+    sample = twins(1, 0.5)
+    folds = make_folds(sample, 4, 0)
+    part = folds.spread(sample).subset(folds.codes == 2)
+    copy = folds.positions[folds.codes == 2] // 20
+    assert part.outcome.cause.tolist() == copy.tolist() == (2 * part.rows.offset).tolist()
+
+
+def test_outcomes_that_differ_in_a_new_field_are_not_compared():
+    models = {cause: Weibull("Surv(time, event) ~ age", twins(cause, 0)) for cause in (1, 2)}
+    with pytest.raises(ValueError, match="different outcomes"):
+        shared_sample(models)
+
+
+@pytest.mark.slow
+def test_importing_allocates_nothing_large():
+    peak = subprocess.run([sys.executable, "-c", IMPORT], capture_output=True, check=True).stdout
+    assert int(peak) < 25e6  # the modules themselves take about 15 MB
