@@ -12,7 +12,7 @@ import gantr_pymc as gantr
 from gantr_pymc import Prior
 
 SUBJECTS = pd.DataFrame({"group": np.arange(50) % 2})
-CHECKED = ("beta", "delta", "alpha", "gamma")
+CHECKED = ("beta", "delta", "log_alpha", "gamma")
 KEPT, THINNING, BINS = 99, 8, 10
 
 
@@ -48,7 +48,7 @@ def main() -> None:
     print(f"{len(table)} data sets, {(table['divergences'] > 0).sum()} with divergences")
     for name in CHECKED:
         counts = np.bincount(table[name] * BINS // (KEPT + 1), minlength=BINS)
-        print(f"{name:6}{counts}  chi-squared p = {stats.chisquare(counts).pvalue:.2f}")
+        print(f"{name:10}{counts}  chi-squared p = {stats.chisquare(counts).pvalue:.2f}")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from gantr_pymc.core.priors import Prior
 from gantr_pymc.data.kaplan_meier import KaplanMeier, kaplan_meier
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.fit.prior_predictive import PriorPredictive, prior_predictive
+from gantr_pymc.gantr.block import BaselineHazard
 from gantr_pymc.gantr.likelihood.exact import mean_survival, survival_paths
 from gantr_pymc.gantr.likelihood.marginal import marginal_log_likelihood
 from gantr_pymc.gantr.model import GANTR
@@ -36,6 +37,7 @@ __version__ = version("gantr-pymc")
 __all__ = [
     "GANTR",
     "LDDP",
+    "BaselineHazard",
     "BetaStacy",
     "Check",
     "Comparison",

@@ -71,7 +71,7 @@ def made_up_fit(data, formula="Surv(time, event) ~ arm + age", draws=500, spread
         "beta": (("chain", "draw", "covariate"), rng.normal(truth, spread, (2, draws, len(names)))),
     }
     coords = {"chain": [0, 1], "draw": np.arange(draws), "covariate": names}
-    idata = xr.DataTree.from_dict({"posterior": xr.Dataset(variables, coords)})
+    idata = xr.DataTree.from_dict({"posterior": xr.Dataset(variables, coords), "log_prior": None})
     return gantr.Fit(Posterior(idata, model), Diagnosis(()), "nuts", 1, {"draws": draws})
 
 

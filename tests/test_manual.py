@@ -7,6 +7,7 @@ import re
 import shlex
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -42,11 +43,11 @@ def elsewhere(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page", sorted(page for page in PAGES if blocks(page, "python")), ids=lambda page: page.name
 )
-def test_a_page_runs_from_top_to_bottom_without_a_warning(page, capsys):
+def test_a_page_runs_from_top_to_bottom_and_warns_only_where_it_says_so(page):
     names = {"__name__": "__main__"}
     for block in blocks(page, "python"):
-        exec(compile(block, page.name, "exec"), names)
-    assert "Do not trust" not in capsys.readouterr().out
+        with pytest.warns(gantr.FitWarning) if "# warns" in block else nullcontext():
+            exec(compile(block, page.name, "exec"), names)
 
 
 @pytest.mark.parametrize("command", COMMANDS, ids=" ".join)

@@ -1,4 +1,5 @@
 import base64
+import re
 from html.parser import HTMLParser
 
 import matplotlib.pyplot as plt
@@ -67,7 +68,7 @@ def test_a_later_start_conditions_both_the_fit_and_kaplan_meier(plot):
     [steps] = [line for line in ax.lines if line.get_drawstyle() == "steps-post"]
     assert steps.get_ydata()[-1] == pytest.approx(expected[-1])
     for line in ax.lines:
-        assert line.get_xydata()[0].tolist() == [1, 1]
+        assert line.get_marker() == "|" or line.get_xydata()[0].tolist() == [1, 1]
 
 
 def test_a_plotted_curve_is_the_average_over_its_group(veteran_fit, veteran):
@@ -83,7 +84,7 @@ def test_a_plotted_curve_is_the_average_over_its_group(veteran_fit, veteran):
 def test_more_groups_than_a_plot_can_show_are_refused(veteran_map, veteran):
     with pytest.raises(ValueError, match=r"'age' has 40 values, and this can show 8 groups"):
         veteran_map.plot_survival("age")
-    with pytest.raises(ValueError, match="9 groups, and this plot can show 8"):
+    with pytest.raises(ValueError, match="9 groups to plot, and the limit is 8"):
         veteran_map.survival_at(veteran[:9], [10, 20]).plot()
 
 
@@ -157,3 +158,44 @@ def test_a_map_report_says_what_it_cannot_show(veteran_map, tmp_path):
     assert "Ratios near one" in text
     assert "has no chains" in text
     assert "Not assessed" in text
+
+
+def test_results_show_as_tables_in_a_notebook_and_text_stays_text(odd_fit, tmp_path):
+    ratios = odd_fit.hazard_ratio(gantr.standardise(NAME))
+    for result in odd_fit.model, odd_fit, odd_fit.diagnose(), ratios:
+        (tmp_path / "cell.html").write_text(result._repr_html_(), encoding="utf-8")
+        page = Document(tmp_path / "cell.html")
+        assert page.tags == {"div", "p", "table", "thead", "tbody", "tr", "th", "td"}
+        assert isinstance(result, gantr.Diagnosis) or NAME in page.text
+    assert not re.search(r"\d\.\d{8}", page.text + repr(ratios))
+
+
+def test_labels_are_rounded_only_as_far_as_they_stay_apart(odd_fit):
+    everyone = gantr.standardise()
+    assert odd_fit.survival_at(everyone, [1 / 3, 2]).entries == ["All, time 0.3333", "All, time 2"]
+    assert len(set(odd_fit.survival_at(everyone, [1.00001, 1.00002]).entries)) == 2
+
+
+def test_a_subgroup_forest_has_each_subgroup_s_own_contrast_and_numbers():
+    data = study().assign(old=lambda d: d["age"] > 0, site=np.arange(300) % 3)
+    fit = made_up_fit(data)
+    forest = fit.rmst(gantr.standardise("arm", subgroups=["old", "site"]), 2).difference()
+    parts = [gantr.standardise("arm", by=by) for by in (None, "old", "site")]
+    tables = [fit.rmst(each, 2).difference().summary().to_numpy() for each in parts]
+    np.testing.assert_allclose(forest.summary(), np.vstack(tables))
+    assert forest.title.endswith("(the model has no interaction with old, site)")
+    ax = forest.plot().axes[0]
+    assert [x.get_text() for x in ax.get_yticklabels()][::3] == [
+        "All (n = 300)",
+        "site = 0 (n = 100)",
+    ]
+    numbers = re.findall(r"[\d.]+", ax.child_axes[0].get_yticklabels()[0].get_text())
+    np.testing.assert_allclose(np.array(numbers, float), tables[0][0, [0, 2, 3]], atol=0.005)
+
+
+def test_censored_times_are_marked_on_kaplan_meier():
+    data = study(40)
+    [marks] = [x for x in made_up_fit(data).plot_survival().axes[0].lines if x.get_marker() == "|"]
+    times = np.unique(data.query("not event")["time"])
+    expected = times, gantr.kaplan_meier(data["time"], data["event"])(times)
+    np.testing.assert_allclose(marks.get_data(), expected)

@@ -16,22 +16,23 @@ class Draws:
 
     Attributes
     ----------
-    idata : DataTree
-        Holds ``posterior``, and may hold ``constant_data`` (fixed parameters), ``latent``
-        (what the likelihood integrated out) and ``mode`` (for a MAP fit).
+    tree : DataTree
+        Holds ``posterior``, and may hold ``internal`` (the variables that are not reported),
+        ``constant_data`` (fixed parameters), ``latent`` (what the likelihood integrated out) and
+        ``mode`` (for a MAP fit).
     """
 
-    idata: xr.DataTree
+    tree: xr.DataTree
 
     @cached_property
     def draws(self) -> xr.Dataset:
         """Every variable, with chains laid end to end along ``sample``."""
-        return self.flatten("posterior", "latent")
+        return self.flatten("posterior", "internal", "latent")
 
     @cached_property
     def mode(self) -> xr.Dataset | None:
         """The mode as a single draw, for a MAP fit."""
-        return self.flatten("mode") if "mode" in self.idata.children else None
+        return self.flatten("mode") if "mode" in self.tree.children else None
 
     @property
     def count(self) -> int:
@@ -41,8 +42,13 @@ class Draws:
     @cached_property
     def fingerprint(self) -> int:
         """A number by which to tell that a result came from these draws."""
-        variables = sorted(self.idata["posterior"].data_vars.items())
-        return zlib.crc32(b"".join(values[0].to_numpy().tobytes() for _, values in variables))
+        variables = sorted(self.flatten("posterior", "internal").data_vars.items())
+        return zlib.crc32(b"".join(values[:100].to_numpy().tobytes() for _, values in variables))
+
+    @property
+    def from_chains(self) -> bool:
+        """Whether these are true posterior draws, which may be reweighted."""
+        return "log_prior" in self.tree.children
 
     def thinned(self, most: int) -> xr.Dataset:
         """At most so many of `draws`, evenly spread."""
@@ -50,7 +56,7 @@ class Draws:
 
     def flatten(self, *groups: str) -> xr.Dataset:
         """These groups and the fixed parameters, along ``sample``."""
-        found = [self.idata[name].to_dataset() for name in groups if name in self.idata.children]
+        found = [self.tree[name].to_dataset() for name in groups if name in self.tree.children]
         count = found[0].sizes["chain"] * found[0].sizes["draw"]
         flat = xr.Dataset(coords={"sample": np.arange(count)})
         for dataset in found:
@@ -58,15 +64,15 @@ class Draws:
                 values = value.to_numpy().reshape(count, *value.shape[2:])
                 flat[name] = (("sample", *value.dims[2:]), values)
             flat = flat.assign_coords(dataset.drop_dims(["chain", "draw"]).coords)
-        if "constant_data" in self.idata.children:
-            fixed = self.idata["constant_data"].to_dataset()
+        if "constant_data" in self.tree.children:
+            fixed = self.tree["constant_data"].to_dataset()
             for name, value in fixed.data_vars.items():
                 flat[name] = value.variable.set_dims({"sample": count, **value.sizes})
         return flat
 
     def label(self, values: np.ndarray, **coords: object) -> xr.DataArray:
         """Turn (draws, ...) into (chain, draw, ...), with the further dimensions as given."""
-        posterior = self.idata["posterior"]
+        posterior = self.tree["posterior"]
         coords = {"chain": posterior["chain"].values, "draw": posterior["draw"].values, **coords}
         shape = (posterior.sizes["chain"], posterior.sizes["draw"], *values.shape[1:])
         return xr.DataArray(values.reshape(shape), coords=coords, dims=list(coords))

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 from numpy.typing import ArrayLike
@@ -19,7 +20,9 @@ from gantr_pymc.data import Rows, Sample, at_risk_after, read_sample
 from gantr_pymc.data.columns import Frame
 from gantr_pymc.guards.limits import Seed
 from gantr_pymc.guards.messages import warn
+from gantr_pymc.inference.adopting import add_fingerprint
 from gantr_pymc.inference.checks import Check
+from gantr_pymc.plots.display import as_html
 
 if TYPE_CHECKING:
     from gantr_pymc.fit import fitting
@@ -203,11 +206,7 @@ class SurvivalModel(ABC):
     def pymc_model(self) -> pm.Model:
         """An ordinary PyMC model, with the likelihood as a potential."""
         with pm.Model(model=None, check_bounds=False) as model:
-            declared = {
-                (each.variable or name): each.declare(each.variable or name)
-                for name, each in self.parameters.items()
-            }
-            pm.Potential(type(self).__name__.lower(), self.log_likelihood(declared))
+            self._declare()
         return model
 
     def fit(
@@ -250,6 +249,29 @@ class SurvivalModel(ABC):
 
         return fitting.fit_model(self, method, draws, random_seed, progressbar, options)
 
+    def fit_from(
+        self, result: Any, *, draws: int = 1000, random_seed: Seed = None
+    ) -> "fitting.Fit":
+        """A full, checked fit from what one of PyMC's own functions gave for `pymc_model`.
+
+        Parameters
+        ----------
+        result : DataTree, dict or Approximation
+            From ``pm.sample`` with any sampler, ``pm.find_MAP`` or ``pm.fit``. A result that
+            belongs to another model is refused.
+        draws : int
+            How many to draw around a mode, or from an approximation.
+        random_seed : int, optional
+            For those draws, and for the paths of a measure that the likelihood integrated out.
+
+        Returns
+        -------
+        Fit
+        """
+        from gantr_pymc.fit import fitting
+
+        return fitting.fit_from(self, result, draws, random_seed)
+
     def replace(self, **changes: Any) -> Self:
         """The same model with another ``formula``, or other ``data``, ``priors`` or options.
 
@@ -291,7 +313,23 @@ class SurvivalModel(ABC):
             logs = logs[..., :-1] - logs[..., -1:]
         return logs if log else np.exp(logs)
 
+    def _declare(self) -> None:
+        """Add the parameters and the likelihood to the current PyMC model."""
+        names = {each.variable or name: each for name, each in self.parameters.items()}
+        likelihood = self.log_likelihood({name: each.declare(name) for name, each in names.items()})
+        add_fingerprint(pm.Potential(type(self).__name__.lower(), likelihood))
+
     def __repr__(self) -> str:
+        lines, priors, notes = self._described()
+        stated = [f"  {label} {prior}" for label, prior in priors.items()]
+        return "\n  ".join([*lines, "Priors:", *stated, *notes])
+
+    def _repr_html_(self) -> str:
+        lines, priors, notes = self._described()
+        table = pd.DataFrame({"prior": priors}).map(lambda text: text.removeprefix("~ "))
+        return as_html([lines[0], "\n".join(lines[1:]), table, *notes])
+
+    def _described(self) -> tuple[list[str], dict[str, str], list[str]]:
         sample, outcome = self.sample, self.sample.outcome
         data = f"{len(outcome)} rows"
         if outcome.weights.sum() != len(outcome):
@@ -300,12 +338,11 @@ class SurvivalModel(ABC):
         data += f" to {outcome.end:g}"
         if sample.dropped:
             data += f"; {sample.dropped} incomplete rows dropped"
-        priors = [line for name, each in self.parameters.items() for line in each.describe(name)]
-        lines = [f"Data: {data}", *self.describe(), "Priors:", *(f"  {line}" for line in priors)]
-        lines += [f"Note: {note}" for note in sample.notes]
-        if sample.resolved:
-            lines.append("Note: The defaults are as saved, and differ from today's.")
-        return "\n  ".join([f"{type(self).__name__}: {sample.formula}", *lines])
+        priors = {k: x for name, p in self.parameters.items() for k, x in p.describe(name).items()}
+        notes = [*sample.notes]
+        notes += ["The defaults are as saved, and differ from today's."] * bool(sample.resolved)
+        lines = [f"{type(self).__name__}: {sample.formula}", f"Data: {data}", *self.describe()]
+        return lines, priors, [f"Note: {note}" for note in notes]
 
     def __getstate__(self) -> dict[str, Any]:
         # Graphs and compiled functions are rebuilt on demand wherever the model is sent.

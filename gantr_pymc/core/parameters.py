@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from scipy.linalg import null_space
 
 from gantr_pymc.backend.graphs import Tensor, as_data
-from gantr_pymc.core.priors import Prior, format_numbers, has_labels, read_prior
+from gantr_pymc.core.priors import Mixture, Prior, format_numbers, has_labels, read_prior
 from gantr_pymc.data import Design
 
 REAL = (-math.inf, math.inf)
@@ -50,7 +50,7 @@ class Parameter:
     --------
     >>> rate = Parameter(Prior("LogNormal", mu=0, sigma=1), POSITIVE)
     >>> rate.with_prior("rate", 0.5).describe("rate")
-    ['rate = 0.5']
+    {'rate': '= 0.5'}
     """
 
     prior: Belief | dict[str, Belief]
@@ -64,8 +64,16 @@ class Parameter:
     @property
     def is_fixed(self) -> bool:
         """Whether the prior is a number, not a distribution."""
-        beliefs = self.prior.values() if isinstance(self.prior, dict) else [self.prior]
-        return self.root is None and not any(isinstance(belief, Prior) for belief in beliefs)
+        return self.root is None and not any(isinstance(each, Prior) for each in self._beliefs)
+
+    @property
+    def is_mixture(self) -> bool:
+        """Whether any entry's prior is a mixture."""
+        return any(isinstance(each, Mixture) for each in self._beliefs)
+
+    @property
+    def _beliefs(self) -> list[Belief]:
+        return list(self.prior.values()) if isinstance(self.prior, dict) else [self.prior]
 
     def with_prior(self, name: str, given: Any) -> "Parameter":
         """Check a user's prior and put it in place of this one."""
@@ -149,19 +157,19 @@ class Parameter:
     def _scale_of(self, at: int) -> Any:
         return None if self.scale is None else self.scale[at]
 
-    def describe(self, name: str) -> list[str]:
-        """Lines such as ``alpha ~ LogNormal(mu=3, sigma=3)``, one for each distinct entry."""
+    def describe(self, name: str) -> dict[str, str]:
+        """For each distinct entry, its label and its prior, such as ``~ LogNormal(mu=3)``."""
         if not self.coords or (self.scale is None and not isinstance(self.prior, dict)):
-            return [_line(name, self.prior)]
-        entries, lines = self._entries(), []
+            return {name: _stated(self.prior)}
+        entries, found = self._entries(), {}
         for at, label in enumerate(self._labels):
             if self.root is None or label in entries:
-                lines.append(_line(f"{name}[{label}]", entries[label]))
+                found[f"{name}[{label}]"] = _stated(entries[label])
                 continue
             margin = Prior("Normal", mu=0, sigma=np.linalg.norm(self.root[at]))
             joint = bool(np.count_nonzero(self.root @ self.root[at]) > 1)
-            lines.append(_line(f"{name}[{label}]", margin) + ", correlated with others" * joint)
-        return lines
+            found[f"{name}[{label}]"] = _stated(margin) + ", correlated with others" * joint
+        return found
 
     def to_json(self, *, whole: bool = False) -> Any:
         """The prior as JSON that `with_prior` reads. ``whole`` adds the entries' joint default."""
@@ -216,13 +224,15 @@ def _declare(
 
 def _entry(prior: Belief, at: int) -> Belief:
     """The prior of one position along the last dimension."""
+    if isinstance(prior, Mixture):
+        return prior
     if isinstance(prior, Prior):
         return Prior(prior.dist, **{key: _entry(x, at) for key, x in prior.kwargs.items()})
     return np.asarray(prior)[..., at] if np.ndim(prior) else prior
 
 
-def _line(label: str, belief: Any) -> str:
-    return f"{label} {'~' if isinstance(belief, Prior) else '='} {_describe(belief)}"
+def _stated(belief: Any) -> str:
+    return f"{'~' if isinstance(belief, Prior) else '='} {_describe(belief)}"
 
 
 def _describe(belief: Belief) -> str:

@@ -1,8 +1,9 @@
 """A model joined with its draws: the source of every curve."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -34,10 +35,10 @@ class Posterior(Draws):
 
         They are kept with the others, since a seed alone would not survive a change in NumPy.
         """
-        idata, latent = self.idata.copy(), self.model.latent_draws(self.draws, rng, prior=prior)
+        tree, latent = self.tree.copy(), self.model.latent_draws(self.draws, rng, prior=prior)
         if latent.data_vars:
-            idata["latent"] = self.by_chain(latent)
-        return Posterior(idata, self.model)
+            tree["latent"] = self.by_chain(latent)
+        return Posterior(tree, self.model)
 
     def survival(self, rows: Rows, times: np.ndarray, *, log: bool = False) -> np.ndarray:
         """Every draw of S(t), or of its logarithm: (draws, subject, time)."""
@@ -80,3 +81,23 @@ class Posterior(Draws):
     def _in_chunks(self, rows: Rows, times: np.ndarray) -> Iterator[tuple[slice, xr.Dataset]]:
         parts = chunks(self.count, len(rows) * max(len(times), 16))
         return ((part, self.draws.isel(sample=part)) for part in parts)
+
+
+def arrange(tree: xr.DataTree, model: SurvivalModel) -> Posterior:
+    """Sort the groups that inference gives into those that a reader wants.
+
+    ``posterior`` keeps what the model reports and ``internal`` takes the rest. The terms of
+    ``log_prior`` are added up under the names that ``priors=`` uses.
+    """
+    tree, variables = tree.copy(), tree["posterior"].to_dataset()
+    shown = [name for name in model.reported if name in variables]
+    tree["posterior"] = variables[shown].assign_coords(chain=variables.chain, draw=variables.draw)
+    tree["internal"] = variables.drop_vars(shown)
+    if "log_prior" in tree.children:
+        totals: dict[Hashable, Any] = {}
+        for name, term in tree["log_prior"].data_vars.items():
+            owners = [key for key in model.parameters if f"{name}_".startswith(f"{key}_")]
+            owner = max(owners, key=len, default=name)
+            totals[owner] = totals.get(owner, 0) + term
+        tree["log_prior"] = xr.Dataset(totals)
+    return Posterior(tree, model)

@@ -1,7 +1,8 @@
 """Prior distributions as plain data, so that they can be printed, compared and saved."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +39,14 @@ _FAMILIES = {
     "Weibull": ("alpha", "beta"),
 }
 _UNBOUNDED = {"Cauchy", "Laplace", "Logistic", "Normal", "StudentT"}
+# To the whole line, for the families whose bounds do not depend on their arguments.
+_TRANSFORMS = {
+    **dict.fromkeys(
+        _FAMILIES.keys() - {"TruncatedNormal", "Uniform"}, pm.distributions.transforms.log
+    ),
+    **dict.fromkeys(["Beta", "LogitNormal"], pm.distributions.transforms.logodds),
+    **dict.fromkeys(_UNBOUNDED),
+}
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -125,6 +134,24 @@ class Prior:
         centre, spread = _log_scale(lower, upper, prob)
         return cls("LogNormal", mu=centre, sigma=spread)
 
+    @staticmethod
+    def mixture(components: Sequence[Any], weights: Sequence[float]) -> "Prior":
+        """A mixture of priors, such as an earlier trial's result with a vague one beside it.
+
+        Parameters
+        ----------
+        components : sequence of Prior or ``pm.X.dist(...)``
+            All on the whole line, all positive, or all between 0 and 1, with single numbers.
+        weights : sequence of float
+            Positive, and summing to one.
+
+        Examples
+        --------
+        >>> Prior.mixture([Prior.hazard_ratio(0.5, 0.9), Prior("Normal", sigma=2)], [0.8, 0.2])
+        0.8 Normal(mu=-0.3993, sigma=0.1499) + 0.2 Normal(sigma=2)
+        """
+        return Mixture(components, weights)
+
     def __repr__(self) -> str:
         arguments = (f"{key}={format_numbers(value)}" for key, value in self.kwargs.items())
         return f"{self.dist}({', '.join(arguments)})"
@@ -156,7 +183,7 @@ class Prior:
             for key, value in self.kwargs.items()
         }
         if self.dist == "LogitNormal":  # PyMC gives it no transform, and NUTS then diverges
-            options["default_transform"] = pm.distributions.transforms.logodds
+            options["default_transform"] = _TRANSFORMS[self.dist]
         return getattr(pm, self.dist)(name, **arguments, **options)
 
     def stays_within(self, lower: float, upper: float) -> bool:
@@ -175,6 +202,58 @@ class Prior:
         return bool(
             np.all((lower <= centre) & (centre <= upper)) and not np.isfinite(outside).any()
         )
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Mixture(Prior):
+    """What `Prior.mixture` gives. Each entry of a vector has this prior on its own."""
+
+    components: tuple[Prior, ...]
+    weights: tuple[float, ...]
+
+    def __init__(self, components: Sequence[Any], weights: Sequence[float]) -> None:
+        parts: list[Any] = [read_prior(each) for each in components]
+        shares = np.asarray(weights, float)
+        if shares.shape != (len(parts),) or not (shares > 0).all() or abs(shares.sum() - 1) > 1e-6:
+            raise ValueError(f"Give each component a positive weight, summing to 1, not {weights}.")
+        kinds = {_TRANSFORMS.get(getattr(each, "dist", ""), "other") for each in parts}
+        if (
+            "other" in kinds
+            or len(kinds) > 1
+            or any(np.ndim(x) for p in parts for x in p.kwargs.values())
+        ):
+            raise ValueError(
+                "A mixture's components must be distributions with single numbers as arguments, "
+                f"all on the whole line, all positive or all between 0 and 1, not {parts}."
+            )
+        own = {"dist": "Mixture", "kwargs": {}, "components": tuple(parts)}
+        vars(self).update(own, weights=tuple(shares.tolist()))
+
+    def __repr__(self) -> str:
+        return " + ".join(
+            f"{w:.4g} {x}" for w, x in zip(self.weights, self.components, strict=True)
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        components = [each.to_dict() for each in self.components]
+        return {"dist": "Mixture", "kwargs": {"w": list(self.weights), "comp_dists": components}}
+
+    @property
+    def is_unbounded(self) -> bool:
+        return self.components[0].is_unbounded
+
+    def times(self, factor: np.ndarray) -> "Prior":
+        scaled = copy(self)
+        vars(scaled)["components"] = tuple(each.times(factor) for each in self.components)
+        return scaled
+
+    def declare(self, name: str, **options: Any) -> Tensor:
+        parts = [getattr(pm, each.dist).dist(**each.kwargs) for each in self.components]
+        transform = _TRANSFORMS[self.components[0].dist]
+        return pm.Mixture(name, self.weights, parts, default_transform=transform, **options)
+
+    def stays_within(self, lower: float, upper: float) -> bool:
+        return all(each.stays_within(lower, upper) for each in self.components)
 
 
 def has_labels(given: Any) -> bool:
@@ -212,7 +291,10 @@ def read_prior(given: Any) -> Prior | np.ndarray:
                 f'Cannot use {unread} in a prior. Write {{"dist": "Normal", "kwargs": {{"mu": 0, '
                 '"sigma": 1}}, and name the distribution of the parameter itself.'
             )
-        return Prior(given["dist"], **given.get("kwargs", {}))
+        kwargs = given.get("kwargs", {})
+        if given["dist"] == "Mixture" and kwargs.keys() == {"w", "comp_dists"}:
+            return Mixture(kwargs["comp_dists"], kwargs["w"])
+        return Prior(given["dist"], **kwargs)
     if np.asarray(given).dtype.kind not in "iuf":
         raise ValueError(
             f"Cannot read {given!r} as a prior. Give a number, "
@@ -223,20 +305,31 @@ def read_prior(given: Any) -> Prior | np.ndarray:
 
 def _from_pymc(variable: Tensor) -> Prior:
     op = getattr(variable.owner, "op", None)
+    if isinstance(op, pm.Mixture):
+        _, weights, *parts = variable.owner.inputs
+        weights, found = _numbers([weights])[0], [_from_pymc(each) for each in parts]
+        if len(found) == 1:  # one distribution with a vector of arguments, as in NormalMixture
+            table = pd.DataFrame(found[0].kwargs, index=range(len(weights)))
+            found = [Prior(found[0].dist, **row) for row in table.to_dict("records")]
+        return Mixture(found, weights.tolist())
     family = next((name for name in _FAMILIES if isinstance(op, getattr(pm, name))), None)
     if type(op).__name__ == "LogitNormal":  # PyMC builds it as a custom distribution
         family = "LogitNormal"
     if op is None or family is None:
         raise ValueError(f"Cannot use {variable} as a prior. Choose from {', '.join(_FAMILIES)}.")
-    values = op.dist_params(variable.owner)
-    if any(each.owner and isinstance(each.owner.op, RandomVariable) for each in ancestors(values)):
-        raise ValueError(
-            "A prior's arguments must be numbers. For a hierarchy, write your own pm.Model "
-            "around marginal_log_likelihood."
-        )
     kwargs = {}
-    for name, tensor in zip(_FAMILIES[family], values, strict=True):
-        value = np.squeeze(tensor.eval(mode=NUMPY_MODE))
+    for name, value in zip(
+        _FAMILIES[family], _numbers(op.dist_params(variable.owner)), strict=True
+    ):
         if name != "_" and not np.isinf(value).all():
             kwargs[name.strip("/")] = 1 / value if name.startswith("/") else value
     return Prior(family, **kwargs)
+
+
+def _numbers(arguments: Sequence[Tensor]) -> list[np.ndarray]:
+    if any(x.owner and isinstance(x.owner.op, RandomVariable) for x in ancestors(arguments)):
+        raise ValueError(
+            "A prior's arguments must be numbers. For a hierarchy, write your own pm.Model "
+            "around BaselineHazard or marginal_log_likelihood."
+        )
+    return [np.squeeze(each.eval(mode=NUMPY_MODE)) for each in arguments]

@@ -6,9 +6,9 @@ Its methods only read their arguments and pass them on. Those that belong to the
 
 import os
 import platform
-import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,7 @@ from gantr_pymc.data import Rows
 from gantr_pymc.fit.summary import summarise_modes, summarise_parameters
 from gantr_pymc.guards.limits import read_seed
 from gantr_pymc.plots.curves import plot_curves, plot_drawn_curves
+from gantr_pymc.plots.display import Displayed, Shown, Verdict
 from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.estimand import Estimand
 from gantr_pymc.results.estimand.bands import group_curves
@@ -32,6 +33,7 @@ from gantr_pymc.results.estimand.replicates import predictive_tree, replicate_cu
 if TYPE_CHECKING:
     from gantr_pymc import workflow
 
+_METHODS = {"nuts": "NUTS", "map": "MAP with draws around the mode", "vi": "Variational inference"}
 _PACKAGES = "gantr-pymc pymc pytensor nutpie numba arviz numpy scipy pandas xarray formulaic"
 
 
@@ -42,14 +44,15 @@ def current_versions() -> dict[str, str]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Curves):
+class Fit(Curves, Displayed):
     """A fitted model. `SurvivalModel.fit` makes one.
 
     With delayed entry, every curve is conditional on survival to the first entry.
 
     Attributes
     ----------
-    method : {"nuts", "map"}
+    method : {"nuts", "map", "vi"}
+        The last is an approximation from ``pm.fit``. Its refits use NUTS.
     random_seed : int
         The seed that gives this fit again.
     options : dict
@@ -64,10 +67,21 @@ class Fit(Curves):
     options: dict[str, Any]
     versions: dict[str, str] = field(default_factory=current_versions)
 
-    @property
+    @cached_property
     def idata(self) -> xr.DataTree:
-        """The draws, ready for ArviZ. For a MAP fit they are from around the mode."""
-        return self.posterior.idata
+        """The fit as ArviZ takes it. For a MAP fit the draws are from around the mode.
+
+        ``posterior`` holds what `summary` shows, and ``internal`` the model's other variables.
+        ``prior`` and ``log_likelihood`` are computed when they are first read.
+
+        Examples
+        --------
+        >>> list(fit.idata["posterior"].data_vars)
+        ['beta', 'delta', 'log_alpha', 'gamma']
+        """
+        from gantr_pymc import workflow
+
+        return workflow.for_arviz(self.posterior, self.random_seed)
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """The main parameters, with equal-tailed intervals and, for NUTS, R-hat and ESS.
@@ -263,6 +277,15 @@ class Fit(Curves):
 
         return workflow.power_scale(self.posterior, estimand)
 
+    def plot_sensitivity(self, estimand: Estimand | None = None, prob: float = 0.95) -> Figure:
+        """Plot how an estimand, or the main parameters, move with the power of `sensitivity`.
+
+        A level line means that the prior, or the likelihood, does not matter to that quantity.
+        """
+        from gantr_pymc import workflow
+
+        return workflow.plot_power_scaling(self.posterior, estimand, prob)
+
     def idata_for(self, estimand: Estimand) -> xr.DataTree:
         """An estimand's draws as a posterior, for ArviZ's diagnostics and sensitivity plots."""
         from gantr_pymc import workflow
@@ -272,20 +295,22 @@ class Fit(Curves):
     def scenarios(
         self,
         priors: Mapping[str, Mapping[str, Any]],
-        estimand: Callable[["Fit"], Estimand],
+        estimand: Callable[["Fit"], Estimand | Mapping[str, Estimand]],
         *,
         n_jobs: int | None = None,
         progressbar: bool = True,
         **options: Any,
     ) -> "workflow.ScenarioStudy":
-        """Refit under other priors, and compute an estimand under each.
+        """Refit under other priors or structures, and compute estimands under each.
 
         Parameters
         ----------
         priors : dict of str to dict
-            For each scenario's name, the priors that differ from this fit's.
+            For each scenario's name, what differs from this fit: priors by their names, and the
+            model's ``formula`` or options such as ``risks`` and ``knots`` by theirs.
         estimand : callable
-            Takes a fit, as in ``lambda fit: fit.rmst(newdata, 365).difference()``.
+            Takes a fit, as in ``lambda fit: fit.rmst(newdata, 365).difference()``. It may return
+            a dict of several estimands.
         n_jobs, progressbar
             As in `cross_validate`.
         **options
@@ -358,7 +383,8 @@ class Fit(Curves):
         """The arguments of `SurvivalModel.fit` that gave this fit, with some changed."""
         # One method's options mean nothing to the other.
         kept = self.options if changes.get("method", self.method) == self.method else {}
-        return {"method": self.method, "random_seed": self.random_seed, **kept, **changes}
+        method = "nuts" if self.method == "vi" else self.method
+        return {"method": method, "random_seed": self.random_seed, **kept, **changes}
 
     def _read_request(
         self, newdata: pd.DataFrame, times: ArrayLike, extrapolate: bool
@@ -375,11 +401,10 @@ class Fit(Curves):
         curves["time"].attrs = {"long_name": outcome.label}
         return curves.rename("survival").assign_attrs(origin=outcome.origin)
 
-    def __repr__(self) -> str:
-        method = "NUTS" if self.method == "nuts" else "MAP with draws around the mode"
+    def _shown(self) -> list[Shown]:
         heading = f"{type(self.model).__name__} fit: {self.model.sample.formula}"
-        draws = f"{method}, {self.posterior.count} draws, seed {self.random_seed}"
-        table = self.summary().to_string(float_format="{:.4g}".format)
-        terms = "".join(f"{term}: {words}\n" for term, words in self.time_variation().items())
-        effects = terms and f"Effects over time\n{textwrap.indent(terms, '  ')}\n"
-        return f"{heading}\n{draws}\n\n{table}\n\n{effects}{self._diagnosis.verdict}"
+        draws = f"{_METHODS[self.method]}, {self.posterior.count} draws, seed {self.random_seed}"
+        terms = "".join(f"  {term}: {words}\n" for term, words in self.time_variation().items())
+        effects = [f"Effects over time\n{terms}"] * bool(terms)
+        verdict = Verdict(self._diagnosis.verdict, self._diagnosis.passed)
+        return [heading, draws, "", self.summary(), "", *effects, verdict]

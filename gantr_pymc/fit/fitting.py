@@ -3,14 +3,23 @@
 from typing import Any
 
 import numpy as np
+import pymc as pm
+import xarray as xr
 
 from gantr_pymc.core.model import SurvivalModel
-from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.core.posterior import Posterior, arrange
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.guards.interrupts import interruptible
 from gantr_pymc.guards.limits import MAX_DRAWS, Seed, read_choice, read_count, read_seed
 from gantr_pymc.guards.messages import FitWarning, warn
-from gantr_pymc.inference.checks import Check, check_chains, check_optimum, check_sampler
+from gantr_pymc.inference.adopting import adopt, adopt_approximation, with_log_densities
+from gantr_pymc.inference.checks import (
+    Check,
+    check_approximation,
+    check_chains,
+    check_optimum,
+    check_sampler,
+)
 from gantr_pymc.inference.mode import find_mode
 from gantr_pymc.inference.nuts import run_nuts
 from gantr_pymc.results.diagnostics import Diagnosis
@@ -30,45 +39,79 @@ def fit_model(
     method = read_choice("method", method, "nuts", "map")
     draws, seed = read_count("draws", draws, 4, MAX_DRAWS), read_seed(random_seed)
     guidance = model.guidance()
-    if method == "map" and guidance.objection:
-        name = type(model).__name__
-        raise ValueError(f"MAP makes no sense for this {name}. {guidance.objection}")
+    mixed = any(each.is_mixture for each in model.parameters.values())
+    objection = guidance.objection or "A mixture prior can give several modes. Use NUTS." * mixed
+    if method == "map" and objection:
+        raise ValueError(f"MAP makes no sense for this {type(model).__name__}. {objection}")
 
     retries = {name: iter(changes) for name, changes in guidance.retries.items()}
     while True:
         graph, cuts = model.pymc_model, guidance.cuts
         if method == "map":
-            idata = find_mode(graph, draws, seed, {**guidance.mode, **options}, cuts)
+            tree = find_mode(graph, draws, seed, {**guidance.mode, **options}, cuts)
         else:
-            idata = run_nuts(graph, draws, seed, progressbar, options, guidance.nuts, cuts)
-        posterior = Posterior(idata, model).with_latent_draws(np.random.default_rng([seed, 1]))
-        checks = _convergence_checks(posterior) + model.checks(posterior)
+            tree = run_nuts(graph, draws, seed, progressbar, options, guidance.nuts, cuts)
+        posterior, checks = _checked(model, tree, seed)
         left = (
             each for check in checks if not check.passed for each in retries.get(check.name, ())
         )
         if (changes := next(left, None)) is None:
             break
         model = model.replace(**changes)
+    return _concluded(posterior, checks, method, seed, {"draws": draws, **options})
 
+
+@interruptible()
+def fit_from(model: SurvivalModel, result: Any, draws: int, random_seed: Seed) -> Fit:
+    """The same for what ``pm.sample``, ``pm.find_MAP`` or ``pm.fit`` returned."""
+    graph, seed = model.pymc_model, read_seed(random_seed)
+    draws = read_count("draws", draws, 4, MAX_DRAWS)
+    if isinstance(result, pm.Approximation):
+        tree, method = adopt_approximation(graph, result, draws, seed), "vi"
+    elif not isinstance(result, xr.DataTree | dict):
+        raise ValueError(
+            "Give what pm.sample, pm.find_MAP or pm.fit returned for model.pymc_model, "
+            f"not a {type(result).__name__}."
+        )
+    elif (tree := adopt(graph, result))["posterior"].sizes["draw"] == 1:
+        # PyMC's mode leaves out the Jacobian and has no spread, so it is where our climb starts.
+        start = {x.name: tree["posterior"][x.name].to_numpy()[0, 0] for x in graph.free_RVs}
+        return fit_model(model, "map", draws, seed, False, {"initvals": start})
+    elif "sample_stats" in result and result["sample_stats"].data_vars:
+        stats = result["sample_stats"].to_dataset()
+        own = tree["posterior"].to_dataset().assign_coords(chain=stats.chain, draw=stats.draw)
+        tree["posterior"] = own.assign_attrs(result["posterior"].attrs)
+        tree["sample_stats"] = stats
+        tree, method = with_log_densities(graph, tree), "nuts"
+    else:
+        tree["optimizer_result"], method = xr.Dataset({"pareto_k": np.nan}), "vi"
+    options = {"draws": tree["posterior"].sizes["draw"]}
+    tree.attrs["adopted"] = 1
+    return _concluded(*_checked(model, tree, seed), method, seed, options)
+
+
+def _checked(model: SurvivalModel, tree: xr.DataTree, seed: int) -> tuple[Posterior, list[Check]]:
+    """The posterior with its latent draws, and the checks on how it was computed."""
+    posterior = arrange(tree, model).with_latent_draws(np.random.default_rng([seed, 1]))
+    if posterior.from_chains:
+        variables = tree["posterior"].to_dataset().drop_vars(model.unidentified, errors="ignore")
+        curves = posterior.probe.to_dataset(name="survival")
+        checks = check_chains("parameters", variables)
+        checks += check_chains("curves", curves, on_unit_scale=True)
+        checks += check_sampler(tree["sample_stats"].to_dataset())
+    else:
+        check = check_approximation if posterior.mode is None else check_optimum
+        checks = check(tree["optimizer_result"].to_dataset())
+    return posterior, checks + model.checks(posterior)
+
+
+def _concluded(
+    posterior: Posterior, checks: list[Check], method: str, seed: int, options: dict[str, Any]
+) -> Fit:
     misfits, tally = check_fit(posterior)
     diagnosis = Diagnosis((*checks, *misfits), tally)
-    fit = Fit(posterior, diagnosis, method, seed, {"draws": draws, **options})
-    for note in model.sample.notes:
+    for note in posterior.model.sample.notes:
         warn(note)
-    if not fit.diagnose().passed:
-        warn(fit.diagnose().verdict, FitWarning)
-    return fit
-
-
-def _convergence_checks(posterior: Posterior) -> list[Check]:
-    idata = posterior.idata
-    if posterior.mode is not None:
-        return check_optimum(idata["optimizer_result"].to_dataset())
-    parameters = (
-        idata["posterior"].to_dataset().drop_vars(posterior.model.unidentified, errors="ignore")
-    )
-    return [
-        *check_chains("parameters", parameters),
-        *check_chains("curves", posterior.probe.to_dataset(name="survival"), on_unit_scale=True),
-        *check_sampler(idata["sample_stats"].to_dataset()),
-    ]
+    if not diagnosis.passed:
+        warn(diagnosis.verdict, FitWarning)
+    return Fit(posterior, diagnosis, method, seed, options)

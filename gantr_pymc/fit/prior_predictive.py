@@ -27,7 +27,7 @@ class PriorPredictive(Curves):
     @property
     def idata(self) -> xr.DataTree:
         """The parameters' draws in the group ``prior``, ready for ArviZ."""
-        return xr.DataTree.from_dict({"prior": self.posterior.idata["posterior"].to_dataset()})
+        return xr.DataTree.from_dict({"prior": self.posterior.tree["posterior"].to_dataset()})
 
     def plot_survival(
         self,
@@ -72,6 +72,14 @@ def prior_predictive(
         raise ValueError(f"Give a model, such as fit.model, not a {type(model).__name__}.")
     draws = read_count("draws", draws, 4, MAX_DRAWS)
     rng = np.random.default_rng(random_seed)
+    return PriorPredictive(
+        Posterior(draw_prior(model, draws, rng), model).with_latent_draws(rng, prior=True)
+    )
+
+
+@building()
+def draw_prior(model: SurvivalModel, draws: int, rng: np.random.Generator) -> xr.DataTree:
+    """Draws of the model's variables from their prior, in the groups that a posterior has."""
     with warnings.catch_warnings(), np.errstate(all="ignore"), silenced("pymc"):
         # The potential is the likelihood, which is just what a prior leaves out.
         warnings.filterwarnings("ignore", "The effect of Potentials")
@@ -79,8 +87,5 @@ def prior_predictive(
             draws, model=model.pymc_model, random_seed=rng, compile_kwargs={"mode": NUMPY_MODE}
         )
     # With every parameter fixed, PyMC leaves out these dimensions.
-    parameters = drawn["prior"].to_dataset().assign_coords(chain=[0], draw=range(draws))
-    idata = xr.DataTree.from_dict({"posterior": parameters})
-    if "constant_data" in drawn.children:
-        idata["constant_data"] = drawn["constant_data"].to_dataset()
-    return PriorPredictive(Posterior(idata, model).with_latent_draws(rng, prior=True))
+    variables = drawn["prior"].to_dataset().assign_coords(chain=[0], draw=range(draws))
+    return xr.DataTree.from_dict({"posterior": variables, "constant_data": drawn["constant_data"]})

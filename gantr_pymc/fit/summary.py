@@ -40,7 +40,7 @@ def _summarise(
     if mode is not None:
         return {"mode": mode.item(), **spread}
     row = {"mean": values.mean(), "median": np.median(values), **spread}
-    if not fixed:
+    if not fixed and posterior.from_chains:
         chains = posterior.label(values)
         row |= {"r_hat": az.rhat(chains).item(), "ess_bulk": az.ess(chains).item()}
         row["ess_tail"] = tail_ess(chains).item()

@@ -146,7 +146,7 @@ class GANTR(SurvivalModel):
             scores["delta"] = replace(scores["delta"], prior=Prior("Uniform", lower=0, upper=1))
 
         own = scores | process | self.structure.profile.parameters()
-        if clashes := sorted(self._effects.keys() & (own.keys() | {"gamma", "mu"})):
+        if clashes := sorted(self._effects.keys() & (own.keys() | {"gamma", "log_alpha", "mu"})):
             raise ValueError(
                 f"The model has its own {clashes}. Rename the regression's parameters."
             )
@@ -158,7 +158,9 @@ class GANTR(SurvivalModel):
         effects = [name for name, each in self._effects.items() if each.variable is None]
         scores = self._score.parameters(self.risk_names)
         shown = [name for name in scores if name == "delta" or not self.parameters[name].is_fixed]
-        return (*self.structure.regression.derived, *effects, *shown, "alpha", "gamma")
+        # Its draws span orders of magnitude, and ArviZ keeps the name alpha for a power.
+        alpha = "alpha" if self.parameters["alpha"].is_fixed else "log_alpha"
+        return (*self.structure.regression.derived, *effects, *shown, alpha, "gamma")
 
     @cached_property
     def unidentified(self) -> tuple[str, ...]:
@@ -172,6 +174,8 @@ class GANTR(SurvivalModel):
             model.add_coord("stratum", self.sample.design.strata)
         variables |= self.structure.regression.declare(variables, self.sample)
         variables |= self.structure.profile.declare(variables)
+        if "log_alpha" in self.reported:
+            pm.Deterministic("log_alpha", pt.log(variables["alpha"]))
         if "median" in self.parameters:
             pm.Deterministic("gamma", self._ingredients(self.node_count, variables)[-1])
         return self.measure().potential(variables)

@@ -102,7 +102,8 @@ def simulate(
 
     data = newdata.drop(columns="entry", errors="ignore").assign(entry=start)
     data = data.assign(time=np.minimum(times, limit), event=np.isfinite(times).astype(int))
-    data.attrs["parameters"] = {name: draw[name].values[0].tolist() for name in model.reported}
+    names = (*model.reported, "alpha")
+    data.attrs["parameters"] = {name: draw[name].values[0].tolist() for name in names}
     return data if start.any() else data.drop(columns="entry")
 
 

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from gantr_pymc.data import Sample
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.gantr.model import GANTR
+from gantr_pymc.plots.display import Displayed, Shown
 from gantr_pymc.plots.subpopulations import plot_weights
 from gantr_pymc.results.estimand.intervals import holding, interval
 
@@ -20,7 +21,7 @@ _POINTS = 401
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Subpopulations:
+class Subpopulations(Displayed):
     """The rates along one covariate, written as f_j = f* w_j.
 
     Attributes
@@ -100,9 +101,9 @@ class Subpopulations:
             {risk: table.loc[f"w[{risk}]"] for risk in risks}, crossing, self.observed, ax
         )
 
-    def __repr__(self) -> str:
+    def _shown(self) -> list[Shown]:
         values = self.rates["value"].values[:: (_POINTS - 1) // 4]
-        return self.summary().loc[:, values, :].sort_index().to_string(float_format="{:.3g}".format)
+        return [self.summary().loc[:, values, :].sort_index()]
 
 
 def subpopulations(fit: Fit, along: str, at: Mapping[str, Any] | None = None) -> Subpopulations:

@@ -110,3 +110,12 @@ def check_optimum(result: xr.Dataset) -> list[Check]:
         Check.at_most("Distance to the mode (posterior sd)", distance, 0.05, unfinished),
         Check.at_least("Least curvature at the mode", curvature, 0, no_peak),
     ]
+
+
+def check_approximation(result: xr.Dataset) -> list[Check]:
+    """Whether a variational approximation is near enough the posterior to stand for it."""
+    pareto_k = result["pareto_k"].item()
+    advice = "Its bands are not the posterior's, and are most often too narrow. Use NUTS."
+    if np.isnan(pareto_k):
+        advice = "Only a normal one can be checked, given as what pm.fit returned. Or use NUTS."
+    return [Check.at_most("Pareto k of the approximation", pareto_k, 0.7, advice)]

@@ -7,7 +7,7 @@ import pymc as pm
 
 from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor
 from gantr_pymc.inference.density import LogDensity
-from gantr_pymc.inference.peaks import NEGLIGIBLE, Summit, climb
+from gantr_pymc.inference.peaks import NEGLIGIBLE, Summit, follow
 
 _MOST_TRIED = 200
 
@@ -49,7 +49,7 @@ def search_cuts(density: LogDensity, cut: Tensor, values: np.ndarray, maxiter: i
         log_priors = pm.logp(cut, (edges[1:] + edges[:-1]) / 2).eval(mode=NUMPY_MODE)
         gaps = []
         for low, high, log_prior in zip(edges[:-1], edges[1:], log_priors, strict=True):
-            summit = climb(density.with_data(cut.name, (low + high) / 2), start, maxiter)
+            summit = follow(density.with_data(cut.name, (low + high) / 2), start, maxiter)
             gaps.append(Gap(low, high, log_prior, summit))
             # Not from a boundary, where the gradient vanishes and every later climb would stay.
             start = np.clip(summit.point, density.start - 3, density.start + 3)

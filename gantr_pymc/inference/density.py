@@ -111,24 +111,11 @@ class LogDensity:
             start = stop
         return named
 
-    @building()
     def constrain(self, points: np.ndarray) -> xr.Dataset:
         """The model's variables at points laid out as (chain, draw, value)."""
-        variables = self.model.unobserved_RVs
-        if not variables:
+        if not self._shapes:
             return xr.Dataset(coords={"chain": range(len(points)), "draw": range(points.shape[1])})
-        evaluate = batched(self.model.value_vars, self.model.replace_rvs_by_values(variables))
-        flat = points.reshape(math.prod(points.shape[:2]), -1 if points.size else 0)
-        values = evaluate(len(flat), *self.unravel(flat).values())
-        named = {
-            variable.name: np.array(value).reshape(*points.shape[:2], *value.shape[1:])
-            for variable, value in zip(variables, values, strict=True)
-        }
-        return self._labelled(named, ["chain", "draw"])
-
-    def fixed_values(self) -> xr.Dataset:
-        """The model's data, which are its fixed parameters."""
-        return self._labelled(find_constants(self.model), [])
+        return complete(self.model, list(self.unravel(points).values()))
 
     def _shaped(self, piece: Tensor, like: Tensor) -> Tensor:
         if like.ndim == 0:
@@ -137,6 +124,25 @@ class LogDensity:
             piece = piece.reshape(as_data(self._shapes[like.name], varying=()), ndim=like.ndim)
         return like.type.filter_variable(piece)
 
-    def _labelled(self, named: dict[str, np.ndarray], sample_dims: list[str]) -> xr.Dataset:
-        coords, dims = coords_and_dims_for_inferencedata(self.model)
-        return dict_to_dataset(named, coords=coords, dims=dims, sample_dims=sample_dims)
+
+@building()
+def complete(model: pm.Model, values: list[np.ndarray]) -> xr.Dataset:
+    """All of a model's variables, from draws (chain, draw, ...) of each of its value variables."""
+    variables, sizes = model.unobserved_RVs, values[0].shape[:2]
+    evaluate = batched(model.value_vars, model.replace_rvs_by_values(variables))
+    found = evaluate(math.prod(sizes), *(x.reshape(math.prod(sizes), *x.shape[2:]) for x in values))
+    named = {
+        variable.name: np.array(value).reshape(*sizes, *value.shape[1:])
+        for variable, value in zip(variables, found, strict=True)
+    }
+    return _labelled(model, named, ["chain", "draw"])
+
+
+def fixed_values(model: pm.Model) -> xr.Dataset:
+    """A model's data, which are its fixed parameters."""
+    return _labelled(model, find_constants(model), [])
+
+
+def _labelled(model: pm.Model, named: dict[str, np.ndarray], sample_dims: list[str]) -> xr.Dataset:
+    coords, dims = coords_and_dims_for_inferencedata(model)
+    return dict_to_dataset(named, coords=coords, dims=dims, sample_dims=sample_dims)

@@ -1,6 +1,5 @@
 """The posterior mode, and a Laplace approximation around it and any other peaks."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import partial
@@ -8,17 +7,14 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
-from pytensor.graph.basic import Apply
-from pytensor.graph.op import Op
 from scipy.special import softmax
 
-from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor, as_data, building
+from gantr_pymc.backend.graphs import as_data
 from gantr_pymc.guards.limits import read_count
 from gantr_pymc.inference.cut_search import search_cuts
-from gantr_pymc.inference.density import LogDensity
-from gantr_pymc.inference.peaks import NEGLIGIBLE, Laplace, Summit, climb, explore
+from gantr_pymc.inference.density import LogDensity, fixed_values
+from gantr_pymc.inference.peaks import NEGLIGIBLE, Laplace, Summit, explore, follow
 from gantr_pymc.inference.skew import draw_near
 
 
@@ -41,7 +37,7 @@ def find_mode(
     options: Mapping[str, Any],
     cuts: Mapping[str, np.ndarray],
 ) -> xr.DataTree:
-    """Find the mode with ``pm.find_MAP``, and draw around the peaks.
+    """Find the mode, and draw around the peaks.
 
     The draws go in the group ``posterior``, the mode in ``mode``, every distinct peak in
     ``peaks``, and what the checks need in ``optimizer_result``.
@@ -64,7 +60,6 @@ def _over_starts(
 ) -> xr.DataTree:
     target = LogDensity(model, search.jacobian, search.initvals)
     summits = explore(target, search.starts, search.jitter, search.maxiter)
-    summits[0].point = find_map(target, summits[0].point, search.maxiter)
     full = target if search.jacobian else LogDensity(model)
     near = [each for each in summits if each.height >= summits[0].height - NEGLIGIBLE]
     normals = [_laplace(full, summit, search) for summit in near]
@@ -97,7 +92,6 @@ def _over_cuts(
     best = gaps[0]
     given[name].set_value(best.middle)
     target = target.with_data(name, best.middle)
-    best.summit.point = find_map(target, best.summit.point, search.maxiter)
     full = target if search.jacobian else LogDensity(given)
     densities = [full.with_data(name, gap.middle) for gap in gaps]
     normals = [_laplace(one, gap.summit, search) for one, gap in zip(densities, gaps, strict=True)]
@@ -114,7 +108,7 @@ def _over_cuts(
 
 def _laplace(full: LogDensity, summit: Summit, search: _Search) -> Laplace:
     """Without the Jacobian a mode can lie on a boundary, where Laplace's method fails."""
-    point = summit.point if search.jacobian else climb(full, summit.point, search.maxiter).point
+    point = summit.point if search.jacobian else follow(full, summit.point, search.maxiter).point
     return Laplace.at(full, point, search.hessian_step)
 
 
@@ -146,46 +140,7 @@ def _gather(
         "posterior": posterior,
         "mode": peaks.isel(draw=[0]).drop_vars(["log_density", "starts"]),
         "peaks": peaks,
-        "constant_data": target.fixed_values().drop_vars(posterior.data_vars, errors="ignore"),
+        "constant_data": fixed_values(target.model).drop_vars(posterior.data_vars, errors="ignore"),
         "optimizer_result": xr.Dataset(result),
     }
     return xr.DataTree.from_dict(groups)
-
-
-def find_map(density: LogDensity, start: np.ndarray, maxiter: int) -> np.ndarray:
-    """The mode near ``start``.
-
-    Given the model itself, ``pm.find_MAP`` would compile it again and leave out the Jacobian.
-    """
-    if start.size == 0:
-        return start
-    with building(mode=NUMPY_MODE), pm.Model(model=None), warnings.catch_warnings():
-        pm.Potential("density", _Density(density)(pm.Flat("point", shape=start.shape))[0])
-        # The fit judges convergence itself, by the distance left to the mode.
-        warnings.filterwarnings("ignore", "The optimizer did not converge")
-        idata = pm.find_MAP(
-            initvals={"point": start},
-            jitter=False,
-            progressbar=False,
-            return_inferencedata=True,
-            maxiter=maxiter,
-        )
-    return idata["posterior"]["point"].to_numpy().ravel()
-
-
-class _Density(Op):
-    """The value and gradient at a point."""
-
-    def __init__(self, density: LogDensity) -> None:
-        self.density = density
-
-    def make_node(self, point: Tensor) -> Apply:
-        return Apply(self, [point], [pt.dscalar(), point.type()])
-
-    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
-        outputs[0][0], outputs[1][0] = map(np.asarray, self.density(inputs[0]))
-
-    def pullback(
-        self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Tensor]
-    ) -> list[Tensor]:
-        return [cotangents[0] * outputs[1]]

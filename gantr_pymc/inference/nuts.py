@@ -11,22 +11,18 @@ import nutpie
 import pymc as pm
 import xarray as xr
 from nutpie.compiled_pyfunc import from_pyfunc
-from pymc.model.transform.conditioning import remove_value_transforms
-from pytensor.graph.traversal import graph_inputs
 
-from gantr_pymc.backend.batches import chunks
-from gantr_pymc.backend.graphs import NUMPY_MODE, batched, building
+from gantr_pymc.backend.graphs import NUMPY_MODE, building
 from gantr_pymc.guards.limits import MAX_DRAWS, read_count, refuse_over
 from gantr_pymc.guards.messages import warn
-from gantr_pymc.inference.density import LogDensity
+from gantr_pymc.inference.adopting import with_log_densities
+from gantr_pymc.inference.density import LogDensity, fixed_values
 
 _DEFAULTS: dict[str, Any] = {"chains": 4, "tune": 500, "target_accept": 0.9, "nuts": {}}
 _FIXED = {"model", "draws", "random_seed", "progressbar", "return_inferencedata", "var_names"}
 _OPTIONS = sorted({*inspect.signature(pm.sample).parameters, *_DEFAULTS} - _FIXED - {"kwargs"})
 _NUTPIE_OPTIONS = {"chains", "tune", "cores", "nuts", "initvals"}
 _MOST_CHAINS = 1000
-# nutpie's names for the statistics that ArviZ looks for.
-_ARVIZ_NAMES = {"logp": "lp", "depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth"}
 
 
 def run_nuts(
@@ -41,7 +37,8 @@ def run_nuts(
     """Run the chains, and add the log densities that prior sensitivity needs.
 
     ``options`` are a user's arguments of ``pm.sample``, and ``defaults`` those that suit the model.
-    ``cuts`` names the variables that have no gradient.
+    Those may hold ``nutpie``, with settings for that sampler alone. ``cuts`` names the variables
+    that have no gradient.
     """
     if unknown := [name for name in options if name not in _OPTIONS]:
         raise ValueError(f"Unknown options {unknown} for NUTS. Choose from {_OPTIONS}.")
@@ -61,19 +58,17 @@ def run_nuts(
             'Every parameter is fixed, so there is nothing for NUTS. Use method="map".'
         )
 
+    for_nutpie = settings.pop("nutpie", {})
     sampler = _choose_sampler(settings, bool(cuts))
     if sampler == "nutpie":
+        settings["nuts"] = for_nutpie | settings["nuts"]
         idata = _run_nutpie(model, draws, seed, progressbar, **settings)
     else:
         with building():
             sliced = _slice_cuts(model, cuts, chains) if cuts else {}
             settings = sliced | settings | {"nuts_sampler": sampler}
             idata = _run_pymc(model, draws, seed, progressbar, **settings)
-    stats = idata["sample_stats"].to_dataset()
-    idata["sample_stats"] = stats.rename({k: v for k, v in _ARVIZ_NAMES.items() if k in stats})
-    posterior = idata["posterior"].to_dataset()
-    idata["log_prior"], idata["log_likelihood"] = _log_densities(model, posterior)
-    return idata
+    return with_log_densities(model, idata)
 
 
 def _choose_sampler(settings: dict[str, Any], has_cuts: bool) -> str:
@@ -151,32 +146,5 @@ def _run_nutpie(
         raise KeyboardInterrupt
     posterior = density.constrain(trace["posterior"]["point"].to_numpy())
     posterior.attrs |= {"inference_library": "nutpie", "sampling_time": seconds}
-    groups = {"sample_stats": trace["sample_stats"], "constant_data": density.fixed_values()}
+    groups = {"sample_stats": trace["sample_stats"], "constant_data": fixed_values(density.model)}
     return xr.DataTree.from_dict({"posterior": posterior, **groups})
-
-
-@building()
-def _log_densities(model: pm.Model, posterior: xr.Dataset) -> tuple[xr.Dataset, xr.Dataset]:
-    """Each free variable's log prior, and the joint log-likelihood, at every draw."""
-    plain = remove_value_transforms(model)
-    names = [variable.name for variable in plain.free_RVs]
-    terms = [term.sum() for term in plain.logp(plain.free_RVs, sum=False)]
-    evaluate = batched(plain.value_vars, [*terms, plain.potentiallogp])
-
-    shape = (posterior.sizes["chain"], posterior.sizes["draw"])
-    values = [posterior[name].to_numpy().reshape(-1, *posterior[name].shape[2:]) for name in names]
-    parts = chunks(len(values[0]), 32 * _longest_array(plain))
-    found = np.hstack(
-        [evaluate(part.stop - part.start, *(value[part] for value in values)) for part in parts]
-    )
-    *priors, joint = ((("chain", "draw"), row.reshape(shape)) for row in found)
-    coords = {dim: posterior[dim].values for dim in ("chain", "draw")}
-    log_prior = xr.Dataset(dict(zip(names, priors, strict=True)), coords)
-    return log_prior, xr.Dataset({"joint": joint}, coords)
-
-
-def _longest_array(model: pm.Model) -> int:
-    """About how many observations the model has."""
-    leaves = graph_inputs(model.potentials)
-    arrays = [x.get_value() if hasattr(x, "get_value") else getattr(x, "data", 0) for x in leaves]
-    return max(len(np.atleast_1d(each)) for each in arrays)

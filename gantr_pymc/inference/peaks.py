@@ -1,19 +1,28 @@
 """Climbing a log density to its peaks, and fitting a normal distribution to each."""
 
+import threading
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
 from scipy import optimize
 
 from gantr_pymc.backend.batches import run_all
+from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor, building
 from gantr_pymc.inference.density import LogDensity
 
 # In a direction with no curvature, the approximation is cut off at this standard deviation.
 _WIDEST = 3.0
 #: A peak this far below the highest, in log density, has no weight to speak of.
 NEGLIGIBLE = 12.0
+_LIMITS = {"maxcor": 50, "ftol": 1e-13, "gtol": 1e-4}
 
 
 @dataclass
@@ -64,19 +73,48 @@ class Laplace:
         return float(np.sqrt(2 * max(best - height, 0)))
 
 
-def climb(density: LogDensity, start: np.ndarray, maxiter: int) -> Summit:
-    """Go uphill as far as possible."""
+def climb(density: LogDensity, starts: Sequence[np.ndarray], maxiter: int) -> list[Summit]:
+    """Go uphill from each start with ``pm.find_MAP``.
+
+    Given the model itself, that would compile it again and leave out the Jacobian. So it gets a
+    model whose only term is the compiled density.
+    """
+    if density.start.size == 0:
+        return [Summit(start, _bounded(density, start)[0]) for start in starts]
+    turn = threading.Lock()  # PyTensor's settings are shared, so only the densities run together
+
+    def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
+        turn.release()
+        try:
+            return _bounded(density, point)
+        finally:
+            turn.acquire()
+
+    def from_start(start: np.ndarray) -> Summit:
+        with turn, pm.Model(model=None):
+            pm.Potential("density", _Density(evaluate)(pm.Flat("point", shape=start.shape))[0])
+            options = {"jitter": False, "progressbar": False, "maxiter": maxiter, **_LIMITS}
+            end = pm.find_MAP(initvals={"point": start}, return_inferencedata=True, **options)
+        result = end["optimizer_result"]
+        return Summit(result["x"].to_numpy(), -result["fun"].item())
+
+    with building(mode=NUMPY_MODE), warnings.catch_warnings():
+        # The fit judges convergence itself, by the distance left to the mode.
+        warnings.filterwarnings("ignore", "The optimizer did not converge")
+        return run_all((partial(from_start, start) for start in starts), heavy=density.is_large)
+
+
+def follow(density: LogDensity, start: np.ndarray, maxiter: int) -> Summit:
+    """`climb` from next to the peak, without the graph that costs more than so few steps do."""
+    if start.size == 0:
+        return climb(density, [start], maxiter)[0]
 
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = density(point)
-        if np.isfinite(value + gradient.sum()):
-            return -value, -gradient
-        return 1e30, np.zeros_like(point)  # an infinite value would end the line search
+        value, gradient = _bounded(density, point)
+        return -value, -gradient
 
-    if start.size == 0:
-        return Summit(start, -loss(start)[0])
-    limits = {"maxiter": maxiter, "maxcor": 50, "ftol": 1e-13, "gtol": 1e-4}
-    end = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=limits)
+    options = {"maxiter": maxiter, **_LIMITS}
+    end = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options)
     return Summit(end.x, -end.fun)
 
 
@@ -85,8 +123,7 @@ def explore(density: LogDensity, starts: int, jitter: float, maxiter: int) -> li
     # The jitter is fixed so that the mode does not depend on the seed.
     shifts = np.random.default_rng(0).uniform(-jitter, jitter, (starts, len(density.start)))
     shifts[0] = 0
-    climbs = (partial(climb, density, density.start + shift, maxiter) for shift in shifts)
-    ends = run_all(climbs, heavy=density.is_large)
+    ends = climb(density, list(density.start + shifts), maxiter)
     summits: list[Summit] = []
     for end in sorted(ends, key=lambda end: -end.height):
         hill = next((each for each in summits if not _is_parted(density, end, each)), None)
@@ -101,3 +138,27 @@ def _is_parted(density: LogDensity, lower: Summit, higher: Summit) -> bool:
     """Whether there is a valley on the straight line between two points."""
     between = np.linspace(lower.point, higher.point, 10)[1:-1]
     return any(not density(point)[0] > lower.height - 0.02 for point in between)
+
+
+def _bounded(density: LogDensity, point: np.ndarray) -> tuple[float, np.ndarray]:
+    """An infinite value would end a line search."""
+    value, gradient = density(point)
+    return (value, gradient) if np.isfinite(value + gradient.sum()) else (-1e30, 0 * point)
+
+
+class _Density(Op):
+    """The value and gradient at a point."""
+
+    def __init__(self, density: Callable[[np.ndarray], tuple[float, np.ndarray]]) -> None:
+        self.density = density
+
+    def make_node(self, point: Tensor) -> Apply:
+        return Apply(self, [point], [pt.dscalar(), point.type()])
+
+    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+        outputs[0][0], outputs[1][0] = map(np.asarray, self.density(inputs[0]))
+
+    def pullback(
+        self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Tensor]
+    ) -> list[Tensor]:
+        return [cotangents[0] * outputs[1]]

@@ -110,13 +110,28 @@ def leave_one_out(
         if line.offsets[j + 1] > line.offsets[j]:
             observed[j] = weigh_observed_jump(line, j, jump)
 
-    terms = np.zeros(len(rates))
+    # Every interval is first taken to be small, which running totals give for all rows at once.
+    # Each row then goes back to those that may not be, and they are few.
+    d, typical = rates.shape[1], rates.sum(axis=0) / len(rates) + 1e-300
+    mean_totals, covariance_totals = _running(means), _running(covariances)
+    bounds = np.array([_ratio_bound(typical, means, covariances, j) for j in range(len(means))])
+    largest_first, terms = np.argsort(-bounds), np.zeros(len(rates))
     for row in range(len(rates)):
-        for j in range(sets.start[row], sets.stop[row]):
+        start, stop, size = sets.start[row], max(sets.stop[row], sets.start[row]), 0.0
+        for i in range(d):
+            size = max(size, rates[row, i] / typical[i])
+        for end, sign in ((start, 1.0), (stop, -1.0)):
+            mean, variance = hazard_moments(rates, row, mean_totals, covariance_totals, end)
+            terms[row] += sign * (mean + 0.5 * variance)
+        for j in largest_first:
+            if size * bounds[j] < coarseness:
+                break
+            if not start <= j < stop:
+                continue
             mean, variance = hazard_moments(rates, row, means, covariances, j)
             if abs(variance) < coarseness * mean:
-                terms[row] -= mean + 0.5 * variance
                 continue
+            terms[row] += mean + 0.5 * variance
             _rates_at(line, j, rates, row, own)
             _take_out(line.at_risk, j, own, others)
             terms[row] -= _added_exponent(line, j, others, 0, own)
@@ -133,6 +148,16 @@ def leave_one_out(
         terms[row] -= _added_exponent(line, j, others, 0, own)
         terms[row] += observed[j] - _without_event(line, j, e, jump)
     return terms
+
+
+@compiled
+def _running(values: np.ndarray) -> np.ndarray:
+    """Totals along the first axis, before each position and after the last."""
+    totals = np.zeros((len(values) + 1, *values.shape[1:]))
+    each = values.size // len(values)
+    for at in range(values.size):
+        totals.flat[at + each] = totals.flat[at] + values.flat[at]
+    return totals
 
 
 @inlined

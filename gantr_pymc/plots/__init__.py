@@ -1,1 +1,1 @@
-"""Every figure. These take plain arrays and tables, and compute nothing from a fit."""
+"""Every figure, table and page. These take plain arrays and tables, never a fit."""

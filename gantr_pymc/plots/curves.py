@@ -13,6 +13,9 @@ from matplotlib.patches import Patch
 from gantr_pymc.data import KaplanMeier, Outcome, at_risk
 from gantr_pymc.plots.canvas import COLOURS, add_legend, as_typed, figure_of, new_axes
 
+# More marks of censoring than this in one curve would only thicken it.
+_MOST_MARKS = 500
+
 
 @dataclass(frozen=True, eq=False)
 class GroupCurve:
@@ -35,7 +38,7 @@ def plot_curves(
     for curve, colour in zip(curves, COLOURS, strict=False):
         _draw_kaplan_meier(ax, curve.outcome, color=colour, lw=0.8, alpha=0.8)
         ax.plot(curve.times, curve.mean, color=colour, lw=2)
-    _finish(ax, curves, title, whole, band, "Kaplan-Meier")
+    _finish(ax, curves, title, whole, band, "Kaplan-Meier; | is censored")
     _add_at_risk_table(ax, curves)
     return figure_of(ax)
 
@@ -68,6 +71,9 @@ def _draw_kaplan_meier(ax: Axes, outcome: Outcome, **style: Any) -> None:
     estimate = KaplanMeier(outcome)
     steps = np.r_[outcome.origin, estimate.times, outcome.end]
     ax.step(steps, np.r_[1, estimate.at(steps[1:])], where="post", **style)
+    censored = np.unique(outcome.time[~outcome.event & outcome.informative])
+    if len(censored) <= _MOST_MARKS:
+        ax.plot(censored, estimate.at(censored), "|", color=style["color"], ms=8, mew=1)
 
 
 def _finish(

@@ -1,8 +1,9 @@
 """An estimand against time, or as a forest."""
 
 import textwrap
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -60,7 +61,7 @@ def plot_forest(
     table: pd.DataFrame, labels: list[str], trusted: list[bool], caption: Caption, ax: Axes | None
 ) -> Figure:
     """One line for each row of a summary. An interval with no end runs on to an arrow."""
-    ax = new_axes(ax, 7, 1.6 + 0.32 * len(labels))
+    ax = new_axes(ax, 8, 1.6 + 0.32 * len(labels))
     values = table[["estimate", "lower", "upper"]].to_numpy()
     unbounded = np.isinf(values) | ((values == 0) & (caption.null == 1))
     finite = np.where(unbounded, np.nan, values)
@@ -76,9 +77,33 @@ def plot_forest(
         ax.hlines(row, *ends, color=COLOURS[0], lw=2)
         for end, marker, is_open in zip(ends, "<>", unbounded[row, 1:], strict=True):
             ax.plot(end, row, marker, color=COLOURS[0], clip_on=False, visible=bool(is_open))
+    numbers = ax.secondary_yaxis("right")
+    numbers.set_ticks(range(len(labels)), _in_figures(values), fontsize=9)
+    numbers.tick_params(length=0)
+    numbers.spines[:].set_visible(False)
     ax.set_title(as_typed(textwrap.fill(caption.title, 60)), fontsize="medium")
     ax.set_xlabel(as_typed(f"Estimate and {caption.note}"))
     return figure_of(ax)
+
+
+def plot_forests(forests: list[tuple[pd.DataFrame, list[str], list[bool], Caption]]) -> Figure:
+    """One `plot_forest` under another."""
+    heights = [1.3 + 0.32 * len(labels) for _, labels, _, _ in forests]
+    size: dict[str, Any] = {"figsize": (8, sum(heights)), "height_ratios": heights}
+    figure, axes = plt.subplots(len(forests), layout="constrained", **size)
+    for forest, ax in zip(forests, axes, strict=True):
+        plot_forest(*forest, ax)
+    return figure
+
+
+def _in_figures(values: np.ndarray) -> list[str]:
+    """Each row's estimate and limits, with two digits for the narrowest interval's width."""
+    with np.errstate(invalid="ignore"):
+        widths = values[:, 2] - values[:, 1]
+    narrowest = widths[np.isfinite(widths) & (widths > 0)].min(initial=10)
+    places = int(np.clip(1 - np.floor(np.log10(narrowest)), 0, 8))
+    texts = ("{:z.{p}f} ({:z.{p}f} to {:z.{p}f})".format(*row, p=places) for row in values)
+    return [text.replace("nan", "?").replace("-", "\N{MINUS SIGN}") for text in texts]
 
 
 def _draw_in_time(ax: Axes, points: pd.Index, rows: np.ndarray, colour: str, shift: float) -> None:

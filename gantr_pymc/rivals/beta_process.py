@@ -4,13 +4,17 @@ Its jumps z have intensity c h_0(t) exp(-c z) / (1 - exp(-z)). Those at risk til
 exp(-R z), where R is their summed risk, and each event time holds one more jump.
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 from pytensor.gradient import disconnected_grad
+from scipy import special
 
 from gantr_pymc.backend.graphs import Tensor, as_data
 from gantr_pymc.data import Outcome
@@ -21,6 +25,7 @@ _STEP = 0.3
 _NODES = -4.6 + _STEP * np.arange(40)
 # After this much cumulative hazard in one cell no curve is left, so the rest need not be random.
 _MOST_HAZARD = 50.0
+_SMALL_SHARE = 0.1
 
 
 class Places:
@@ -70,10 +75,15 @@ class Process:
 
     def log_likelihood(self) -> Tensor:
         """The likelihood with the process integrated out."""
-        precision, times = self.precision, as_data(self.line.points[self.line.events])
+        precision = self.precision
         between = precision * self.hazards * (_digamma(self.tilts) - _digamma(precision))
-        at_events = pt.log(precision) + self.anchor.log_hazard(times)
-        return (at_events + pt.logsumexp(self.jumps()[1], axis=1)).sum() - between.sum()
+        return (self.log_levels + pt.logsumexp(self.jumps()[1], axis=1)).sum() - between.sum()
+
+    @cached_property
+    def log_levels(self) -> Tensor:
+        """log(c h_0) at each event time."""
+        times = as_data(self.line.points[self.line.events])
+        return pt.log(self.precision) + self.anchor.log_hazard(times)
 
     @cached_property
     def hazards(self) -> Tensor:
@@ -172,3 +182,58 @@ def draw_increments(
     kept = rng.random(len(z)) < -1 / np.expm1(-z) - 1 / z
     extra = np.bincount(cell, z * kept, masses.size).reshape(masses.shape)
     return (rng.gamma(masses) + precision * hazards - masses) / tilts + extra
+
+
+def conditional_terms(
+    line: Places, risk: np.ndarray, masses: np.ndarray, tilts: np.ndarray, jumps: list[np.ndarray]
+) -> np.ndarray:
+    """log L(all) - log L(all but one subject of the row): (draws, row).
+
+    For each draw, ``risk`` is by row, ``masses`` (c times the growth of H_0) and ``tilts`` by cell.
+    ``jumps`` holds the nodes, their log weights, and the log of c h_0 at each event time.
+    """
+    z, logs, log_levels = jumps
+    integrals = special.logsumexp(logs, axis=2)
+    chances = np.exp(logs - integrals[..., None])
+    mean = (chances * z).sum(axis=2)
+    cumulants = [mean, *((chances * (z - mean[..., None]) ** k).sum(axis=2) for k in (2, 3))]
+
+    def over_cell(k: int, r: np.ndarray) -> np.ndarray:
+        return masses[:, [k]] * (special.psi(tilts[:, [k]]) - special.psi(tilts[:, [k]] - r))
+
+    def over_jump(e: int, r: np.ndarray) -> np.ndarray:
+        return np.log(np.exp(r[..., None] * z[:, [e]]) @ chances[:, e, :, None])[..., 0]
+
+    slopes = [masses * np.abs(special.polygamma(k, tilts)) for k in (1, 2, 3)]
+    exits = line.last + np.isin(np.arange(len(line.last)), line.dying)
+    survived = np.searchsorted(line.events, [line.entry, line.last], side="right")
+    terms = -_summed(risk, slopes, 1 / tilts, (line.entry, exits), over_cell)
+    terms -= _summed(risk, cumulants, np.sqrt(cumulants[1]), survived, over_jump)
+
+    # An event alone brings its time's whole factor. One of a tie brings its own chance of falling.
+    group, alone = line.group, np.bincount(line.group, line.weights[line.dying])[line.group] == 1
+    rest = (chances[:, group] / -np.expm1(-risk[:, line.dying, None] * z[:, group])).sum(axis=2)
+    terms[:, line.dying] += np.where(alone, (log_levels + integrals)[:, group], -np.log(rest))
+    return terms
+
+
+def _summed(
+    risk: np.ndarray,
+    derivatives: list[np.ndarray],
+    scale: np.ndarray,
+    spans: Any,
+    exact: Callable[[int, np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """Each row's sum, over its span of steps, of a function of its risk that is zero at zero.
+
+    Three ``derivatives`` serve for the steps at which every risk times ``scale`` is small.
+    """
+    (first, last), total = spans, np.zeros_like(risk)
+    large = (risk.max(axis=1, keepdims=True) * scale > _SMALL_SHARE).any(axis=0)
+    for order, each in enumerate(derivatives, start=1):
+        running = np.insert(np.cumsum(each * ~large, axis=1), 0, 0, axis=1)
+        total += risk**order / math.factorial(order) * (running[:, last] - running[:, first])
+    for step in np.flatnonzero(large).tolist():
+        rows = (first <= step) & (step < last)
+        total[:, rows] += exact(step, risk[:, rows])
+    return total

@@ -14,7 +14,7 @@ from gantr_pymc.core.parameters import POSITIVE, Parameter, coefficients
 from gantr_pymc.core.priors import Prior
 from gantr_pymc.data import Rows
 from gantr_pymc.rivals.anchor import Weibull, anchor_parameters
-from gantr_pymc.rivals.beta_process import Places, Process, draw_increments
+from gantr_pymc.rivals.beta_process import Places, Process, conditional_terms, draw_increments
 from gantr_pymc.rivals.rival import Rival
 
 # The size of the working arrays for one row or point, in numbers.
@@ -121,6 +121,20 @@ class BetaStacy(Rival):
             for part in chunks(draws.sizes["sample"], len(covariates) * _WIDTH * len(line.points)):
                 total[some] += evaluate(draws.isel(sample=part), covariates)[0].sum(axis=0)
         return total / draws.sizes["sample"]
+
+    def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
+        outcome, _, inverse = self.sample.pooled
+        line = Places(outcome)
+
+        def ingredients(variables: Variables) -> list[Tensor]:
+            own = self._process(variables, line)
+            return [own.risk, own.precision * own.hazards, own.tilts, *own.jumps(), own.log_levels]
+
+        evaluate, terms = OverDraws(ingredients), []
+        for part in chunks(draws.sizes["sample"], _WIDTH * len(outcome)):
+            risk, masses, tilts, *jumps = evaluate(draws.isel(sample=part))
+            terms.append(conditional_terms(line, risk, masses, tilts, jumps))
+        return np.vstack(terms)[:, inverse]
 
     def guidance(self) -> Guidance:
         remedies = Remedies(

@@ -1,6 +1,6 @@
 """Mixtures of Erlang distributions that share a rate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from gantr_pymc.backend.batches import chunks
 from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
 from gantr_pymc.core.draws import Draws
+from gantr_pymc.core.model import Guidance
 from gantr_pymc.core.parameters import NON_NEGATIVE, POSITIVE, Parameter, coefficients
 from gantr_pymc.core.priors import Prior
 from gantr_pymc.data import Rows
@@ -193,6 +194,13 @@ class ErlangMixture(IndependentRival):
     def settings(self) -> dict[str, Any]:
         order = self.successes if self.mixing == "negative-binomial" else None
         return super().settings() | {"phases": self.truncation or None, "order": order}
+
+    def guidance(self) -> Guidance:
+        # An effect can sit in the rate or in the walks, and only long paths go between the two.
+        usual = super().guidance()
+        return replace(
+            usual, nuts={**usual.nuts, "nutpie": {"mindepth": 5 * bool(self.truncation)}}
+        )
 
     def checks(self, posterior: Draws) -> list[Check]:
         if not self.truncation:

@@ -144,7 +144,7 @@ class LDDP(IndependentRival):
 
     def guidance(self) -> Guidance:
         objection = "A mixture has many modes, and no one of them stands for the posterior."
-        return Guidance(objection=f"{objection} Use NUTS.")
+        return Guidance(nuts={"target_accept": 0.97}, objection=f"{objection} Use NUTS.")
 
     def checks(self, posterior: Draws) -> list[Check]:
         last = posterior.draws["weight"].to_numpy()[:, -1].mean()

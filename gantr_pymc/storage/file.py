@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.core.posterior import Posterior, arrange
 from gantr_pymc.data import Sample, read_sample
 from gantr_pymc.data.columns import select
 from gantr_pymc.fit.fit import Fit
@@ -59,7 +59,7 @@ def save(fit: Fit, path: str | os.PathLike[str], keep: str | Sequence[str]) -> N
             "not be loaded again. Build the model from a data frame of those rows."
         )
 
-    tree, text = fit.idata.copy(), json.dumps(about)
+    tree, text = fit.posterior.tree.copy(), json.dumps(about)
     tree[DATA_GROUP] = data
     marks = (FORMAT_VERSION, text, zlib.crc32(text.encode()))
     tree.attrs = tree.attrs | dict(zip(ATTRIBUTES, marks, strict=True))
@@ -134,7 +134,8 @@ def load(
         blueprint = read_blueprint(about["model"], classes, functions)
         if version == 1:
             blueprint = blueprint_from_format_1(blueprint, sample.design, tree)
-        posterior = Posterior(tree.drop_nodes(DATA_GROUP), blueprint.build(sample))
+        parts = tree.drop_nodes(DATA_GROUP), blueprint.build(sample)
+        posterior = arrange(*parts) if version == 1 else Posterior(*parts)
         checks = [Check(**check) for check in about["checks"]]
         if version == 1:  # it was never held to its data, and must not be said to pass until it is
             misfits, tally = check_fit(posterior)

@@ -20,6 +20,7 @@ from gantr_pymc.gantr.model import GANTR
 from gantr_pymc.gantr.regressions.latent_risks import LatentRisks
 from gantr_pymc.gantr.regressions.regression import Stratified
 from gantr_pymc.gantr.structure import Structure
+from gantr_pymc.inference.adopting import JOINT
 from gantr_pymc.storage.blueprints import Blueprint
 
 
@@ -42,6 +43,9 @@ def blueprint_from_format_1(blueprint: Blueprint, design: Design, tree: xr.DataT
     # Each column stood on its own, in standard deviations.
     root, size = np.diag(1 / design.scale), len(design.names)
     coding = Coding(root, root, design.coding.term[:size], np.arange(size), design.coding.labels)
+    if "log_likelihood" in tree.children:  # it held the joint value, which LOO would misread
+        tree["sample_stats"][JOINT] = tree["log_likelihood"]["joint"]
+        del tree["log_likelihood"]
     if issubclass(blueprint.kind, GANTR):
         blueprint = blueprint._replace(
             settings=_gantr(blueprint.given, blueprint.settings, design, tree)
@@ -55,6 +59,10 @@ def _gantr(
     latent = tree["latent"].to_dataset()
     owner = np.zeros(latent.sizes["path_point"], int)
     tree["latent"] = latent.assign_coords(path_stratum=("path_point", owner))
+
+    for name in {"posterior", "mode", "peaks"} & tree.children.keys():
+        if "alpha" in tree[name]:
+            tree[name]["log_alpha"] = np.log(tree[name]["alpha"])
 
     risks = tuple(map(str, latent["risk"].values))
     regression = settings["regression"] or (Stratified() if design.strata else LatentRisks(risks))

@@ -1,13 +1,16 @@
 """What is done with fits: LOO, cross-validation, comparison, prior sensitivity and the report."""
 
+from gantr_pymc.workflow.arviz_groups import for_arviz
 from gantr_pymc.workflow.loo import loo_scores
-from gantr_pymc.workflow.power_scaling import power_scale, with_estimand
+from gantr_pymc.workflow.power_scaling import plot_power_scaling, power_scale, with_estimand
 from gantr_pymc.workflow.report import write_report
 from gantr_pymc.workflow.scenarios import ScenarioStudy, run_scenarios
 
 __all__ = [
     "ScenarioStudy",
+    "for_arviz",
     "loo_scores",
+    "plot_power_scaling",
     "power_scale",
     "run_scenarios",
     "with_estimand",

@@ -10,13 +10,14 @@ import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from gantr_pymc.plots.display import Displayed, Shown
 from gantr_pymc.plots.validation import plot_comparison
 from gantr_pymc.workflow.metrics import Metric
 from gantr_pymc.workflow.validation import NO_BRIER, Candidate, CrossValidation, validate_all
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Displayed):
     """Several models' cross-validated scores. `compare` makes one.
 
     If a fit failed, every model is scored without that fold, so that the scores stay comparable.
@@ -89,14 +90,17 @@ class Comparison:
             raise ValueError(f"Unknown reference {name!r}. Choose from {list(self._metrics)}.")
         return next(iter(self._metrics)) if name is None else name
 
-    def __repr__(self) -> str:
+    def _shown(self) -> list[Shown]:
         first = next(iter(self.validations.values()))
-        table = self.summary().rename_axis(None).to_string(float_format="{:.4f}".format)
-        lines = [first.describe(), f"Differences are each model minus {self._reference(None)}."]
+        table = self.summary().rename_axis(None).round(4)
+        lines: list[Shown] = [
+            first.describe(),
+            f"Differences are each model minus {self._reference(None)}.",
+        ]
         lines += [table, *[NO_BRIER] * bool(first.outcome.entry.any())]
         problems = self.refits["problem"].items()
         lines += [f"{name}, fold {fold}: {text}" for (name, fold), text in problems if text]
-        return "\n".join(lines)
+        return lines
 
 
 def compare(

@@ -16,16 +16,16 @@ from gantr_pymc.guards.limits import MAX_DRAWS, read_count, refuse_large
 from gantr_pymc.guards.messages import FitWarning, warn
 from gantr_pymc.workflow.validation import shared_sample
 
-#: Rows x distinct times x draws. Leaving a row out can change the term of every time.
-MOST_WORK = 10**10
+#: Rows times draws. ArviZ holds several arrays of this size at once.
+MOST_TERMS = 50_000_000
 _FEWEST_DRAWS = 1000
 
 
 def loo_scores(posterior: Posterior, draws: int | None) -> Any:
     """PSIS-LOO on the model's leave-one-out terms, for `Fit.loo`."""
-    if posterior.mode is not None:
+    if not posterior.from_chains:
         raise ValueError(
-            "LOO reweights true posterior draws, which a MAP fit lacks. "
+            "LOO reweights true posterior draws, which this fit lacks. "
             "Fit with NUTS, or use cross_validate."
         )
     sample = posterior.model.sample
@@ -40,15 +40,13 @@ def loo_scores(posterior: Posterior, draws: int | None) -> Any:
     weights = sample.outcome.weights[sample.outcome.informative]
     tree = xr.DataTree.from_dict(
         {
-            "posterior": posterior.idata["posterior"].to_dataset().sel(draw=picks["draw"]),
+            "posterior": posterior.tree["posterior"].to_dataset().sel(draw=picks["draw"]),
             "log_likelihood": terms.to_dataset(name="conditional"),
         }
     )
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")  # the one warning that matters is given below
-        some = terms.isel(subject=slice(None, None, 1 + len(weights) // 200))
-        efficiency = az.ess(np.exp(some - some.max()), method="mean").median().item() / picks.size
-        result = az.loo(tree, pointwise=True, reff=efficiency)
+        result = az.loo(tree, pointwise=True)
     if result.warning:
         warn(
             f"LOO is unreliable for {(result.pareto_k > result.good_k).sum().item()} rows, whose "
@@ -89,11 +87,10 @@ def _thinning(posterior: Posterior, draws: int | None) -> int:
     if draws is not None:
         return max(1, posterior.count // read_count("draws", draws, 100, MAX_DRAWS))
     outcome = posterior.model.sample.outcome
-    times = len(np.union1d(outcome.time, outcome.entry))
-    affordable = MOST_WORK // (len(outcome) * times)
+    affordable = MOST_TERMS // len(outcome)
     if affordable < min(_FEWEST_DRAWS, posterior.count):
         raise ValueError(
-            f"LOO on {len(outcome):,} rows x {times:,} distinct times is too slow to start "
+            f"LOO on {len(outcome):,} rows is too slow to start "
             "unasked. Use cross_validate, or insist with loo(draws=1000)."
         )
     return max(1, posterior.count // affordable)

@@ -1,15 +1,26 @@
 """How far answers would move if the prior or the likelihood were raised to a power."""
 
+import itertools
 import warnings
 
 import arviz as az
 import numpy as np
 import pandas as pd
 import xarray as xr
+from arviz_stats.base import array_stats
+from matplotlib.figure import Figure
 
 from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.guards.limits import check_prob, refuse_over
 from gantr_pymc.guards.messages import silenced
+from gantr_pymc.inference.adopting import JOINT
+from gantr_pymc.plots.estimands import Caption
+from gantr_pymc.plots.sensitivity import plot_powers
 from gantr_pymc.results.estimand import Estimand
+from gantr_pymc.workflow.arviz_groups import joint_only
+
+_POWERS = (0.8, 0.9, 1.0, 1.11, 1.25)
+_MOST_PANELS = 24
 
 
 def with_estimand(posterior: Posterior, estimand: Estimand) -> xr.DataTree:
@@ -18,41 +29,78 @@ def with_estimand(posterior: Posterior, estimand: Estimand) -> xr.DataTree:
         raise ValueError(f"Give an estimand, such as fit.rmst(...), not {type(estimand).__name__}.")
     if estimand.fingerprint != posterior.fingerprint:
         raise ValueError("This estimand is from another fit. Compute it from this one.")
-    kept = {
-        name: posterior.idata[name].to_dataset()
-        for name in ("log_prior", "log_likelihood", "sample_stats")
-        if name in posterior.idata.children
-    }
-    return xr.DataTree.from_dict({"posterior": estimand.draws.to_dataset(), **kept})
+    groups = {"posterior": estimand.draws.to_dataset()}
+    if posterior.from_chains:
+        groups |= {
+            name: posterior.tree[name].to_dataset() for name in ("log_prior", "sample_stats")
+        }
+        groups["log_likelihood"] = joint_only(posterior)
+    return xr.DataTree.from_dict(groups)
 
 
 def power_scale(posterior: Posterior, estimand: Estimand | None) -> pd.DataFrame:
     """How far each quantity moves for a small change of either power, for `Fit.sensitivity`."""
-    if "log_prior" not in posterior.idata.children:
+    labels, values = _quantities(posterior, estimand)
+    table = pd.DataFrame({"prior": np.nan, "likelihood": np.nan, "diagnosis": "undefined"}, labels)
+    usable = np.isfinite(values).all(axis=0) & (values != values[0]).any(axis=0)
+    if usable.any():
+        entries = posterior.label(values[:, usable], entry=np.arange(usable.sum()))
+        groups = {
+            "posterior": entries.to_dataset(name="value"),
+            "log_likelihood": joint_only(posterior),
+        }
+        tree = xr.DataTree.from_dict(
+            groups | {"log_prior": posterior.tree["log_prior"].to_dataset()}
+        )
+        with warnings.catch_warnings(), silenced("arviz_stats.psense"):
+            warnings.simplefilter("ignore", FutureWarning)
+            found = az.psense_summary(tree)
+        for column in table:
+            table.loc[usable, column] = found[column].to_numpy()
+    return table
+
+
+def power_paths(posterior: Posterior, estimand: Estimand | None, prob: float) -> pd.DataFrame:
+    """Each quantity's median and interval, as the prior or the likelihood is raised to a power.
+
+    Powers whose weights Pareto smoothing does not trust are left out.
+    """
+    labels, values = _quantities(posterior, estimand)
+    check_prob(prob)
+    logs = {
+        "prior": posterior.tree["log_prior"].to_dataset().to_dataarray().sum("variable"),
+        "likelihood": posterior.tree["sample_stats"][JOINT],
+    }
+    levels, tables = [0.5, (1 - prob) / 2, (1 + prob) / 2], {}
+    for (part, log), power in itertools.product(logs.items(), _POWERS):
+        weights = np.zeros(posterior.count)
+        if power != 1:
+            weights, pareto_k = array_stats.psislw((1 - power) * log.to_numpy().ravel())
+            if pareto_k > 0.7:
+                continue
+        found = np.quantile(values, levels, axis=0, weights=np.exp(weights), method="inverted_cdf")
+        tables[part, power] = pd.DataFrame(found.T, labels, ["estimate", "lower", "upper"])
+    return pd.concat(tables, names=["part", "power", "quantity"])
+
+
+def plot_power_scaling(posterior: Posterior, estimand: Estimand | None, prob: float) -> Figure:
+    """`power_paths` as a figure, for `Fit.plot_sensitivity`."""
+    table = power_paths(posterior, estimand, prob)
+    count = len(table.index.unique("quantity"))
+    refuse_over(count, _MOST_PANELS, "quantities to plot", "Give an estimand with fewer.")
+    title, null = ("Parameters", None) if estimand is None else (estimand.title, estimand.null)
+    return plot_powers(table, Caption(title, f"{100 * prob:g}% interval", null))
+
+
+def _quantities(posterior: Posterior, estimand: Estimand | None) -> tuple[list[str], np.ndarray]:
+    """The labels and draws, (draws, quantity), of an estimand or of the free parameters."""
+    if not posterior.from_chains:
         raise ValueError(
-            "Power-scaling reweights true posterior draws, which a MAP fit lacks. "
+            "Power-scaling reweights true posterior draws, which this fit lacks. "
             "Fit with NUTS, or refit under other priors with scenarios()."
         )
     if estimand is None:
         entries = {label: values for label, values in posterior.reported() if np.ptp(values) > 0}
-        labels, values = list(entries), np.array(list(entries.values())).T
-    else:
-        draws = with_estimand(posterior, estimand)["posterior"][estimand.name]
-        labels, values = estimand.entries, draws.to_numpy().reshape(posterior.count, -1)
-
-    table = pd.DataFrame({"prior": np.nan, "likelihood": np.nan, "diagnosis": "undefined"}, labels)
-    if not labels:
-        return table
-    usable = np.isfinite(values).all(axis=0) & (values != values[0]).any(axis=0)
-    if usable.any():
-        tree = {
-            name: posterior.idata[name].to_dataset() for name in ("log_prior", "log_likelihood")
-        }
-        entries_ = posterior.label(values[:, usable], entry=np.arange(usable.sum()))
-        tree["posterior"] = entries_.to_dataset(name="value")
-        with warnings.catch_warnings(), silenced("arviz_stats.psense"):
-            warnings.simplefilter("ignore", FutureWarning)
-            found = az.psense_summary(xr.DataTree.from_dict(tree))
-        for column in table:
-            table.loc[usable, column] = found[column].to_numpy()
-    return table
+        return list(entries), np.reshape(list(entries.values()), (-1, posterior.count)).T
+    draws = with_estimand(posterior, estimand)["posterior"][estimand.name]
+    return estimand.entries, draws.to_numpy().reshape(posterior.count, -1)

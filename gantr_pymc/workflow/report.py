@@ -11,10 +11,10 @@ from gantr_pymc.data import Sample
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.guards.files import replacing
 from gantr_pymc.plots.chains import plot_chains
+from gantr_pymc.plots.page import Page
 from gantr_pymc.results.estimand import Estimand
 from gantr_pymc.results.estimand.bands import training_groups
-from gantr_pymc.workflow.page import Page
-from gantr_pymc.workflow.scenarios import BASELINE, ScenarioStudy
+from gantr_pymc.workflow.scenarios import ScenarioStudy
 
 _MOST_PANELS = 12
 _MOST_SIMULATED, _FEWEST_STUDIES = 1_000_000, 40
@@ -49,14 +49,18 @@ def write_report(
                 "Ratios near one mean that the fit follows the data. About one interval in twenty "
                 "may miss by chance. Shading marks the worst span that failed a check.",
             )
-        if fit.posterior.mode is None:
+        if fit.posterior.from_chains:
             _add_chains(page, fit)
         else:
-            page.text("A MAP fit has no chains. Its intervals are approximate.")
+            page.text("This fit has no chains. Its intervals are approximate.")
         _add_sensitivity(page, fit, estimands, scenarios)
         page.heading("Versions and seed")
         options = ", ".join(f"{name}={value!r}" for name, value in fit.refit_options().items())
-        page.code(f"fit({options})")
+        page.code(
+            f"fit({options})"
+            if "adopted" not in fit.posterior.tree.attrs
+            else f"fit_from(..., random_seed={fit.random_seed})"
+        )
         page.text(", ".join(f"{name} {number}" for name, number in fit.versions.items()))
         draft.write_text(page.html(), encoding="utf-8", errors="replace")
 
@@ -109,7 +113,7 @@ def _add_chains(page: Page, fit: Fit) -> None:
     entries = entries[: _MOST_PANELS - 1]
     entries.append((f"a subject's S({middle['time'].item():.4g})", middle.to_numpy().ravel()))
     columns = {label: posterior.label(values) for label, values in entries}
-    for figure, caption in plot_chains(columns, fit.idata["sample_stats"].to_dataset()):
+    for figure, caption in plot_chains(columns, posterior.tree["sample_stats"].to_dataset()):
         page.figure(figure, caption)
 
 
@@ -117,7 +121,7 @@ def _add_sensitivity(
     page: Page, fit: Fit, estimands: Sequence[Estimand], scenarios: ScenarioStudy | None
 ) -> None:
     page.heading("Prior sensitivity")
-    if fit.posterior.mode is None:
+    if fit.posterior.from_chains:
         page.text(
             "How far each posterior moves when the prior or the likelihood is raised to a power. "
             "A value above 0.05 under prior means that the prior matters to it."
@@ -128,7 +132,7 @@ def _add_sensitivity(
             page.table(fit.sensitivity(estimand))
     elif scenarios is None:
         page.text("Not assessed: power-scaling needs a NUTS fit, and no scenarios were given.")
-    if scenarios is not None:
-        page.heading(f"Refits under other priors: {scenarios.estimands[BASELINE].title}", 3)
-        page.figure(scenarios.plot(), "A hollow point is a refit that failed a check.")
-        page.table(scenarios.summary())
+    for title, study in scenarios.split().items() if scenarios else ():
+        page.heading(f"Refits under other assumptions: {title}", 3)
+        page.figure(study.plot(), "A hollow point is a refit that failed a check.")
+        page.table(study.summary())

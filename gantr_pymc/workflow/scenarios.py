@@ -1,33 +1,38 @@
-"""One estimand under each of several named priors."""
+"""Estimands under each of several named changes to a model's priors or structure."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.fit.fit import Fit
-from gantr_pymc.plots.estimands import Caption, plot_forest
+from gantr_pymc.plots.display import Displayed, Shown
+from gantr_pymc.plots.estimands import Caption, plot_forest, plot_forests
 from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.estimand import Estimand
 from gantr_pymc.workflow.refits import Refit, report_problems, run_refits, tabulate
 
 BASELINE = "as fitted"
 
+#: From a fit to an estimand, or to several by name.
+type Asker = Callable[[Fit], Estimand | Mapping[str, Estimand]]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ScenarioStudy:
-    """An estimand under the fit's own priors and under others. `Fit.scenarios` makes one."""
+class ScenarioStudy(Displayed):
+    """Estimands under the fit's own model and under others. `Fit.scenarios` makes one."""
 
     _refits: dict[str, Refit]
 
     @property
-    def estimands(self) -> dict[str, Estimand]:
-        """The estimand in each scenario whose refit did not raise an error."""
+    def estimands(self) -> dict[str, Any]:
+        """The estimand, or the dict of them, in each scenario whose refit raised no error."""
         return {name: each.value for name, each in self._refits.items() if not each.error}
 
     @property
@@ -35,8 +40,29 @@ class ScenarioStudy:
         """All the checks on each of those refits."""
         return {name: each.diagnosis for name, each in self._refits.items() if each.diagnosis}
 
+    def split(self) -> dict[str, "ScenarioStudy"]:
+        """A study for each estimand, by its name, or by its title if it is the only one."""
+        if isinstance(first := self.estimands[BASELINE], Estimand):
+            return {first.title: self}
+        return {
+            key: ScenarioStudy(
+                {
+                    name: each if each.error else replace(each, value=each.value[key])
+                    for name, each in self._refits.items()
+                }
+            )
+            for key in first
+        }
+
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
-        """`Estimand.summary` for each scenario, with whether its refit passed, and why not."""
+        """`Estimand.summary` for each scenario, with whether its refit passed, and why not.
+
+        With several estimands, the rows go by estimand, scenario and entry.
+        """
+        if not isinstance(self.estimands[BASELINE], Estimand):
+            tables = {key: each._flat_summary(prob) for key, each in self.split().items()}
+            table = pd.concat(tables, names=["estimand"])
+            return table[[*table.columns.drop(["passed", "problem"]), "passed", "problem"]]
         tables = {name: each.summary(prob) for name, each in self.estimands.items()}
         blank = pd.DataFrame(float("nan"), tables[BASELINE].index, tables[BASELINE].columns)
         checks = tabulate(self._refits, "scenario").drop(columns="seconds")
@@ -44,55 +70,68 @@ class ScenarioStudy:
         return pd.concat(filled, names=["scenario"])
 
     def plot(self, prob: float = 0.95, *, ax: Axes | None = None) -> Figure:
-        """A forest of the scenarios. A hollow point is a refit that failed a check."""
+        """A forest of the scenarios for each estimand. A hollow point failed a check."""
+        forests = [each._forest(prob) for each in self.split().values()]
+        if len(forests) == 1:
+            return plot_forest(*forests[0], ax)
+        if ax is not None:
+            raise ValueError("One ax= holds one estimand. Plot a study from split() in it.")
+        return plot_forests(forests)
+
+    def _flat_summary(self, prob: float) -> pd.DataFrame:
+        levels = [list(self._refits), self.estimands[BASELINE].entries]
+        index = pd.MultiIndex.from_product(levels, names=["scenario", "entry"])
+        return self.summary(prob).set_axis(index)
+
+    def _forest(self, prob: float) -> tuple[pd.DataFrame, list[str], list[bool], Caption]:
         baseline, table = self.estimands[BASELINE], self.summary(prob)
         entries = baseline.entries
         names = [name + " (failed)" * bool(each.error) for name, each in self._refits.items()]
         labels = [name if len(entries) == 1 else f"{e}: {name}" for e in entries for name in names]
         # Scenarios of the same entry belong side by side.
-        table = table.iloc[
-            [i for at in range(len(entries)) for i in range(at, len(table), len(entries))]
-        ]
+        table = table.iloc[np.arange(len(table)).reshape(-1, len(entries)).T.ravel()]
         note = f"{100 * prob:g}% interval" + f" of {entries[0]}" * (len(entries) == 1)
-        return plot_forest(
-            table, labels, list(table["passed"]), Caption(baseline.title, note, baseline.null), ax
-        )
+        return table, labels, list(table["passed"]), Caption(baseline.title, note, baseline.null)
 
-    def __repr__(self) -> str:
-        table = self.summary()
-        if table["passed"].all():
-            table = table.drop(columns="problem")
-        return f"{self.estimands[BASELINE].title}\n{table.to_string(float_format='{:.4g}'.format)}"
+    def _shown(self) -> list[Shown]:
+        parts: list[Shown] = []
+        for study in self.split().values():
+            table = study.summary()
+            table = table.drop(columns="problem") if table["passed"].all() else table
+            parts += ["", study.estimands[BASELINE].title, table]
+        return parts[1:]
 
 
 def run_scenarios(
     fit: Fit,
-    priors: Mapping[str, Mapping[str, Any]],
-    estimand: Callable[[Fit], Estimand],
+    scenarios: Mapping[str, Mapping[str, Any]],
+    question: Asker,
     n_jobs: int | None,
     progressbar: bool,
     options: dict[str, Any],
 ) -> ScenarioStudy:
     """Refit the model under each scenario, for `Fit.scenarios`."""
-    if not priors or BASELINE in priors or not all(isinstance(p, Mapping) for p in priors.values()):
+    changes = scenarios.values()
+    if not changes or BASELINE in scenarios or not all(isinstance(x, Mapping) for x in changes):
         raise ValueError(
             'Give each scenario a name and its priors, as in {"sceptical": {"beta": ...}}. '
             f"The name {BASELINE!r} is kept for this fit."
         )
     options = fit.refit_options(**options)
     # Mistakes in the question or in a prior show here, before any time is spent on refits.
-    baseline = estimand(fit) if callable(estimand) else None
-    if not isinstance(baseline, Estimand):
+    baseline = question(fit) if callable(question) else None
+    answers = list(baseline.values()) if isinstance(baseline, Mapping) else [baseline]
+    if not answers or not all(isinstance(each, Estimand) for each in answers):
         raise ValueError(
-            "estimand must be a function from a fit to an estimand, "
+            "estimand must be a function from a fit to an estimand, or to a dict of them, "
             "such as lambda fit: fit.rmst(newdata, 365)."
         )
     tasks = {
-        name: partial(_refit, _with_priors(fit.model, name, changes), estimand, options)
-        for name, changes in priors.items()
+        name: partial(_refit, _changed(fit.model, name, each), question, options)
+        for name, each in scenarios.items()
     }
     if options["method"] != fit.method:  # or a change of method would pass for the prior's effect
-        tasks[BASELINE] = partial(_refit, fit.model, estimand, options)
+        tasks[BASELINE] = partial(_refit, fit.model, question, options)
     refits = {BASELINE: Refit(baseline, fit.diagnose())} | run_refits(tasks, n_jobs, progressbar)
     if refits[BASELINE].error:
         raise ValueError(f"The fit's own priors fail with these options. {refits[BASELINE].error}")
@@ -100,20 +139,26 @@ def run_scenarios(
     return ScenarioStudy(refits)
 
 
-def _with_priors(model: SurvivalModel, name: str, changes: Mapping[str, Any]) -> SurvivalModel:
-    """The model with these priors changed, and all others kept, coefficient by coefficient."""
-    priors = dict(model.priors)
+def _changed(model: SurvivalModel, name: str, changes: Mapping[str, Any]) -> SurvivalModel:
+    """The model with these changes, and all its other priors kept, coefficient by coefficient."""
+    options = {*model.options, "formula"} - model.parameters.keys()
+    structure = {key: value for key, value in changes.items() if key in options}
     try:
-        for key, prior in changes.items():
-            own = model.parameters[key].with_prior(key, prior).to_json() if key in priors else prior
-            priors[key] = own
+        if structure:  # it may lack a parameter that had a prior, as one risk lacks delta
+            bare = model.replace(**structure, priors={})
+            known = {*bare.parameters, *bare.reported}
+            model = bare.replace(priors={k: x for k, x in model.priors.items() if k in known})
+        priors = dict(model.priors)
+        for key in changes.keys() - options:
+            prior = changes[key]
+            priors[key] = (
+                model.parameters[key].with_prior(key, prior).to_json() if key in priors else prior
+            )
         return model.replace(priors=priors)
     except ValueError as error:
         raise ValueError(f"In the scenario {name!r}: {error}") from error
 
 
-def _refit(
-    model: SurvivalModel, estimand: Callable[[Fit], Estimand], options: dict[str, Any]
-) -> tuple[Estimand, Diagnosis]:
+def _refit(model: SurvivalModel, question: Asker, options: dict[str, Any]) -> tuple[Any, Diagnosis]:
     fit = model.fit(progressbar=False, **options)
-    return estimand(fit), fit.diagnose()
+    return question(fit), fit.diagnose()

@@ -17,6 +17,7 @@ from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.data import Outcome, Sample
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.guards.limits import read_seed
+from gantr_pymc.plots.display import Displayed, Shown
 from gantr_pymc.plots.validation import plot_calibration
 from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.workflow.folds import make_folds, scoring_times
@@ -39,7 +40,7 @@ NO_BRIER = "There is no Brier score with delayed entry: it needs every subject s
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CrossValidation:
+class CrossValidation(Displayed):
     """One model's held-out curves, and their scores. `cross_validate` makes one.
 
     Attributes
@@ -161,11 +162,11 @@ class CrossValidation:
         span = f"{len(self.times)} times from {self.times[0]:.4g} to {self.times[-1]:.4g}"
         return f"{len(self.refits)}-fold cross-validation at {span}, seed {self.random_seed}"
 
-    def __repr__(self) -> str:
-        lines = [self.describe(), self.summary().to_string(float_format="{:.4f}".format)]
+    def _shown(self) -> list[Shown]:
+        lines = [self.describe(), self.summary().round(4)]
         lines += [NO_BRIER] * bool(self.outcome.entry.any())
         lines += [f"Fold {at}: {text}" for at, text in self.refits["problem"].items() if text]
-        return "\n".join(lines)
+        return lines
 
 
 def cross_validate(

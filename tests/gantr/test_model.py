@@ -21,7 +21,7 @@ def quick(model):
 
 def test_the_default_fit_converges_and_is_labelled(veteran_fit, veteran):
     table = veteran_fit.summary()
-    assert list(table.index[-3:]) == ["delta", "alpha", "gamma"]
+    assert list(table.index[-3:]) == ["delta", "log_alpha", "gamma"]
     assert (table["r_hat"] <= 1.01).all()
     assert (table["ess_bulk"] >= 400).all()
     assert not veteran_fit.idata["sample_stats"]["diverging"].any()

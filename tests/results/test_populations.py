@@ -78,7 +78,7 @@ def test_training_weights_count_as_repeated_rows():
         ({"by": "age"}, "300 values"),
         ({"by": "sx"}, "Did you mean 'sex'"),
         ({"weights": "age"}, "negative"),
-        ({"weights": [1, 2]}, "each of the 300 rows"),
+        ({"weights": [1, 2]}, "the data have 300 rows"),
         ({"setting": study(3)}, "over="),
     ],
 )

@@ -116,3 +116,23 @@ def test_map_recovers_a_proportional_effect(assert_recovers):
     paths = fit.posterior.survival(rows, times)
     assert_recovers(paths, truth, sd=0.04)
     assert np.all(abs(fit.posterior.mean(rows, times) - truth) < 4 * paths.std(axis=0))
+
+
+@pytest.mark.parametrize("precision", [1.5, 300.0])
+def test_loo_terms_are_the_likelihood_with_one_subject_left_out(precision):
+    data = small_trial(30)
+    model = fixed("Surv(entry, time, event) ~ group", data, precision, weights="count")
+    risk = np.exp(
+        0.9 * (data["group"] - np.average(data["group"], weights=data["count"]))
+    ).to_numpy()
+    with mpmath.workdps(60):
+        whole = literal_log_likelihood(data, risk, precision)
+        fewer = [data.assign(count=data["count"] - one) for one in np.eye(30, dtype=int)]
+        expected = [
+            float(
+                whole - literal_log_likelihood(x[x["count"] > 0], risk[x["count"] > 0], precision)
+            )
+            for x in fewer
+        ]
+    # Small steps are expanded to third order.
+    assert_allclose(model.leave_one_out(without_paths(model, 1))[0], expected, atol=1e-3)

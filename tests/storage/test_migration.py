@@ -44,8 +44,16 @@ def test_it_answers_as_it_did_and_so_does_a_copy_in_the_new_format(kind, tmp_pat
 @pytest.mark.parametrize("kind", ["default", "lddp", "erlang", "gp_hazard", "logistic_gp"])
 def test_it_is_the_model_whose_densities_were_saved(kind):
     fit = gantr.load(OLD / f"{kind}.nc")
-    joint = fit.idata["log_likelihood"]["joint"].to_numpy().ravel()
+    joint = fit.idata["sample_stats"]["joint_log_likelihood"].to_numpy().ravel()
     assert_allclose(log_likelihood(fit.model, fit.posterior.draws), joint, rtol=1e-9)
+
+
+def test_arviz_s_loo_is_not_misled_by_the_joint_value_that_it_held():
+    fit = gantr.load(OLD / "default.nc")
+    [terms] = fit.idata["log_likelihood"].data_vars.values()
+    own = fit.model.leave_one_out(fit.posterior.draws)
+    assert_allclose(terms.mean(("chain", "draw")), own.mean(axis=0))
+    assert list(fit.idata["posterior"].data_vars) == ["beta", "delta", "log_alpha", "gamma"]
 
 
 def test_its_priors_are_those_that_were_saved():
@@ -56,7 +64,7 @@ def test_its_priors_are_those_that_were_saved():
     outputs = [*terms, *graph.replace_rvs_by_values([graph["beta"], graph["b"]])]
     evaluate = batched([graph.rvs_to_values[graph[name]] for name in raw], outputs)
     found = evaluate(fit.posterior.count, *(draws[name].to_numpy() for name in raw))
-    saved = [fit.idata["log_prior"][name].to_numpy().ravel() for name in raw]
+    saved = [fit.idata["log_prior"][name].to_numpy().ravel() for name in ("beta", "b", "spline")]
     for ours, theirs in zip(found, [*saved, draws["beta"], draws["b"]], strict=True):
         assert_allclose(ours, theirs, rtol=1e-6, atol=1e-12)
 

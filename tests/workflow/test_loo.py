@@ -90,6 +90,18 @@ def test_comparison_ranks_fits_and_refuses_what_is_not_comparable(veteran_fit):
 def test_map_fits_and_large_fits_are_refused(veteran_map):
     with pytest.raises(ValueError, match="Fit with NUTS"):
         veteran_map.loo()
-    with pytest.raises(ValueError, match=r"5,000 rows x .* too slow"):
-        made_up_fit(study(5000)).loo()
+    with pytest.raises(ValueError, match="60,000 rows is too slow"):
+        made_up_fit(study(60_000)).loo()
     assert made_up_fit(study()).loo(draws=250).n_samples == 250
+
+
+def test_terms_of_large_risk_sets_with_strata_and_entries_are_right_too():
+    data = study(400).assign(entry=lambda d: d["time"] * (np.arange(400) % 4 == 0) / 2)
+    model = gantr.GANTR("Surv(entry, time, event) ~ age + strata(arm)", data, priors={"alpha": 3})
+    draw = model.fit("map", draws=4, random_seed=0).posterior.mode
+    terms, whole = model.leave_one_out(draw)[0], model.measure().log_likelihood(draw)
+    for row in [*np.argsort(data["time"])[[0, 200, 390, 399]], data["age"].argmax(), 4, 8]:
+        others = model.sample.subset(np.arange(400) != row)
+        rest = model.replace(data=others.as_saved(others.design.coding, model.settings()))
+        exact = whole - rest.measure().log_likelihood(draw)
+        assert terms[row] == pytest.approx(exact.item(), abs=1e-3, rel=1e-3)

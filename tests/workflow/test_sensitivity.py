@@ -2,9 +2,11 @@ import warnings
 
 import arviz as az
 import numpy as np
+import pymc as pm
 import pytest
 from closed_form import Weibull, made_up_fit, study
 from scipy import stats
+from scipy.special import gammaln, softmax
 
 import gantr_pymc as gantr
 
@@ -53,10 +55,10 @@ def test_arviz_needs_no_arguments_to_get_power_scaling_right(fit):
 def test_gantr_s_log_likelihood_is_counted_once(veteran_fit):
     posterior = veteran_fit.posterior
     expected = posterior.model.measure().log_likelihood(posterior.draws.isel(sample=range(20)))
-    stored = sum(veteran_fit.idata["log_likelihood"].data_vars.values())
-    np.testing.assert_allclose(stored[0, :20], expected)
+    stored = veteran_fit.idata["log_likelihood"]["outcome"].sum("subject")
+    assert np.ptp(stored.values[0, :20] - expected) < 1e-8
     found = az.psense_summary(veteran_fit.idata)
-    assert found.loc["alpha"].tolist() == veteran_fit.sensitivity().loc["alpha"].tolist()
+    assert found.loc["log_alpha"].tolist() == veteran_fit.sensitivity().loc["log_alpha"].tolist()
 
 
 def test_an_estimand_s_sensitivity_is_that_of_its_draws(fit):
@@ -129,3 +131,89 @@ def test_mistakes_in_scenarios_show_before_any_refit(fit):
         fit.scenarios({"typo": {"rte": 1}}, survival)
     with pytest.raises(ValueError, match="lambda fit"):
         fit.scenarios({"vague": gamma_prior(1, 1)}, survival(fit))
+
+
+def test_the_plot_follows_the_exact_power_scaled_posteriors(fit):
+    lines = {line.get_label(): line for line in fit.plot_sensitivity().axes[0].lines}
+    exact = {
+        "prior": lambda p: stats.gamma(19 * p + 1 + EVENTS, scale=1 / (10 * p + EXPOSURE)),
+        "likelihood": lambda p: stats.gamma(20 + p * EVENTS, scale=1 / (10 + p * EXPOSURE)),
+    }
+    # Weights at these powers keep over a third of the effective draws.
+    error = np.sqrt(3) * az.mcse(fit.idata, method="median")["rate"].item()
+    for part, posterior in exact.items():
+        powers, medians = lines[part].get_data()
+        assert len(powers) == 5
+        assert np.abs(medians - posterior(powers).median()).max() < 4 * error
+
+
+@pytest.mark.filterwarnings("ignore::gantr_pymc.FitWarning")
+def test_one_study_varies_the_structure_for_several_estimands():
+    fit = made_up_fit(DATA, priors={"beta": gantr.Prior("Normal", mu=0, sigma=2)})
+
+    def both(each):
+        return {"mean": each.rmst(EVERYONE, 2), "alive": each.survival_at(EVERYONE, [1, 2])}
+
+    scenarios = {
+        "bare": {"formula": "Surv(time, event) ~ 1", **gamma_prior(1, 1)},
+        "steep": {"shape": 2.0},
+    }
+    result = fit.scenarios(scenarios, both, progressbar=False, method="map")
+    table = result.summary()["estimate"]
+    # With the Jacobian, the mode of a gamma posterior is its mean.
+    rate = (1 + EVENTS) / (1 + EXPOSURE)
+    assert table["alive", "bare", "All, time 2"] == pytest.approx(np.exp(-2 * rate), rel=1e-4)
+    steep = fit.model.replace(shape=2.0).fit("map").rmst(EVERYONE, 2).summary()["estimate"]
+    assert table["mean", "steep", "All"] == pytest.approx(steep.item())
+    assert [len(ax.get_yticklabels()) for ax in result.plot().axes] == [3, 6]
+
+
+MIXTURE = [(0.7, 40, 50), (0.3, 1, 1)]
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        gantr.Prior.mixture(
+            [gantr.Prior("Gamma", alpha=a, beta=b) for _, a, b in MIXTURE], [0.7, 0.3]
+        ),
+        pm.Mixture.dist([0.7, 0.3], [pm.Gamma.dist(40, 50), pm.Gamma.dist(1, 1)]),
+        pm.Mixture.dist([0.7, 0.3], pm.Gamma.dist([40, 1], [50, 1])),
+    ],
+)
+def test_a_mixture_prior_gives_its_conjugate_posterior(prior, tmp_path):
+    model = Weibull("Surv(time, event) ~ 1", DATA, priors={"rate": prior})
+    fit = model.fit(random_seed=1, progressbar=False)
+    w, a, b = np.transpose(MIXTURE)
+    evidence = (
+        gammaln(a + EVENTS) - gammaln(a) + a * np.log(b) - (a + EVENTS) * np.log(b + EXPOSURE)
+    )
+    exact = softmax(np.log(w) + evidence) @ ((a + EVENTS) / (b + EXPOSURE))
+    assert abs(fit.summary().loc["rate", "mean"] - exact) < 4 * az.mcse(fit.idata)["rate"].item()
+    fit.save(tmp_path / "fit.nc")
+    assert "0.7 Gamma(alpha=40, beta=50) + 0.3" in repr(
+        gantr.load(tmp_path / "fit.nc", classes=[Weibull]).model
+    )
+    with pytest.raises(ValueError, match="several modes"):
+        model.fit("map")
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_mixture_on_a_coefficient_is_in_its_own_unit(veteran, whole):
+    prior = pm.NormalMixture.dist([0.8, 0.2], mu=[-0.03, 0], sigma=[0.005, 0.1])
+    priors = {"beta": prior if whole else {"karno": prior}}
+    graph = gantr.GANTR("Surv(time, event) ~ arm + karno", veteran, priors=priors).pymc_model
+    draws = pm.draw(graph["beta"], 1000, random_seed=0, mode="FAST_COMPILE")[:, 1]
+    parts = stats.norm([-0.03, 0], [0.005, 0.1])
+    assert stats.kstest(draws, lambda x: parts.cdf(x[:, None]) @ [0.8, 0.2]).pvalue > 1e-4
+
+
+def test_a_mixture_that_is_not_a_distribution_is_refused():
+    normal, positive = gantr.Prior("Normal"), gantr.Prior("HalfNormal")
+    with pytest.raises(ValueError, match="summing to 1"):
+        gantr.Prior.mixture([normal, normal], [80, 20])
+    for other in positive, 0.0:
+        with pytest.raises(ValueError, match="components must be distributions"):
+            gantr.Prior.mixture([normal, other], [0.5, 0.5])
+    with pytest.raises(ValueError, match="must be positive"):
+        Weibull("Surv(time, event) ~ 1", DATA, priors={"rate": gantr.Prior.mixture([normal], [1])})

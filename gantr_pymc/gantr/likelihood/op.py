@@ -2,16 +2,18 @@
 
 import inspect
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
+from pytensor.compile.mode import optdb
 from pytensor.gradient import DisconnectedType, disconnected_type, grad_not_implemented
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
+from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
 from gantr_pymc.backend.compiling import by_address
@@ -36,9 +38,8 @@ class MarginalLogLikelihood(Op):
         return Apply(self, [*continuous, *sets], outputs)
 
     def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
-        arrays = [np.require(each, requirements="W") for each in inputs]
-        for output, result in zip(outputs, log_likelihood(*_arguments(arrays)), strict=True):
-            output[0] = np.asarray(result)
+        for output, result in zip(outputs, _run_kernel(*inputs), strict=True):
+            output[0] = result
 
     def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
         return [(), *shapes[:_CONTINUOUS]]
@@ -79,6 +80,43 @@ def _for_numba(op: Op, node: Apply, **kwargs: Any) -> tuple[Any, int]:
     # PyTensor's cache key never looks at code, so a digest of the code has to stand for it.
     own = b"".join(Path(name).read_bytes() for name in (__file__, inspect.getfile(by_address)))
     return likelihood, int(DIGEST, 16) ^ zlib.crc32(own)
+
+
+@node_rewriter([MarginalLogLikelihood])
+def _register_for_jax(graph: Any, node: Apply) -> None:
+    """Changes no graph. It runs as one is readied for JAX, so nobody else pays to import that."""
+    from pytensor.link.jax.dispatch import jax_funcify
+
+    jax_funcify.register(MarginalLogLikelihood, _for_jax)
+
+
+optdb.register("gantr_jax", dfs_rewriter(_register_for_jax), "jax", position=100)
+
+
+def _for_jax(op: Op, **kwargs: Any) -> Callable[..., Any]:
+    """The same kernel, called back from JAX."""
+    import jax
+
+    def call(*inputs: Any) -> tuple[Any, ...]:
+        shapes = [(), *map(np.shape, inputs[:_CONTINUOUS])]
+        results = tuple(jax.ShapeDtypeStruct(shape, np.float64) for shape in shapes)
+        return jax.pure_callback(_run_kernel, results, *inputs, vmap_method="sequential")
+
+    def forward(*inputs: Any) -> tuple[Any, Any]:
+        found = call(*inputs)
+        return found, found[1:]
+
+    def backward(slopes: Any, cotangents: Any) -> tuple[Any, ...]:
+        return (*(cotangents[0] * slope for slope in slopes), *[None] * len(RiskSets._fields))
+
+    likelihood = jax.custom_vjp(call)
+    likelihood.defvjp(forward, backward)
+    return lambda *inputs: likelihood(*inputs)
+
+
+def _run_kernel(*inputs: Any) -> tuple[np.ndarray, ...]:
+    arrays = [np.require(each, requirements=["W", "E"]) for each in inputs]
+    return tuple(map(np.asarray, log_likelihood(*_arguments(arrays))))
 
 
 def _arguments(inputs: list[np.ndarray]) -> tuple:

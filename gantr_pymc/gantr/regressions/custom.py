@@ -22,6 +22,14 @@ class _Columns(dict[str, Tensor]):
         raise ValueError(f"The formula gives no column {name!r}. It gives {list(self)}.")
 
 
+def design_columns(matrix: Tensor, strata: Tensor, sample: Sample) -> dict[str, Tensor]:
+    """The columns of the design by name, as a user's function is given them."""
+    columns = _Columns({name: matrix[:, at] for at, name in enumerate(sample.design.names)})
+    if sample.design.strata:
+        columns["strata"] = strata
+    return columns
+
+
 @dataclass(frozen=True)
 class Custom(Regression):
     """Rates from any PyTensor function of the formula's columns.
@@ -86,9 +94,7 @@ class Custom(Regression):
         return {name: np.unique(columns[column]) for name, column in self.thresholds.items()}
 
     def rates(self, variables: Variables, matrix: Tensor, strata: Tensor, sample: Sample) -> Tensor:
-        columns = _Columns({name: matrix[:, at] for at, name in enumerate(sample.design.names)})
-        if sample.design.strata:
-            columns["strata"] = strata
+        columns = design_columns(matrix, strata, sample)
         own = {name: variables[name] for name in self.priors}
         own |= {name: undefined_grad(own[name]) for name in self.thresholds}
         rates = self.function(columns, **own)

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from gantr_pymc.inference.checks import Check
+from gantr_pymc.plots.display import Displayed, Shown, Verdict
 from gantr_pymc.plots.misfit import Panel, plot_misfit
 from gantr_pymc.results.diagnostics.misfit import find_misfits
 from gantr_pymc.results.diagnostics.tally import Tally
@@ -15,8 +16,8 @@ from gantr_pymc.results.diagnostics.tally import Tally
 _MOST_TERMS, _MOST_GROUPS = 4, 5
 
 
-@dataclass(frozen=True)
-class Diagnosis:
+@dataclass(frozen=True, repr=False)
+class Diagnosis(Displayed):
     """All the checks of one fit, and the observed and expected events behind some of them."""
 
     checks: tuple[Check, ...]
@@ -57,9 +58,8 @@ class Diagnosis:
         note *= len(tally.terms) > _MOST_TERMS
         return plot_misfit(panels[: 1 + _MOST_TERMS], np.array(tally.edges), tally.time_label, note)
 
-    def __repr__(self) -> str:
-        table = self.table().rename_axis(None).to_string(float_format="{:.4g}".format)
-        return f"{table}\n\n{self.verdict}"
+    def _shown(self) -> list[Shown]:
+        return [self.table().rename_axis(None), "", Verdict(self.verdict, self.passed)]
 
 
 def _panels(tally: Tally) -> Iterator[Panel]:

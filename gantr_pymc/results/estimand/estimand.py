@@ -15,11 +15,12 @@ from matplotlib.figure import Figure
 from gantr_pymc.guards.limits import refuse_large, refuse_over
 from gantr_pymc.guards.messages import listing
 from gantr_pymc.plots.canvas import COLOURS
+from gantr_pymc.plots.display import Displayed, Shown, short_labels
 from gantr_pymc.plots.estimands import Caption, plot_forest, plot_in_time
 from gantr_pymc.results.estimand.intervals import holding, limits
 
 _AT_ONCE = 4_000_000
-_PRINTED_GROUPS, _FOREST_ROWS = 20, 60
+_PRINTED_GROUPS, _MOST_ROWS = 20, 60
 _UNDEFINED = "P(undefined)"
 
 
@@ -41,7 +42,7 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Estimand:
+class Estimand(Displayed):
     """A quantity's posterior for each subject or group. `Fit.rmst` and its like make one.
 
     Attributes
@@ -104,7 +105,7 @@ class Estimand:
     def labels(self) -> list[str]:
         """Each group's name as text."""
         if self.groups.nlevels == 1:
-            return list(map(str, self.groups))
+            return short_labels(self.groups)
         return [f"{outer}: {inner}" for outer, inner in self.groups]
 
     @property
@@ -112,7 +113,7 @@ class Estimand:
         """A name for each row of `summary`."""
         if self.points is None:
             return self.labels
-        points = [_span(at) if isinstance(at, pd.Interval) else f"{at:g}" for at in self.points]
+        points = short_labels(self.points)
         return [f"{each}, {self.points.name} {at}" for each in self.labels for at in points]
 
     def summary(self, prob: float = 0.95, *, simultaneous: bool = False) -> pd.DataFrame:
@@ -171,11 +172,14 @@ class Estimand:
         points = self.points
         several_times = points is not None and points.name == "time" and len(points) > 1
         in_time = several_times or isinstance(points, pd.IntervalIndex)
-        labels = self.labels if in_time else self.entries
+        labels, inner = self.labels if in_time else self.entries, self.groups.unique(-1)
+        shared = f" of {inner[0]}" * (self.groups.nlevels > 1 and len(inner) == 1)
+        if shared:  # one contrast in each subgroup, which need not be repeated on every line
+            labels = [label.replace(f": {inner[0]}", "") for label in labels]
         mend = "Give fewer rows, or average them with standardise()."
-        refuse_over(len(labels), len(COLOURS) if in_time else _FOREST_ROWS, "groups to plot", mend)
+        refuse_over(len(labels), len(COLOURS) if in_time else _MOST_ROWS, "groups to plot", mend)
         table = self.summary(prob, simultaneous=simultaneous)
-        note = f"{100 * prob:g}% {'simultaneous ' * simultaneous}interval"
+        note = f"{100 * prob:g}% {'simultaneous ' * simultaneous}interval{shared}"
         caption = Caption(self.title, note, self.null)
         if in_time:
             return plot_in_time(table, labels, points, self.time_label, caption, ax)
@@ -256,18 +260,18 @@ class Estimand:
             null=null,
         ).settled()
 
-    def __repr__(self) -> str:
+    def _shown(self) -> list[Shown]:
         shown = replace(self, groups=self.groups[:_PRINTED_GROUPS])
         centre = "posterior median" if self.skewed else "posterior mean"
         if self.source(np.arange(1)).mode is not None:
             centre = "value at the mode"
-        lines = [self.title, f"The {centre} and 95% interval"]
-        lines.append(shown.summary().to_string(float_format="{:.4g}".format, max_rows=60))
-        if len(self.groups) > _PRINTED_GROUPS:
-            lines.append(f"The first {_PRINTED_GROUPS} of {len(self.groups):,}. See summary().")
-        if self.horizon is not None and shown.summary()["P(not reached)"].any():
+        table, (_, groups, points) = shown.summary(), self._sizes.values()
+        lines = [self.title, f"The {centre} and 95% interval", table[:_MOST_ROWS]]
+        if (count := len(lines[-1])) < groups * points:
+            lines.append(f"The first {count} of {groups * points:,}. See summary().")
+        if self.horizon is not None and table["P(not reached)"].any():
             lines.append(f"Not reached means later than {self.horizon:g}, and gives inf or NaN.")
-        return "\n".join(lines)
+        return lines
 
 
 def _span(interval: pd.Interval) -> str:

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from gantr_pymc.core.posterior import Posterior
-from gantr_pymc.data import Rows, Sample
+from gantr_pymc.data import Design, Rows, Sample
 from gantr_pymc.data.columns import (
     Frame,
     as_categories,
@@ -65,7 +65,7 @@ def find_groups(posterior: Posterior, newdata: Subjects, times: np.ndarray) -> G
         averages += [(rows[kept], shares, times) for rows in variants]
     return Groups(
         labels,
-        f", {newdata.describe()}",
+        f", {newdata.describe(posterior.model.sample.design)}",
         np.concatenate([rows.strata for rows, _, _ in averages]),
         lambda some: np.log(np.stack([posterior.average(*averages[at]) for at in some], axis=1)),
         lambda some: np.log([posterior.average_mean(*averages[at]) for at in some]),
@@ -80,11 +80,18 @@ class Standardisation:
     over: pd.DataFrame | None
     by: By | None
     weights: str | ArrayLike | None
+    subgroups: Sequence[str] = ()
 
-    def describe(self) -> str:
-        """Whom the average is over, in words."""
+    def describe(self, design: Design) -> str:
+        """Whom the average is over, in words, and where subgroups must look alike."""
         whom = "the training rows" if self.over is None else f"{len(self.over):,} rows"
-        return f"averaged over {whom}" + (f" within each {by_label(self.by)}" if self.by else "")
+        within = by_label(self.by) if self.by else "subgroup" * bool(self.subgroups)
+        crossed = [reads for reads in design.reads.values() if reads & self.settings.keys()]
+        alike = [name for name in self.subgroups if not any(name in each for each in crossed)]
+        caveat = (
+            f" (the model has no interaction with {', '.join(alike)})" if crossed and alike else ""
+        )
+        return f"averaged over {whom}" + f" within each {within}" * bool(within) + caveat
 
     def resolve(self, sample: Sample) -> tuple[pd.Index, list[tuple[list[Rows], np.ndarray]]]:
         """A label for each average, and each population's rows under each setting, with weights."""
@@ -105,14 +112,24 @@ class Standardisation:
             one[0] if len(one) == 1 else ", ".join(map(str, one)) or "All" for one in combinations
         ]
         labels = pd.Index(names, name=", ".join(values) or "group")
-        if self.by is None:
+        if self.by is None and not self.subgroups:
             return labels, [(variants, weights)]
 
-        parts = split_by(frame, self.by, _MOST_LEVELS)
+        parts = self._parts(frame, sample)
         parts = {level: rows for level, rows in parts.items() if weights[rows].any()}
         populations = [([v[at] for v in variants], weights[at]) for at in parts.values()]
-        outer = pd.Index(list(parts), name=by_label(self.by))
+        outer = pd.Index(list(parts), name=by_label(self.by or "subgroup"))
         return (pd.MultiIndex.from_product([outer, labels]) if values else outer), populations
+
+    def _parts(self, frame: pd.DataFrame, sample: Sample) -> dict[Hashable, np.ndarray]:
+        if self.by is not None:
+            return split_by(frame, self.by, _MOST_LEVELS)
+        parts = {"All": np.arange(len(frame))}
+        for name in self.subgroups:
+            levels = split_by(frame, name, _MOST_LEVELS)
+            parts |= {f"{name} = {level}": rows for level, rows in levels.items()}
+        counts = sample.outcome.weights if self.over is None else np.ones(len(frame), int)
+        return {f"{label} (n = {counts[rows].sum()})": rows for label, rows in parts.items()}
 
     def _read_weights(self, frame: pd.DataFrame, sample: Sample) -> np.ndarray:
         if self.weights is None:
@@ -131,6 +148,7 @@ def standardise(
     over: Frame | None = None,
     by: By | None = None,
     weights: str | ArrayLike | None = None,
+    subgroups: By = (),
 ) -> Standardisation:
     """Ask for the mean of a population's curves. Pass the result in place of ``newdata``.
 
@@ -145,6 +163,9 @@ def standardise(
         A column, or several to cross. Each level gets its own averages, over its own rows.
     weights : str or array_like, optional
         Each row's share of the population, or the name of a column of them.
+    subgroups : str or list of str, optional
+        In place of ``by``: everyone, and then the levels of each of these columns in turn. The
+        plot of a contrast is then a subgroup forest.
 
     Examples
     --------
@@ -152,8 +173,11 @@ def standardise(
     >>> two_ages_in_each_sex = standardise({"age": [50, 70]}, by="sex")
     """
     over = None if over is None else as_frame(over)
+    subgroups = [subgroups] if isinstance(subgroups, str) else list(subgroups)
+    if subgroups and by is not None:
+        raise ValueError("Give by= to cross columns, or subgroups= to take them in turn, not both.")
     if isinstance(setting, str):
-        return Standardisation({setting: None}, over, by, weights)
+        return Standardisation({setting: None}, over, by, weights, subgroups)
     if setting is not None and not isinstance(setting, Mapping):
         raise ValueError(
             'Name the covariate to set, as in standardise("arm") or standardise({"age": [50, 70]}).'
@@ -163,7 +187,7 @@ def standardise(
         name: list(values) if pd.api.types.is_list_like(values) else [values]
         for name, values in (setting or {}).items()
     }
-    return Standardisation(dict(settings), over, by, weights)
+    return Standardisation(dict(settings), over, by, weights, subgroups)
 
 
 def by_label(by: By) -> str:

@@ -258,7 +258,7 @@ class Curves:
             mode = None if posterior.mode is None else values(groups.log_mean, some, 1)
             return Block(high if horizon is None else np.minimum(high, horizon), high, mode)
 
-        start, sizes = given or sample.outcome.origin, posterior.idata["posterior"].sizes
+        start, sizes = given or sample.outcome.origin, posterior.tree["posterior"].sizes
         title = about.title + f", given survival to {start:g}" * (start > 0) + groups.described
         estimand = Estimand(
             about.name, title, groups.labels, about.points, sample.outcome.label,

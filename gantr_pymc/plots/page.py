@@ -8,6 +8,8 @@ import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.figure import Figure
 
+from gantr_pymc.plots.display import html_table
+
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c1c1c; background: white;
        max-width: 58rem; margin: 2rem auto; padding: 0 1rem }
@@ -19,7 +21,6 @@ pre { font-size: .85rem; background: #f6f6f6; padding: .7rem }
 .passed, .failed { padding: .7rem 1rem; border-left: 5px solid }
 .passed { background: #e9f6f1; border-color: #009e73 }
 .failed { background: #fcefe6; border-color: #d55e00 }
-.table { overflow-x: auto }
 table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums }
 th, td { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #e5e5e5 }
 th { font-weight: 600 } tbody th { text-align: left; font-weight: 400; vertical-align: top }
@@ -50,9 +51,7 @@ class Page:
 
     def table(self, table: pd.DataFrame) -> None:
         """Add a table."""
-        with pd.option_context("display.max_colwidth", None):
-            html = table.to_html(escape=True, border=0, na_rep="", float_format=_number)
-        self._parts.append(f'<div class="table">{html}</div>')
+        self._parts.append(html_table(table))
 
     def figure(self, figure: Figure, caption: str) -> None:
         """Add a figure, and close it."""
@@ -79,7 +78,3 @@ class Page:
         return (
             f'<!DOCTYPE html>\n<html lang="en"><head>{head}</head><body>\n{body}\n</body></html>\n'
         )
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
