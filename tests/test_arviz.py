@@ -100,7 +100,8 @@ def test_the_prior_group_is_the_prior(veteran_fit):
 def test_terms_are_made_only_when_read_and_go_into_a_file(monkeypatch, tmp_path):
     calls, terms = [], Weibull.leave_one_out
     monkeypatch.setattr(Weibull, "leave_one_out", lambda *given: calls.append(1) or terms(*given))
-    idata = Weibull("Surv(time, event) ~ arm", study(40)).fit(**SAMPLING).idata
+    data = study(40).set_index(["arm", "age"], drop=False)
+    idata = Weibull("Surv(time, event) ~ arm", data).fit(**SAMPLING).idata
     az.summary(idata), az.plot_trace(idata), repr(idata)
     assert not calls
     idata.to_netcdf(tmp_path / "idata.nc")

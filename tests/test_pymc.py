@@ -172,3 +172,46 @@ def test_the_block_takes_a_hierarchy_and_other_data(tmp_path):
         fit.save(tmp_path / "fit.nc")
     with pytest.raises(ValueError, match="cannot be refitted"):
         fit.scenarios({"stiff": {"spline": 0.1}}, lambda fit: fit.rmst(data[:1], 1))
+
+
+def test_draws_under_another_family_of_prior_or_of_no_known_model_are_refused():
+    priors = gantr.Prior("Normal", mu=0, sigma=0.1), gantr.Prior("Laplace", mu=0, b=0.1)
+    one, other = (Weibull("Surv(time, event) ~ age", study(60), priors={"beta": x}) for x in priors)
+    idata = pm.sample(model=one.pymc_model, **CHAINS)
+    with pytest.raises(ValueError, match="its data or priors"):
+        other.fit_from(idata)
+    with pytest.raises(ValueError, match="lost the digest"):
+        one.fit_from(idata.drop_nodes("constant_data"))
+    with pytest.raises(ValueError, match="keep its dimension"):
+        one.fit_from(idata.sel(chain=0))
+    idata["posterior"] = idata["posterior"].to_dataset().isel(draw=slice(1, None, 5))
+    assert one.fit_from(idata).posterior.count == 200
+
+
+def test_a_fit_from_a_mode_can_be_refitted_with_other_variables():
+    model = Weibull("Surv(time, event) ~ age", study(60))
+    fit = model.fit_from(pm.find_MAP(model=model.pymc_model, **POINT))
+    result = fit.scenarios({"held": {"beta": 0.8}}, lambda x: x.rmst(gantr.standardise(), 2))
+    assert result.summary()["passed"].all()
+
+
+def test_the_block_s_curves_come_from_the_function_and_data_that_were_fitted(veteran):
+    new = pd.DataFrame({"karno": [30, 90]})
+    with pm.Model():
+        slope, middle = pm.Normal("slope", 0, 0.05), pm.Data("middle", 60.0)
+        with pytest.raises(ValueError, match="its own columns alone"):
+            gantr.BaselineHazard(
+                FORMULA, veteran, lambda x: slope * (x["karno"] - x["karno"].mean())
+            )
+        block = gantr.BaselineHazard(
+            "Surv(time, event) ~ karno", veteran, lambda x: slope * (x["karno"] - middle)
+        )
+        with pytest.raises(ValueError, match="room for one"):
+            gantr.BaselineHazard(FORMULA, veteran, lambda x: slope)
+    slope = None
+    fit = block.fit("map", random_seed=1)
+    before = fit.survival(new, 100)
+    middle.set_value(0.0)
+    assert fit.survival(new, 100).equals(before)
+    ratio = np.log(before.isel(subject=1)) / np.log(before.isel(subject=0))
+    np.testing.assert_allclose(ratio.squeeze(), np.exp(60 * fit.idata["posterior"]["slope"][0]))

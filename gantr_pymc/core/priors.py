@@ -214,6 +214,10 @@ class Mixture(Prior):
     def __init__(self, components: Sequence[Any], weights: Sequence[float]) -> None:
         parts: list[Any] = [read_prior(each) for each in components]
         shares = np.asarray(weights, float)
+        if len(parts) < 2:
+            raise ValueError(
+                "A mixture needs two or more components. Give one as the prior itself."
+            )
         if shares.shape != (len(parts),) or not (shares > 0).all() or abs(shares.sum() - 1) > 1e-6:
             raise ValueError(f"Give each component a positive weight, summing to 1, not {weights}.")
         kinds = {_TRANSFORMS.get(getattr(each, "dist", ""), "other") for each in parts}

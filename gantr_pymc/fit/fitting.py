@@ -1,5 +1,6 @@
 """From a model to a checked fit."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -76,9 +77,12 @@ def fit_from(model: SurvivalModel, result: Any, draws: int, random_seed: Seed) -
     elif (tree := adopt(graph, result))["posterior"].sizes["draw"] == 1:
         # PyMC's mode leaves out the Jacobian and has no spread, so it is where our climb starts.
         start = {x.name: tree["posterior"][x.name].to_numpy()[0, 0] for x in graph.free_RVs}
-        return fit_model(model, "map", draws, seed, False, {"initvals": start})
+        fit = fit_model(model, "map", draws, seed, False, {"initvals": start})
+        fit.posterior.tree.attrs["adopted"] = 1
+        return replace(fit, options={"draws": draws})  # a refit may have other variables
     elif "sample_stats" in result and result["sample_stats"].data_vars:
-        stats = result["sample_stats"].to_dataset()
+        kept = {dim: result["posterior"][dim].values for dim in ("chain", "draw")}
+        stats = result["sample_stats"].to_dataset().sel(kept)
         own = tree["posterior"].to_dataset().assign_coords(chain=stats.chain, draw=stats.draw)
         tree["posterior"] = own.assign_attrs(result["posterior"].attrs)
         tree["sample_stats"] = stats

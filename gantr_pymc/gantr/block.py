@@ -4,14 +4,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph.replace import clone_replace
+from pymc.distributions.distribution import support_point
+from pytensor.graph.replace import clone_replace, graph_replace
 
-from gantr_pymc.backend.graphs import Tensor, Variables, building
-from gantr_pymc.core.model import Remedies
+from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor, Variables, building
+from gantr_pymc.core.model import Guidance, Remedies
 from gantr_pymc.core.parameters import Parameter
-from gantr_pymc.data import Sample
+from gantr_pymc.data import Sample, read_sample
 from gantr_pymc.data.columns import Frame
 from gantr_pymc.gantr.model import GANTR
 from gantr_pymc.gantr.regressions.custom import design_columns
@@ -22,10 +24,32 @@ _NO_COPY = "A BaselineHazard is part of your own PyMC model, so it cannot be {}.
 
 @dataclass(frozen=True, eq=False)
 class _OwnRisk(Regression):
-    """f(x) = exp(log_risk(x)), where that reads variables of the enclosing ``model``."""
+    """f(x) = exp(logs), a graph of the design ``matrix`` and the enclosing model's ``inputs``."""
 
-    log_risk: Callable[[Mapping[str, Tensor]], Tensor]
-    model: pm.Model
+    logs: Tensor
+    matrix: Tensor
+    inputs: tuple[Tensor, ...]
+
+    @classmethod
+    def traced(cls, log_risk: Callable[..., Tensor], sample: Sample) -> Self:
+        """Call the function once. Later, the names that it reads may stand for other things."""
+        model, matrix = pm.modelcontext(None), pt.dmatrix()
+        logs = pt.as_tensor(log_risk(design_columns(matrix, None, sample)))
+        if logs.ndim > 1:
+            raise ValueError("log_risk must give one number for each row.")
+        found = cls(logs + pt.zeros(matrix.shape[0]), matrix, (*model.free_RVs, *model.data_vars))
+        trial = {x.name: pt.full_like(support_point(x), 0.7) for x in model.free_RVs}
+        rows = sample.rows.matrix
+        together, *alone = (
+            found.rates(trial, pt.as_tensor(each), None, sample).eval(mode=NUMPY_MODE)
+            for each in (rows, rows[:1], rows[-1:])
+        )
+        if not np.allclose(together[[0, -1]], np.vstack(alone), equal_nan=True):
+            raise ValueError(
+                "log_risk must give each row a value from its own columns alone, or predictions "
+                "would depend on the other rows. Centre a column on a number, not on its mean()."
+            )
+        return found
 
     def risks(self, sample: Sample) -> tuple[str, ...]:
         return ("all",)
@@ -34,21 +58,14 @@ class _OwnRisk(Regression):
         return {}
 
     def rates(self, variables: Variables, matrix: Tensor, strata: Tensor, sample: Sample) -> Tensor:
-        known = len(self.model.free_RVs)
-        logs = pt.as_tensor(self.log_risk(design_columns(matrix, strata, sample)))
-        if len(self.model.free_RVs) > known or logs.ndim > 1:
-            raise ValueError(
-                "log_risk must give one number for each row, from variables that were declared "
-                "before it."
-            )
-        # The function is called again for each prediction, and must then read that fit's draws.
+        logs = graph_replace(self.logs, {self.matrix: matrix})
+        # Within the model, its variables stand for themselves. A fit gives their draws instead.
         drawn = {
             each: each.type.filter_variable(variables[each.name].astype(each.dtype))
-            for each in self.model.free_RVs
-            if each.name in variables and variables[each.name] is not each
+            for each in self.inputs
+            if each.name in variables
         }
-        logs = clone_replace(logs, drawn) if drawn else logs
-        return pt.exp(logs + pt.zeros(matrix.shape[0]))[:, None]
+        return pt.exp(clone_replace(logs, drawn) if drawn else logs)[:, None]
 
 
 class BaselineHazard(GANTR):
@@ -65,7 +82,7 @@ class BaselineHazard(GANTR):
     data : DataFrame
     log_risk : callable
         Takes a dict of the design's columns, as `Custom` does, and gives a tensor with one value
-        for each row. Keep it near zero for a typical subject. It is called again for new rows.
+        for each row. That value depends on the row alone, and is near zero for a typical subject.
     **options
         ``priors``, ``knots``, ``nodes``, ``weights`` and ``missing``, as for `GANTR`.
 
@@ -90,12 +107,20 @@ class BaselineHazard(GANTR):
         **options: Any,
     ) -> None:
         self.pymc_model = pm.modelcontext(None)
-        super().__init__(formula, data, regression=_OwnRisk(log_risk, self.pymc_model), **options)
-        if self.sample.design.strata:
+        if self.pymc_model.name or "spline_steps" in self.pymc_model.named_vars:
+            raise ValueError("A model has room for one BaselineHazard, outside any named submodel.")
+        reading = {name: options.pop(name) for name in ("weights", "missing") if name in options}
+        sample = read_sample(formula, data, **reading)
+        if sample.design.strata:
             raise ValueError("BaselineHazard has one baseline, so it does not take strata().")
+        super().__init__(formula, sample, regression=_OwnRisk.traced(log_risk, sample), **options)
         own = [*self.pymc_model.unobserved_RVs]
         self.reported = (*(each.name for each in own), *self.reported)
         self._declare()
+
+    def guidance(self) -> Guidance:
+        """With no retries, which would need a copy of your model."""
+        return replace(super().guidance(), retries={})
 
     def replace(self, **changes: Any) -> Self:
         """Refused: the rest of the model is in your code."""

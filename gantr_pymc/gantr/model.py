@@ -30,7 +30,7 @@ from gantr_pymc.gantr.process import (
 )
 from gantr_pymc.gantr.regressions.latent_risks import describe_variation
 from gantr_pymc.gantr.regressions.regression import Regression
-from gantr_pymc.gantr.scores import DeltaLogNormal, LogNormalScore, Score, normal_points
+from gantr_pymc.gantr.scores import DeltaLogNormal, Score, normal_points
 from gantr_pymc.gantr.structure import Structure, choose_structure
 from gantr_pymc.guards.interrupts import interruptible
 from gantr_pymc.guards.limits import read_choice
@@ -120,8 +120,8 @@ class GANTR(SurvivalModel):
         """The regression and the profile that the options and the data resolve to."""
         risks = self.risks
         chosen = self.regression or self.sample.design.strata or self.windows is not None
-        if isinstance(self.score, LogNormalScore) and risks is None and not chosen:
-            risks = len(self.score.mean)
+        if risks is None and not chosen:
+            risks = self._score.size
         options = risks, self._base, self.regression, self.knots, self.windows
         return self.sample.resolved.get("structure") or choose_structure(self.sample, *options)
 
@@ -134,7 +134,7 @@ class GANTR(SurvivalModel):
     def node_count(self) -> int:
         """The number M of score nodes in each component."""
         # The kernel works on 32 at once, so for paired risks twice as many come free.
-        return self.nodes or _FIRST_NODES[self._base] * (2 if self.structure.paired else 1)
+        return self.nodes or _FIRST_NODES[self._base] * (2 if self._paired else 1)
 
     def default_parameters(self) -> dict[str, Parameter]:
         outcome, scores = self.sample.outcome, self._score.parameters(self.risk_names)
@@ -145,12 +145,15 @@ class GANTR(SurvivalModel):
         if self.recipe and "delta" in scores:
             scores["delta"] = replace(scores["delta"], prior=Prior("Uniform", lower=0, upper=1))
 
-        own = scores | process | self.structure.profile.parameters()
-        if clashes := sorted(self._effects.keys() & (own.keys() | {"gamma", "log_alpha", "mu"})):
-            raise ValueError(
-                f"The model has its own {clashes}. Rename the regression's parameters."
-            )
-        return self._effects | own
+        own = process | self.structure.profile.parameters()
+        taken = {*own, "gamma", "log_alpha", "mu"}
+        for part, names in {"score": scores, "regression": self._effects}.items():
+            if clashes := sorted(names.keys() & taken):
+                raise ValueError(
+                    f"The model already has {clashes}. Rename the {part}'s parameters."
+                )
+            taken |= names.keys()
+        return self._effects | scores | own
 
     @cached_property
     def reported(self) -> tuple[str, ...]:
@@ -294,6 +297,10 @@ class GANTR(SurvivalModel):
     def _score(self) -> Score:
         return self.score or DeltaLogNormal()
 
+    @property
+    def _paired(self) -> bool:
+        return self.structure.paired and isinstance(self._score, DeltaLogNormal)
+
     @cached_property
     def _effects(self) -> dict[str, Parameter]:
         return self.structure.regression.parameters(self.sample)
@@ -345,8 +352,7 @@ class GANTR(SurvivalModel):
         matrix = as_data(rows.matrix, "rows.matrix")
         strata = as_data(rows.strata, "rows.strata")
         rates = structure.regression.rates(variables, matrix, strata, self.sample)
-        paired = structure.paired and isinstance(self._score, DeltaLogNormal)
-        scores = self._score.nodes(variables, 2 if paired else risks, nodes)
+        scores = self._score.nodes(variables, 2 if self._paired else risks, nodes)
         if "median" in self.parameters:
             # The prior is on the centre's hazard, so that alpha and delta move without moving it.
             jump = pt.log1p(scores.mean() / variables["alpha"])

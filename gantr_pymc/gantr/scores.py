@@ -20,6 +20,11 @@ _MOST_NODES = 2**16
 class Score(ABC):
     """The score distribution h of Definition 3, as a mixture with equally weighted nodes."""
 
+    @property
+    def size(self) -> int | None:
+        """The number of risks, if the distribution fixes it."""
+        return None
+
     @abstractmethod
     def parameters(self, risks: tuple[str, ...]) -> dict[str, Parameter]:
         """The distribution's parameters and their default priors."""
@@ -62,6 +67,10 @@ class LogNormalScore(Score):
     def __post_init__(self) -> None:
         for name in ("mean", "covariance"):  # held as plain data, so that they can be saved
             object.__setattr__(self, name, np.asarray(getattr(self, name), float).tolist())
+
+    @property
+    def size(self) -> int:
+        return len(self.mean)
 
     def parameters(self, risks: tuple[str, ...]) -> dict[str, Parameter]:
         mean, covariance, d = np.array(self.mean), np.array(self.covariance), len(risks)

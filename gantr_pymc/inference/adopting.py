@@ -64,7 +64,8 @@ def add_fingerprint(likelihood: Tensor) -> None:
     # In single precision, since two machines may differ in the last digits.
     with np.errstate(all="ignore"):
         numbers = [x.astype(np.float32).tobytes() for x in arrays if x.dtype.kind in "biuf"]
-    pm.Data(_FINGERPRINT, np.int32(zlib.crc32(b"".join(numbers)) >> 8))
+    families = [type(each.owner.op).__name__.encode() for each in pm.modelcontext(None).free_RVs]
+    pm.Data(_FINGERPRINT, np.int32(zlib.crc32(b"".join(numbers + families)) >> 8))
 
 
 @building()
@@ -75,10 +76,19 @@ def adopt(model: pm.Model, result: xr.DataTree | Mapping[str, Any]) -> xr.DataTr
     """
     if not isinstance(result, xr.DataTree):
         given = {name: np.asarray(value)[None, None] for name, value in result.items()}
-    elif "posterior" in result.children:
-        given = {str(name): x.to_numpy() for name, x in result["posterior"].data_vars.items()}
+    elif "posterior" not in result.children or not {"chain", "draw"} <= {*result["posterior"].dims}:
+        raise ValueError(
+            "This result needs a posterior group along chain and draw. "
+            "To take one chain, keep its dimension, as in sel(chain=[0])."
+        )
+    elif _FINGERPRINT not in getattr(result, "constant_data", ()):
+        raise ValueError(
+            f"{_OTHER_MODEL}, or has lost the digest in constant_data that says whose it is. "
+            "Give the whole tree, as PyMC returned it."
+        )
     else:
-        raise ValueError(f"This result has no posterior group, only {list(result.children)}.")
+        variables = result["posterior"].to_dataset().transpose("chain", "draw", ...)
+        given = {str(name): x.to_numpy() for name, x in variables.data_vars.items()}
     given = {name: value for name, value in given.items() if not name.endswith("__")}
     plain = remove_value_transforms(model)
     free, known = [each.name for each in plain.free_RVs], [x.name for x in model.unobserved_RVs]

@@ -3,6 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -82,8 +83,11 @@ def climb(density: LogDensity, starts: Sequence[np.ndarray], maxiter: int) -> li
     if density.start.size == 0:
         return [Summit(start, _bounded(density, start)[0]) for start in starts]
     turn = threading.Lock()  # PyTensor's settings are shared, so only the densities run together
+    over = threading.Event()
 
     def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
+        if over.is_set():  # Ctrl-C reaches only the main thread
+            raise KeyboardInterrupt
         turn.release()
         try:
             return _bounded(density, point)
@@ -98,7 +102,8 @@ def climb(density: LogDensity, starts: Sequence[np.ndarray], maxiter: int) -> li
         result = end["optimizer_result"]
         return Summit(result["x"].to_numpy(), -result["fun"].item())
 
-    with building(mode=NUMPY_MODE), warnings.catch_warnings():
+    with building(mode=NUMPY_MODE), warnings.catch_warnings(), ExitStack() as ending:
+        ending.callback(over.set)
         # The fit judges convergence itself, by the distance left to the mode.
         warnings.filterwarnings("ignore", "The optimizer did not converge")
         return run_all((partial(from_start, start) for start in starts), heavy=density.is_large)

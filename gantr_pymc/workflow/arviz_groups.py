@@ -45,7 +45,9 @@ def for_arviz(posterior: Posterior, seed: int) -> xr.DataTree:
         tree["log_likelihood"] = joint_only(posterior)
         return tree
     rows = np.arange(len(counts)).repeat(counts)
-    labels = sample.rows[rows].labels if sample.rows[rows].index.is_unique else range(len(rows))
+    index = sample.rows.index[rows]
+    plain = index.is_unique and index.inferred_type in ("integer", "string")  # as netCDF can hold
+    labels = index.to_numpy() if plain else range(len(rows))
     coords = {"chain": joint["chain"].values, "draw": joint["draw"].values, "subject": labels}
     terms = lazily(coords, partial(_shared_terms, posterior, rows))
     tree["log_likelihood"] = terms.to_dataset(name="outcome")

@@ -1,6 +1,7 @@
 """Estimands under each of several named changes to a model's priors or structure."""
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -144,10 +145,14 @@ def _changed(model: SurvivalModel, name: str, changes: Mapping[str, Any]) -> Sur
     options = {*model.options, "formula"} - model.parameters.keys()
     structure = {key: value for key, value in changes.items() if key in options}
     try:
-        if structure:  # it may lack a parameter that had a prior, as one risk lacks delta
+        if structure and model.sample.resolved:
+            raise ValueError(
+                "This fit was saved under earlier defaults, and another structure would bring "
+                "today's with it. Build the model from its formula and data, and fit that first."
+            )
+        if structure:
             bare = model.replace(**structure, priors={})
-            known = {*bare.parameters, *bare.reported}
-            model = bare.replace(priors={k: x for k, x in model.priors.items() if k in known})
+            model = bare.replace(priors=dict(_still_used(model.priors, bare)))
         priors = dict(model.priors)
         for key in changes.keys() - options:
             prior = changes[key]
@@ -157,6 +162,17 @@ def _changed(model: SurvivalModel, name: str, changes: Mapping[str, Any]) -> Sur
         return model.replace(priors=priors)
     except ValueError as error:
         raise ValueError(f"In the scenario {name!r}: {error}") from error
+
+
+def _still_used(priors: Mapping[str, Any], model: SurvivalModel) -> Iterator[tuple[str, Any]]:
+    """Another structure may lack a parameter or a term, as one risk lacks delta."""
+    for name, prior in priors.items():
+        parameter = model.parameters.get(name)
+        if parameter and isinstance(prior, dict) and not isinstance(prior.get("dist"), str):
+            known = {*parameter.terms, *itertools.chain(*parameter.coords.values())}
+            prior = {label: each for label, each in prior.items() if label in known}
+        if parameter or name in model.reported:
+            yield name, prior
 
 
 def _refit(model: SurvivalModel, question: Asker, options: dict[str, Any]) -> tuple[Any, Diagnosis]:

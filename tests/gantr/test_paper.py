@@ -9,6 +9,7 @@ from scipy import optimize
 
 import gantr_pymc as gantr
 from gantr_pymc import Prior
+from gantr_pymc.core.parameters import Parameter
 from gantr_pymc.datasets import competing_risks, competing_risks_survival
 from models import kidney, melanoma, simulation
 
@@ -206,3 +207,13 @@ def test_a_users_own_threshold_must_be_declared(study, threshold_map):
 def test_a_regression_that_does_not_suit_is_refused(study, right, regression, message):
     with pytest.raises(ValueError, match=message):
         gantr.GANTR(f"Surv(time, event) ~ {right}", study, regression=regression)
+
+
+@pytest.mark.parametrize("name", ["alpha", "gamma", "spline"])
+def test_a_score_cannot_take_one_of_the_model_s_names(veteran, name):
+    class Clashing(gantr.LogNormalScore):
+        def parameters(self, risks):
+            return {name: Parameter(1.0)}
+
+    with pytest.raises(ValueError, match=f"already has \\['{name}'\\]. Rename the score's"):
+        gantr.GANTR("Surv(time, event) ~ arm", veteran, score=Clashing([1], [[0.1]]))

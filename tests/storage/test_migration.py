@@ -76,6 +76,11 @@ def test_a_scenario_changes_only_what_it_names():
     assert_allclose(after, before, rtol=1e-4)
 
 
+def test_a_scenario_cannot_bring_today_s_defaults_with_another_structure():
+    with pytest.raises(ValueError, match="saved under earlier defaults"):
+        gantr.load(OLD / "default.nc").scenarios({"two": {"risks": 2}}, mean_life)
+
+
 def test_another_structure_takes_today_s_defaults_and_says_so():
     model = gantr.load(OLD / "default.nc").model
     assert "defaults are as saved" in repr(model)

@@ -126,6 +126,21 @@ def test_a_scenario_keeps_the_priors_that_it_does_not_name():
     assert seen[2] == ("map", seen[0][1])  # the baseline is refitted by the same method
 
 
+def test_a_scenario_may_drop_a_term_that_had_a_prior():
+    fit = made_up_fit(DATA, priors={"beta": {"age": 0.8, "arm[T.b]": -0.7}})
+    fewer = {"fewer": {"formula": "Surv(time, event) ~ arm"}}
+    result = fit.scenarios(
+        fewer,
+        lambda each: each.hazard_ratio(
+            DATA.assign(age=0).groupby("arm").head(1).set_index("arm", drop=False),
+            [0, 1],
+            reference="a",
+        ),
+        method="map",
+    )
+    np.testing.assert_allclose(result.summary()["estimate"], np.exp(-0.7))
+
+
 def test_mistakes_in_scenarios_show_before_any_refit(fit):
     with pytest.raises(ValueError, match=r"scenario 'typo': Unknown priors \['rte'\]"):
         fit.scenarios({"typo": {"rte": 1}}, survival)
@@ -149,7 +164,7 @@ def test_the_plot_follows_the_exact_power_scaled_posteriors(fit):
 
 @pytest.mark.filterwarnings("ignore::gantr_pymc.FitWarning")
 def test_one_study_varies_the_structure_for_several_estimands():
-    fit = made_up_fit(DATA, priors={"beta": gantr.Prior("Normal", mu=0, sigma=2)})
+    fit = made_up_fit(DATA, priors={"beta": {"age": gantr.Prior("Normal", mu=0, sigma=2)}})
 
     def both(each):
         return {"mean": each.rmst(EVERYONE, 2), "alive": each.survival_at(EVERYONE, [1, 2])}
@@ -212,8 +227,14 @@ def test_a_mixture_that_is_not_a_distribution_is_refused():
     normal, positive = gantr.Prior("Normal"), gantr.Prior("HalfNormal")
     with pytest.raises(ValueError, match="summing to 1"):
         gantr.Prior.mixture([normal, normal], [80, 20])
+    with pytest.raises(ValueError, match="two or more"):
+        gantr.Prior.mixture([normal], [1])
     for other in positive, 0.0:
         with pytest.raises(ValueError, match="components must be distributions"):
             gantr.Prior.mixture([normal, other], [0.5, 0.5])
     with pytest.raises(ValueError, match="must be positive"):
-        Weibull("Surv(time, event) ~ 1", DATA, priors={"rate": gantr.Prior.mixture([normal], [1])})
+        Weibull(
+            "Surv(time, event) ~ 1",
+            DATA,
+            priors={"rate": gantr.Prior.mixture([normal] * 2, [0.5] * 2)},
+        )
