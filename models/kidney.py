@@ -74,7 +74,10 @@ def figure_4(fits: dict[str, gantr.Fit]) -> plt.Figure:
     """Four subjects' curves, each over Kaplan-Meier for its group within five years of its age."""
     data = gantr.datasets.load("kidney")
     times = np.linspace(0, data["time"].max(), 300)
-    curves = {name: fit.mean_survival(SUBJECTS, times).values for name, fit in fits.items()}
+    curves = {
+        name: fit.mean_survival(SUBJECTS, times, extrapolate=True).values
+        for name, fit in fits.items()
+    }
     curves["Cox"] = cox_curves(data, times)
     figure, axes = plt.subplots(
         2, 2, figsize=(10, 6.5), sharex=True, sharey=True, layout="constrained"
