@@ -17,6 +17,7 @@ pytestmark = pytest.mark.slow
 
 PUBLIC = [getattr(gantr, name) for name in gantr.__all__]
 MODELS = [each for each in PUBLIC if isinstance(each, type) and issubclass(each, SurvivalModel)]
+MODELS.remove(gantr.BaselineHazard)  # a part of a user's model, which test_pymc.py tries
 FORMULA = "Surv(entry, time, event) ~ group + dose"
 NEW = pd.DataFrame({"group": [0, 1, 0.5]})
 TIMES = np.array([0, 0.01, 1, 2.5, 7, 7.5, 20, 33])
