@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import xarray as xr
+from pymc.variational import Approximation
 
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.posterior import Posterior, arrange
@@ -67,7 +67,7 @@ def fit_from(model: SurvivalModel, result: Any, draws: int, random_seed: Seed) -
     """The same for what ``pm.sample``, ``pm.find_MAP`` or ``pm.fit`` returned."""
     graph, seed = model.pymc_model, read_seed(random_seed)
     draws = read_count("draws", draws, 4, MAX_DRAWS)
-    if isinstance(result, pm.Approximation):
+    if isinstance(result, Approximation):
         tree, method = adopt_approximation(graph, result, draws, seed), "vi"
     elif not isinstance(result, xr.DataTree | dict):
         raise ValueError(

@@ -145,7 +145,7 @@ def test_a_huge_request_is_lazy_and_its_array_is_refused(veteran_fit, veteran):
     curves = veteran_fit.survival_at(crowd, times)
     with pytest.raises(ValueError, match=size):
         curves.draws  # noqa: B018
-    assert "The first 20 of 100,000" in repr(curves)
+    assert "The first 60 of 12,000,000" in repr(curves)
 
 
 def test_summaries_in_chunks_equal_those_of_the_whole(fit, monkeypatch):
