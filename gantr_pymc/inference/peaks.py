@@ -23,6 +23,7 @@ from gantr_pymc.inference.density import LogDensity
 _WIDEST = 3.0
 #: A peak this far below the highest, in log density, has no weight to speak of.
 NEGLIGIBLE = 12.0
+_ROUGH_STEPS = 60
 _LIMITS = {"maxcor": 50, "ftol": 1e-13, "gtol": 1e-4}
 
 
@@ -74,33 +75,44 @@ class Laplace:
         return float(np.sqrt(2 * max(best - height, 0)))
 
 
-def climb(density: LogDensity, starts: Sequence[np.ndarray], maxiter: int) -> list[Summit]:
+def climb(
+    density: LogDensity,
+    starts: Sequence[np.ndarray],
+    maxiter: int,
+    spread: np.ndarray | None = None,
+) -> list[Summit]:
     """Go uphill from each start with ``pm.find_MAP``.
 
     Given the model itself, that would compile it again and leave out the Jacobian. So it gets a
-    model whose only term is the compiled density.
+    model whose only term is the compiled density. With a `Laplace.spread`, it moves in the
+    coordinates in which that normal is round.
     """
     if density.start.size == 0:
         return [Summit(start, _bounded(density, start)[0]) for start in starts]
     turn = threading.Lock()  # PyTensor's settings are shared, so only the densities run together
     over = threading.Event()
 
-    def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
+    axes = np.eye(len(density.start)) if spread is None else spread
+
+    def evaluate(start: np.ndarray, move: np.ndarray) -> tuple[float, np.ndarray]:
         if over.is_set():  # Ctrl-C reaches only the main thread
             raise KeyboardInterrupt
         turn.release()
         try:
-            return _bounded(density, point)
+            value, gradient = _bounded(density, start + axes @ move)
+            return value, gradient @ axes
         finally:
             turn.acquire()
 
     def from_start(start: np.ndarray) -> Summit:
         with turn, pm.Model(model=None):
-            pm.Potential("density", _Density(evaluate)(pm.Flat("point", shape=start.shape))[0])
+            pm.Potential(
+                "density", _Density(partial(evaluate, start))(pm.Flat("move", shape=start.shape))[0]
+            )
             options = {"jitter": False, "progressbar": False, "maxiter": maxiter, **_LIMITS}
-            end = pm.find_MAP(initvals={"point": start}, return_inferencedata=True, **options)
+            end = pm.find_MAP(return_inferencedata=True, **options)
         result = end["optimizer_result"]
-        return Summit(result["x"].to_numpy(), -result["fun"].item())
+        return Summit(start + axes @ result["x"].to_numpy(), -result["fun"].item())
 
     with building(mode=NUMPY_MODE), warnings.catch_warnings(), ExitStack() as ending:
         ending.callback(over.set)
@@ -128,7 +140,12 @@ def explore(density: LogDensity, starts: int, jitter: float, maxiter: int) -> li
     # The jitter is fixed so that the mode does not depend on the seed.
     shifts = np.random.default_rng(0).uniform(-jitter, jitter, (starts, len(density.start)))
     shifts[0] = 0
-    ends = climb(density, list(density.start + shifts), maxiter)
+    spread = None
+    if density.is_large:
+        # Large data fix some directions far more tightly than others, and a plain climb crawls.
+        [rough] = climb(density, [density.start], min(maxiter, _ROUGH_STEPS))
+        spread = Laplace.at(density, rough.point, 1e-4).spread
+    ends = climb(density, list(density.start + shifts), maxiter, spread)
     summits: list[Summit] = []
     for end in sorted(ends, key=lambda end: -end.height):
         hill = next((each for each in summits if not _is_parted(density, end, each)), None)
