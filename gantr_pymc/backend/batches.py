@@ -1,11 +1,26 @@
 """Keeping work on many draws or rows within bounds: in chunks, thinned, or shared among threads."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache, partial
 
 import joblib
 import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from gantr_pymc.guards.progress import waiting
 
 _CHUNK_ELEMENTS = 4_000_000
+
+
+class _Thread(threading.local):
+    #: In a thread that is to start no others, what tells it that its work is no longer wanted.
+    stop: threading.Event | None = None
+
+
+_THREAD = _Thread()
 
 
 def chunks(count: int, elements_each: int) -> Iterator[slice]:
@@ -19,8 +34,50 @@ def thin(count: int, most: int) -> np.ndarray:
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
-def run_all[Result](tasks: Iterable[Callable[[], Result]], *, heavy: bool) -> list[Result]:
-    """The tasks' results in order. Threads pay if they are ``heavy``: 1 ms of compiled code."""
+def run_all[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[Item], label: str
+) -> list[Result]:
+    """``work`` on each item, in threads. That pays where each spends a while in compiled code."""
+    items = list(items)
+    if len(items) < 2 or _THREAD.stop:
+        return [work(item) for item in items]
+    stop, found = threading.Event(), []
     # A bounded number, since each task in flight holds arrays as large as the data.
-    threads = min(joblib.cpu_count(), 4) if heavy else 1
-    return joblib.Parallel(threads, backend="threading")(joblib.delayed(task)() for task in tasks)
+    threads = min(joblib.cpu_count(), 4)
+    pool = ThreadPoolExecutor(threads, initializer=partial(setattr, _THREAD, "stop", stop))
+    with one_blas_thread(), waiting(label, len(items)) as advance:
+        try:
+            for result in pool.map(work, items):
+                found.append(result)
+                advance()
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)
+    return found
+
+
+def end_if_stopped() -> None:
+    """For each step of a long task, since Ctrl-C reaches only the main thread."""
+    if _THREAD.stop and _THREAD.stop.is_set():
+        raise KeyboardInterrupt
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep `run_all` on this thread, which holds a lock that its tasks may need."""
+    before = _THREAD.stop
+    _THREAD.stop = before or threading.Event()
+    try:
+        yield
+    finally:
+        _THREAD.stop = before
+
+
+def one_blas_thread() -> AbstractContextManager:
+    """For while our own threads run, with which BLAS's would compete."""
+    return _blas().limit(limits=1)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")

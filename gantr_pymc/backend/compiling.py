@@ -1,90 +1,92 @@
-"""Compiling graphs as seldom and as quickly as possible. This leans on Numba's internals."""
+"""Compiling a log density and its gradient, as seldom and as quickly as possible."""
 
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+import numba
+import numpy as np
 import pymc as pm
 import pytensor
-from llvmlite import binding
-from numba.core import cgutils
-from numba.extending import intrinsic
 from pymc.pytensorf import rewrite_pregrad
-from pytensor.compile.mode import Mode, get_mode
-from pytensor.graph.basic import equal_computations
+from pytensor.compile.mode import get_mode
 from pytensor.graph.replace import clone_replace
-from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
-from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key, numba_njit
-from pytensor.link.numba.linker import NumbaLinker
+from pytensor.graph.traversal import applys_between
+from pytensor.link.numba.cache import compile_numba_function_src
+from pytensor.link.numba.dispatch.basic import get_numba_type, numba_funcify
 
+from gantr_pymc.backend.digests import digest
 from gantr_pymc.backend.graphs import Tensor, building
+from gantr_pymc.backend.linking import unpacking
+from gantr_pymc.backend.routines import USE_ROUTINES, link_routines
+from gantr_pymc.guards.progress import waiting
+from gantr_pymc.kernel.compiling import forgiving
 
-# Compiling takes longer than most fits. Folds, scenarios and simulations repeat a graph with
-# other data, so the last few compiled graphs are kept.
-_COMPILED: deque[tuple[Tensor, list[Tensor], Callable[..., Any]]] = deque(maxlen=16)
-
-
-def compile_gradient(logp: Tensor, inputs: list[Tensor]) -> Callable[..., Any]:
-    """A function of ``inputs`` that gives ``logp`` and its gradient for the first of them."""
-    types = [each.type for each in inputs]
-    for known, known_inputs, function in _COMPILED:
-        if types == [each.type for each in known_inputs] and equal_computations(
-            [logp], [known], inputs, known_inputs
-        ):
-            return function
-    value = rewrite_pregrad(clone_replace(logp))
-    mode = Mode(_ThreadLinker(), get_mode("NUMBA").provided_optimizer)
-    gradient = pytensor.grad(value, inputs[0], disconnected_inputs="ignore")
-    # Under fast-math, new code and the same code read from disk round differently, so one seed
-    # would give two fits.
-    with building(numba__fastmath=False):
-        compiled = pm.compile(inputs, [value, gradient], mode=mode, on_unused_input="ignore")
-    function = compiled.vm.jit_fn
-    _COMPILED.appendleft((logp, inputs, function))
-    return function
+#: A compiled density takes the point, room for the gradient, and the address of its packed data.
+ARGUMENTS = (numba.float64[::1], numba.float64[::1], numba.intp)
+_COMPILED: dict[str, Any] = {}
 
 
-class _ThreadLinker(NumbaLinker):
-    """Compiles functions that release the interpreter lock, so that chains run in parallel."""
+def compile_gradient(logp: Tensor, values: list[Tensor], data: list[Tensor]) -> Any:
+    """A Numba function of `ARGUMENTS` that returns ``logp``, and fills in its gradient.
 
-    def fgraph_convert(self, fgraph: Any, **kwargs: Any) -> tuple[Any, str | None]:
-        # PyTensor would add a wrapper to cache, and so compile the whole graph a second time.
-        return numba_funcify_and_cache_key(fgraph, **kwargs)
-
-    def jit_compile(self, converted: tuple[Any, str | None]) -> Any:
-        function, key = converted[0].py_func, converted[1]
-        cache = key is not None and pytensor.config.numba__cache
-        if cache:
-            # Numba files the code under its source's name, which is that of a temporary file.
-            function.__code__ = function.__code__.replace(co_filename="<graph>")
-            CACHED_SRC_FUNCTIONS[function] = f"{key}_nogil"
-        return numba_njit(function, final_function=True, cache=cache, nogil=True)
-
-
-def by_address(function: Any, example: tuple) -> Any:
-    """What compiled code should call in place of ``function``, with its arguments in one tuple.
-
-    Numba copies a callee's code into each caller and optimises it again. A graph has several
-    layers of callers, so without this every new model would compile a kernel several times over.
-
-    The arguments must be laid out in memory as ``example`` is, though they may be read-only.
-    A caller can be cached on disk, provided that each process calls this before loading it.
+    The point is the ``values`` end to end. The data are their shapes in one vector, and then
+    ``data``. The code is filed under the graph as it is given, so a later process that has the
+    same one neither differentiates nor rewrites it.
     """
-    types = tuple(map(function.typeof_pyval, example))
-    function.compile(types)
-    compiled, symbol = function.overloads[types], f"gantr_pymc.{function.__qualname__}"
-    address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
-    binding.add_symbol(symbol, address)
-    result = compiled.signature.return_type
+    key, lasting = digest([logp], [*values, *data])
+    if key in _COMPILED:
+        return _COMPILED[key]
+    with waiting("Compiling, once for this installation"):
+        link_routines()
+        for node in applys_between([], [logp]):
+            getattr(node.op, "link", lambda: None)()
 
-    def generate(context: Any, builder: Any, signature: Any, given: list[Any]) -> Any:
-        convention = context.call_conv
-        kind = convention.get_function_type(result, types)
-        callee = cgutils.get_or_insert_function(builder.module, kind, symbol)
-        values = cgutils.unpack_tuple(builder, given[0])
-        status, value = convention.call_function(builder, callee, result, types, values)
-        with cgutils.if_unlikely(builder, status.is_error):
-            convention.return_status_propagate(builder, status)
-        return value
+    kinds = [numba.intp[::1], *(get_numba_type(each.type, "C") for each in data)]
+    names = {"__name__": __name__, "unpack": unpacking(numba.types.Tuple(kinds)), "write": _write}
+    entry = compile_numba_function_src(_source(values, data), "density", names, cache_key=key)
+    # Under fast-math, new code and code from disk round differently, so a seed would give two fits.
+    with building(numba__fastmath=False), forgiving():
+        cache = lasting and pytensor.config.numba__cache
+        function = numba.njit(cache=cache, nogil=True, no_cfunc_wrapper=True)(entry)
+        if stored := function._cache.load_overload(ARGUMENTS, function.targetctx):
+            function.add_overload(stored)
+        else:
+            with waiting("Compiling, once for this kind of model"):
+                names["graph"] = _generate(logp, values, data)
+                function.compile(ARGUMENTS)
+    function.disable_compile()
+    return _COMPILED.setdefault(key, function)
 
-    return intrinsic(lambda context, arguments: (result(arguments), generate))
+
+def _source(values: list[Tensor], data: list[Tensor]) -> str:
+    """The function that cuts up the point, calls the graph and joins the gradient's parts."""
+    lines, axes = ["data, start0 = unpack(address), 0"], 0
+    for at, value in enumerate(values):
+        shape = [f"data[0][{axes + axis}]" for axis in range(value.ndim)]
+        lines += [f"start{at + 1} = start{at} + {' * '.join(['1', *shape])}"]
+        piece = f"point[start{at}:start{at + 1}]"
+        lines += [f"value{at} = {piece}.reshape(({''.join(x + ', ' for x in shape)}))"]
+        axes += value.ndim
+    inputs = [f"value{at}" for at in range(len(values))] + [
+        f"data[{at + 1}]" for at in range(len(data))
+    ]
+    lines += [f"found = graph({', '.join(inputs)})"]
+    lines += [f"write(found[{at + 1}], gradient[start{at}:])" for at in range(len(values))]
+    return "\n    ".join(
+        ["def density(point, gradient, address):", *lines, "return found[0].item()"]
+    )
+
+
+@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
+def _write(values: np.ndarray, out: np.ndarray) -> None:
+    for at, value in enumerate(values.flat):
+        out[at] = value
+
+
+def _generate(logp: Tensor, values: list[Tensor], data: list[Tensor]) -> Callable[..., Any]:
+    """PyTensor's code for the value, and then for the gradient in each of ``values``."""
+    value = rewrite_pregrad(clone_replace(logp))
+    slopes = pytensor.grad(value, values, disconnected_inputs="ignore")
+    mode = get_mode("NUMBA").register(USE_ROUTINES)
+    function = pm.compile([*values, *data], [value, *slopes], mode=mode, on_unused_input="ignore")
+    return numba_funcify(function.maker.fgraph)

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,11 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.compile.mode import get_mode
 from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.rewriting.basic import MergeOptimizer, SequentialGraphRewriter
+from pytensor.graph.traversal import graph_inputs
+
+from gantr_pymc.backend.batches import one_thread
+from gantr_pymc.backend.routines import USE_ROUTINES
 
 #: A PyTensor variable, or an array or number that PyTensor will take as one.
 type Tensor = Any
@@ -19,6 +25,8 @@ type Variables = Mapping[str, Tensor]
 
 #: Runs on NumPy with nothing to compile, which is quickest for a few calls on large arrays.
 NUMPY_MODE = "FAST_COMPILE"
+# More rewriting would cost more than it saves.
+_LIGHT_REWRITES = SequentialGraphRewriter(MergeOptimizer(), USE_ROUTINES[0])
 
 #: PyTensor's flags belong to the whole process, so threads take turns at building graphs.
 _BUILDING = threading.RLock()
@@ -27,7 +35,7 @@ _BUILDING = threading.RLock()
 @contextmanager
 def building(**flags: object) -> Iterator[None]:
     """Build or compile graphs in double precision, whatever the user's PyTensor is set to."""
-    with _BUILDING, pytensor.config.change_flags(floatX="float64", **flags):
+    with _BUILDING, one_thread(), pytensor.config.change_flags(floatX="float64", **flags):
         yield
 
 
@@ -41,6 +49,12 @@ def as_data(values: Any, name: str | None = None, varying: Sequence[int] | None 
     return pytensor.shared(values, name=name, shape=tuple(shape))
 
 
+def leaf_values(outputs: list[Tensor]) -> list[Any]:
+    """The values of the data and constants that a graph reads."""
+    leaves = graph_inputs(outputs)
+    return [x.get_value() if hasattr(x, "get_value") else getattr(x, "data", 0) for x in leaves]
+
+
 @building()
 def batched(
     inputs: Sequence[Tensor], outputs: Sequence[Tensor], others: Sequence[Tensor] = ()
@@ -49,16 +63,25 @@ def batched(
     stacks = [pt.tensor(dtype=each.dtype, shape=(None, *each.type.shape)) for each in inputs]
     outputs = [pt.as_tensor(each) for each in outputs]
     results = vectorize_graph(outputs, dict(zip(inputs, stacks, strict=True)))
-    mode = get_mode(NUMPY_MODE).clone(optimizer="merge")  # more rewriting costs more than it saves
-    function = pytensor.function([*stacks, *others], results, mode=mode, on_unused_input="ignore")
-    turn = threading.Lock()  # a PyTensor function keeps its inputs and outputs in one place
+    mode = get_mode(NUMPY_MODE).clone(optimizer=_LIGHT_REWRITES)
+    compile_ = partial(
+        pytensor.function, [*stacks, *others], results, mode, on_unused_input="ignore"
+    )
+    idle = [
+        compile_()
+    ]  # a PyTensor function keeps its values in one place, so threads need their own
 
     def evaluate(count: int, *values: np.ndarray) -> list[np.ndarray]:
+        try:
+            function = idle.pop()
+        except IndexError:
+            function = building()(compile_)()
         # Both branches of a switch are computed, and the unused one may be undefined.
-        with turn, np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
             found = function(*values)
+        idle.append(function)
         return [
-            np.broadcast_to(value, (count, *value.shape[value.ndim - output.ndim :]))
+            value if value.ndim > output.ndim else np.broadcast_to(value, (count, *value.shape))
             for value, output in zip(found, outputs, strict=True)
         ]
 

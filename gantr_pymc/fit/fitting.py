@@ -13,7 +13,8 @@ from gantr_pymc.fit.fit import Fit
 from gantr_pymc.guards.interrupts import interruptible
 from gantr_pymc.guards.limits import MAX_DRAWS, Seed, read_choice, read_count, read_seed
 from gantr_pymc.guards.messages import FitWarning, warn
-from gantr_pymc.inference.adopting import adopt, adopt_approximation, with_log_densities
+from gantr_pymc.guards.progress import showing
+from gantr_pymc.inference.adopting import adopt, adopt_approximation
 from gantr_pymc.inference.checks import (
     Check,
     check_approximation,
@@ -21,8 +22,8 @@ from gantr_pymc.inference.checks import (
     check_optimum,
     check_sampler,
 )
-from gantr_pymc.inference.mode import find_mode
-from gantr_pymc.inference.nuts import run_nuts
+from gantr_pymc.inference.mode import Search, find_mode
+from gantr_pymc.inference.nuts import run_nuts, with_log_densities
 from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.diagnostics.advice import check_fit
 
@@ -40,26 +41,29 @@ def fit_model(
     method = read_choice("method", method, "nuts", "map")
     draws, seed = read_count("draws", draws, 4, MAX_DRAWS), read_seed(random_seed)
     guidance = model.guidance()
-    mixed = any(each.is_mixture for each in model.parameters.values())
-    objection = guidance.objection or "A mixture prior can give several modes. Use NUTS." * mixed
-    if method == "map" and objection:
-        raise ValueError(f"MAP makes no sense for this {type(model).__name__}. {objection}")
+    if any(each.is_mixture for each in model.parameters.values()):
+        guidance = replace(guidance, objection="A mixture prior can give several modes. Use NUTS.")
+    if method == "map" and guidance.objection:
+        name = type(model).__name__
+        raise ValueError(f"MAP makes no sense for this {name}. {guidance.objection}")
 
+    search = None if guidance.objection else Search(**guidance.mode)
     retries = {name: iter(changes) for name, changes in guidance.retries.items()}
-    while True:
-        graph, cuts = model.pymc_model, guidance.cuts
-        if method == "map":
-            tree = find_mode(graph, draws, seed, {**guidance.mode, **options}, cuts)
-        else:
-            tree = run_nuts(graph, draws, seed, progressbar, options, guidance.nuts, cuts)
-        posterior, checks = _checked(model, tree, seed)
-        left = (
-            each for check in checks if not check.passed for each in retries.get(check.name, ())
-        )
-        if (changes := next(left, None)) is None:
-            break
-        model = model.replace(**changes)
-    return _concluded(posterior, checks, method, seed, {"draws": draws, **options})
+    with showing(progressbar):
+        while True:
+            graph, cuts = model.pymc_model, guidance.cuts
+            if method == "map":
+                tree = find_mode(graph, draws, seed, {**guidance.mode, **options}, cuts)
+            else:
+                tree = run_nuts(
+                    graph, draws, seed, progressbar, options, guidance.nuts, cuts, search
+                )
+            posterior, checks = _checked(model, tree, seed)
+            failed = (check.name for check in checks if not check.passed)
+            changes = next((each for name in failed for each in retries.get(name, ())), None)
+            if changes is None:
+                return _concluded(posterior, checks, method, seed, {"draws": draws, **options})
+            model = model.replace(**changes)
 
 
 @interruptible()

@@ -46,7 +46,6 @@ class PriorPredictive(Curves):
 
 
 @interruptible()
-@building()
 def prior_predictive(
     model: SurvivalModel, draws: int = 1000, *, random_seed: int | None = None
 ) -> PriorPredictive:

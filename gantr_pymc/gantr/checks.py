@@ -33,7 +33,10 @@ def check_collapse(draws: xr.Dataset, measure: Measure) -> Check:
     weights = []
     for line in measure.lines(draws):
         nodes = line.nodes.transpose(0, 2, 1).reshape(-1, line.nodes.shape[1])
-        weights.append(1 / (1 + (line.at_risk @ nodes[nodes.any(axis=1)].mean(axis=0)).max()))
+        weights.append(
+            1
+            / (1 + (nodes[nodes.any(axis=1)].mean(axis=0) @ (line.survivors + line.leaving)).max())
+        )
     advice = (
         "The fit has collapsed toward a constant hazard, whatever the data look like. "
         'Leave alpha fixed, or use base="learned".'

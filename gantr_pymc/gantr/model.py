@@ -133,8 +133,7 @@ class GANTR(SurvivalModel):
     @property
     def node_count(self) -> int:
         """The number M of score nodes in each component."""
-        # The kernel works on 32 at once, so for paired risks twice as many come free.
-        return self.nodes or _FIRST_NODES[self._base] * (2 if self._paired else 1)
+        return self.nodes or _FIRST_NODES[self._base]
 
     def default_parameters(self) -> dict[str, Parameter]:
         outcome, scores = self.sample.outcome, self._score.parameters(self.risk_names)

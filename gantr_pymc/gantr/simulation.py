@@ -18,7 +18,7 @@ from gantr_pymc.data.reading import refuse_unaligned
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.gantr.model import GANTR
 from gantr_pymc.guards.interrupts import interruptible
-from gantr_pymc.kernel.paths import add_jumps
+from gantr_pymc.kernel.exact_paths import add_jumps
 from gantr_pymc.kernel.timeline import Timeline
 
 # Each event time costs a pass over the living.
@@ -133,9 +133,10 @@ def draw_event_times(
 
     ``line`` has one component, and its break ``points`` reach as far as the last limit.
     """
-    nodes = line.nodes.transpose(0, 2, 1).reshape(-1, rates.shape[1])
+    width, at_risk = line.nodes.shape[1], line.survivors + line.leaving
+    nodes = line.nodes.transpose(0, 2, 1).reshape(-1, width)[:, np.arange(rates.shape[1]) % width]
     known_jumps = np.zeros((1, len(points), rates.shape[1]))
-    add_jumps(line, np.arange(len(points)), known_jumps, True, rng)
+    add_jumps(line, np.arange(len(points)), known_jumps, rng)
     times, living = np.full(len(rates), np.inf), np.arange(len(rates))
 
     def strike(hit: np.ndarray, time: float) -> np.ndarray:
@@ -145,11 +146,11 @@ def draw_event_times(
         return living[~hit & (limit[living] >= time)]
 
     for j, (start, end) in enumerate(zip(np.append(0, points[:-1]), points, strict=True)):
-        profile, b, now = line.profile[line.piece[j]], 1 + nodes @ line.at_risk[j], start
+        profile, b, now = line.profile[line.piece[j]], 1 + nodes[:, :width] @ at_risk[:, j], start
         while len(living):
             exposures = rates[living] * profile
             intensities = np.log1p(nodes @ exposures.sum(axis=0) / b)
-            speed = line.density[j, 0] * intensities.sum()
+            speed = line.density[0, j] * intensities.sum()
             if speed == 0 or (now := now + rng.exponential() / speed) > end:
                 break
             node = rng.choice(len(nodes), p=intensities / intensities.sum())

@@ -10,49 +10,13 @@ import xarray as xr
 from arviz_stats.base import array_stats
 from pymc.model.transform.conditioning import remove_value_transforms
 from pymc.variational.approximations import FullRankGroup, MeanFieldGroup
-from pytensor.graph.traversal import graph_inputs
 
-from gantr_pymc.backend.batches import chunks
-from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor, batched, building
+from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor, building, leaf_values
 from gantr_pymc.guards.messages import listing
 from gantr_pymc.inference.density import LogDensity, complete, fixed_values
 
-# nutpie's names for the statistics that ArviZ looks for.
-_ARVIZ_NAMES = {"logp": "lp", "depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth"}
-#: The joint log-likelihood's name in ``sample_stats``. It is no term of one observation.
-JOINT = "joint_log_likelihood"
 _FINGERPRINT = "gantr_fingerprint"
 _OTHER_MODEL = "This result belongs to another model"
-
-
-@building()
-def _log_densities(model: pm.Model, posterior: xr.Dataset) -> tuple[xr.Dataset, xr.DataArray]:
-    """Each free variable's log prior, and the joint log-likelihood, at every draw."""
-    plain = remove_value_transforms(model)
-    names = [variable.name for variable in plain.free_RVs]
-    terms = [term.sum() for term in plain.logp(plain.free_RVs, sum=False)]
-    evaluate = batched(plain.value_vars, [*terms, plain.datalogp])
-
-    shape = (posterior.sizes["chain"], posterior.sizes["draw"])
-    values = [posterior[name].to_numpy().reshape(-1, *posterior[name].shape[2:]) for name in names]
-    longest = max(len(np.atleast_1d(each)) for each in _arrays(plain.potentials))
-    parts = chunks(len(values[0]), 32 * longest)
-    found = np.hstack(
-        [evaluate(part.stop - part.start, *(value[part] for value in values)) for part in parts]
-    )
-    *priors, joint = ((("chain", "draw"), row.reshape(shape)) for row in found)
-    coords = {dim: posterior[dim].values for dim in ("chain", "draw")}
-    log_prior = xr.Dataset(dict(zip(names, priors, strict=True)), coords)
-    return log_prior, xr.DataArray(joint[1], coords, joint[0])
-
-
-def with_log_densities(model: pm.Model, tree: xr.DataTree) -> xr.DataTree:
-    """Give a sampler's statistics ArviZ's names, and add what prior sensitivity needs."""
-    stats = tree["sample_stats"].to_dataset()
-    stats = stats.rename({old: new for old, new in _ARVIZ_NAMES.items() if old in stats})
-    tree["log_prior"], stats[JOINT] = _log_densities(model, tree["posterior"].to_dataset())
-    tree["sample_stats"] = stats
-    return tree
 
 
 def add_fingerprint(likelihood: Tensor) -> None:
@@ -60,7 +24,7 @@ def add_fingerprint(likelihood: Tensor) -> None:
 
     PyMC copies it into each result, where it tells models apart that have the same variables.
     """
-    arrays = [np.asarray(each) for each in _arrays([likelihood])]
+    arrays = [np.asarray(each) for each in leaf_values([likelihood])]
     # In single precision, since two machines may differ in the last digits.
     with np.errstate(all="ignore"):
         numbers = [x.astype(np.float32).tobytes() for x in arrays if x.dtype.kind in "biuf"]
@@ -96,10 +60,10 @@ def adopt(model: pm.Model, result: xr.DataTree | Mapping[str, Any]) -> xr.DataTr
         raise ValueError(f"{_OTHER_MODEL}, or was saved in part: it lacks {listing(lacking)}.")
     if extra := [name for name in given if name not in known]:
         raise ValueError(f"{_OTHER_MODEL}: this one has no {listing(extra)}.")
-    shapes = pm.draw(plain.free_RVs, mode=NUMPY_MODE)
+    shapes = pm.compile([], [each.shape for each in plain.free_RVs], mode=NUMPY_MODE)()
     for name, like in zip(free, shapes, strict=True):
-        if given[name].shape[2:] != np.shape(like):
-            fault = f"has shape {given[name].shape[2:]} there, and {np.shape(like)} here"
+        if given[name].shape[2:] != tuple(like):
+            fault = f"has shape {given[name].shape[2:]} there, and {tuple(like.tolist())} here"
             raise ValueError(f"{_OTHER_MODEL}: {name!r} {fault}.")
 
     posterior = complete(plain, [given[name] for name in free])
@@ -138,9 +102,3 @@ def _agree(theirs: np.ndarray, ours: np.ndarray) -> bool:
         return np.array_equal(theirs.ravel(), ours.ravel())
     slack = 1e-5 * np.abs(np.nan_to_num(ours)).max(initial=0)
     return np.allclose(theirs.ravel(), ours.ravel(), rtol=0, atol=slack, equal_nan=True)
-
-
-def _arrays(outputs: list[Tensor]) -> list[Any]:
-    """The values of the data and constants that a graph reads."""
-    leaves = graph_inputs(outputs)
-    return [x.get_value() if hasattr(x, "get_value") else getattr(x, "data", 0) for x in leaves]

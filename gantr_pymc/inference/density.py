@@ -12,11 +12,12 @@ from pymc.backends.arviz import coords_and_dims_for_inferencedata, dict_to_datas
 from pymc.initial_point import make_initial_point_expression
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.traversal import graph_inputs, toposort
 
+from gantr_pymc.backend.batches import chunks, run_all
 from gantr_pymc.backend.compiling import compile_gradient
-from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor, as_data, batched, building
-from gantr_pymc.kernel.compiling import forgiving
+from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor, batched, building
+from gantr_pymc.backend.linking import pack
 
 
 class LogDensity:
@@ -55,52 +56,67 @@ class LogDensity:
         self._shapes = {v.name: np.shape(x) for v, x in zip(model.value_vars, point, strict=True)}
         self.start = np.concatenate([np.empty(0), *map(np.ravel, point)])
 
-        # Sizes are data too, so that models with other numbers of knots or terms share one graph.
-        flat, sizes = pt.vector(), [math.prod(shape) for shape in self._shapes.values()]
-        pieces = pt.split(flat, as_data(sizes), n_splits=len(sizes)) if len(sizes) > 1 else [flat]
-        values = {
-            each: self._shaped(piece, each)
-            for each, piece in zip(model.value_vars, pieces, strict=False)
-        }
-        logp = clone_replace(model.logp(jacobian=jacobian), values)
-        data = [each for each in graph_inputs([logp]) if isinstance(each, SharedVariable)]
-        slots = [each.type() for each in data]
-        logp = clone_replace(logp, dict(zip(data, slots, strict=True)))
-        self._function = compile_gradient(logp, [flat, *slots])
-        self._names = [each.name for each in data]
-        self._data = [np.asarray(each.get_value(borrow=True)) for each in data]
-        # Compile here, where an error can be read, Ctrl-C works and no other thread is at it.
-        with forgiving():
-            self(self.start)
+        logp = model.logp(jacobian=jacobian)
+        sources = [each for each in graph_inputs([logp]) if isinstance(each, SharedVariable)]
+        self._given = {each: each.get_value(borrow=True) for each in sources}
+        # Whatever the data alone decide is worked out once, and is data to the compiled code.
+        fixed = _fixed_parts(logp, model.value_vars)
+        inputs, slots = [each.type() for each in sources], [each.type() for each in fixed]
+        self._prepare = batched(
+            [], clone_replace(fixed, dict(zip(sources, inputs, strict=True))), inputs
+        )
+        logp = clone_replace(logp, dict(zip(fixed, slots, strict=True)))
+        self.function = compile_gradient(logp, model.value_vars, slots)
+        self._hold_data()
+        self(self.start)  # so that an error shows here, and not inside a sampler
 
     def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """The value and the gradient."""
-        value, gradient = self._function(np.array(point), *self._data)
-        return float(value), gradient
+        gradient = np.empty(len(self.start))
+        return self.function(
+            np.array(point).reshape(gradient.shape), gradient, self.address
+        ), gradient
+
+    def _hold_data(self) -> None:
+        # Shapes are data too, so that models with other numbers of knots or terms share one graph.
+        shapes = np.array([length for shape in self._shapes.values() for length in shape], np.intp)
+        fixed = self._prepare(1, *self._given.values())
+        self._data = [shapes, *(np.asarray(each[0], order="C") for each in fixed)]
+        self._packed = pack(self._data)
+        self.address = self._packed.ctypes.data
 
     @property
     def data_size(self) -> int:
         """How many numbers the density reads, which is a guide to the cost of a call."""
-        return sum(each.size for each in self._data)
+        return sum(map(np.size, self._given.values()))
 
     @property
     def is_large(self) -> bool:
-        """Whether a call takes long enough to be worth a thread."""
+        """Whether a call takes about a millisecond or more."""
         return self.data_size > 50_000
 
     def with_data(self, name: str, value: float) -> Self:
         """The same density with another value for one of the model's data."""
-        changed, at = copy(self), self._names.index(name)
-        changed._data = [*self._data[:at], np.asarray(value, float), *self._data[at + 1 :]]
+        changed, named = copy(self), {each.name: each for each in self._given}
+        changed._given = self._given | {named[name]: np.asarray(value, float)}
+        changed._hold_data()
         return changed
 
+    def slopes(self, points: np.ndarray) -> np.ndarray:
+        """The gradient at each of several points."""
+        parts = chunks(len(points), self.data_size)
+        found = run_all(
+            lambda part: [self(x)[1] for x in points[part]], parts, "Measuring the peak"
+        )
+        return np.reshape([slope for each in found for slope in each], points.shape)
+
     def precision(self, point: np.ndarray, step: float) -> np.ndarray:
-        """Minus the Hessian, by central differences: the likelihood has one derivative only."""
-        rows = [
-            self(point - shift)[1] - self(point + shift)[1] for shift in step * np.eye(len(point))
-        ]
-        matrix = np.reshape(rows, (len(point), len(point)))
-        return (matrix + matrix.T) / (4 * step)
+        """Minus the Hessian, by differences: the likelihood has one derivative only."""
+        shifts = step * np.eye(len(point))
+        # On large data the density is so nearly quadratic that one side is enough.
+        behind = self(point)[1] if self.is_large else self.slopes(point - shifts)
+        matrix = (behind - self.slopes(point + shifts)) / (step if self.is_large else 2 * step)
+        return (matrix + matrix.T) / 2
 
     def unravel(self, points: Any) -> dict[str, Any]:
         """Split the last axis into the model's value variables."""
@@ -117,12 +133,19 @@ class LogDensity:
             return xr.Dataset(coords={"chain": range(len(points)), "draw": range(points.shape[1])})
         return complete(self.model, list(self.unravel(points).values()))
 
-    def _shaped(self, piece: Tensor, like: Tensor) -> Tensor:
-        if like.ndim == 0:
-            return piece[0]
-        if like.ndim > 1:
-            piece = piece.reshape(as_data(self._shapes[like.name], varying=()), ndim=like.ndim)
-        return like.type.filter_variable(piece)
+
+def _fixed_parts(logp: Tensor, values: list[Tensor]) -> list[Tensor]:
+    """The largest parts of a graph that read some data, and none of ``values``."""
+    varying, reading, found = set(values), set(), []
+    for node in toposort([logp]):
+        reading.update(each for each in node.inputs if isinstance(each, SharedVariable))
+        arrays = all(isinstance(each.type, pt.TensorType) for each in node.outputs)
+        if not varying.isdisjoint(node.inputs) or not (arrays or reading.isdisjoint(node.inputs)):
+            found += [each for each in node.inputs if each in reading]
+            varying.update(node.outputs)
+        elif not reading.isdisjoint(node.inputs):
+            reading.update(node.outputs)
+    return list(dict.fromkeys(found + [logp] * (logp in reading)))
 
 
 @building()

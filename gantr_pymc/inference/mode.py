@@ -19,7 +19,7 @@ from gantr_pymc.inference.skew import draw_near
 
 
 @dataclass(frozen=True)
-class _Search:
+class Search:
     """The options of a MAP fit, which a model's ``fit`` describes."""
 
     starts: int = 4
@@ -42,13 +42,13 @@ def find_mode(
     The draws go in the group ``posterior``, the mode in ``mode``, every distinct peak in
     ``peaks``, and what the checks need in ``optimizer_result``.
 
-    ``options`` are the fields of `_Search`. ``cuts`` may name one variable in which the density is
+    ``options`` are the fields of `Search`. ``cuts`` may name one variable in which the density is
     a step function, with the values at which it steps.
     """
-    known = [field.name for field in fields(_Search)]
+    known = [field.name for field in fields(Search)]
     if unknown := [name for name in options if name not in known]:
         raise ValueError(f"Unknown options {unknown} for MAP. Choose from {known}.")
-    search = _Search(**options)
+    search = Search(**options)
     read_count("starts", search.starts, 1, 10_000)
     read_count("maxiter", search.maxiter, 1, 10**9)
     find = partial(_over_cuts, cuts) if cuts else _over_starts
@@ -56,7 +56,7 @@ def find_mode(
 
 
 def _over_starts(
-    model: pm.Model, search: _Search, draws: int, rng: np.random.Generator
+    model: pm.Model, search: Search, draws: int, rng: np.random.Generator
 ) -> xr.DataTree:
     target = LogDensity(model, search.jacobian, search.initvals)
     summits = explore(target, search.starts, search.jitter, search.maxiter)
@@ -77,7 +77,7 @@ def _over_starts(
 def _over_cuts(
     cuts: Mapping[str, np.ndarray],
     model: pm.Model,
-    search: _Search,
+    search: Search,
     draws: int,
     rng: np.random.Generator,
 ) -> xr.DataTree:
@@ -106,7 +106,7 @@ def _over_cuts(
     return _gather(target, posterior, peaks, best.summit, normals[0])
 
 
-def _laplace(full: LogDensity, summit: Summit, search: _Search) -> Laplace:
+def _laplace(full: LogDensity, summit: Summit, search: Search) -> Laplace:
     """Without the Jacobian a mode can lie on a boundary, where Laplace's method fails."""
     point = summit.point if search.jacobian else follow(full, summit.point, search.maxiter).point
     return Laplace.at(full, point, search.hessian_step)

@@ -10,19 +10,30 @@ import numpy as np
 import nutpie
 import pymc as pm
 import xarray as xr
-from nutpie.compiled_pyfunc import from_pyfunc
+from pymc.model.transform.conditioning import remove_value_transforms
 
-from gantr_pymc.backend.graphs import NUMPY_MODE, building
+from gantr_pymc.backend.batches import chunks, one_blas_thread
+from gantr_pymc.backend.graphs import NUMPY_MODE, batched, building, leaf_values
 from gantr_pymc.guards.limits import MAX_DRAWS, read_count, refuse_over
 from gantr_pymc.guards.messages import warn
-from gantr_pymc.inference.adopting import with_log_densities
 from gantr_pymc.inference.density import LogDensity, fixed_values
+from gantr_pymc.inference.mode import Search
+from gantr_pymc.inference.overlay import Overlay
+from gantr_pymc.inference.peaks import NEGLIGIBLE, Laplace, explore
 
 _DEFAULTS: dict[str, Any] = {"chains": 4, "tune": 500, "target_accept": 0.9, "nuts": {}}
 _FIXED = {"model", "draws", "random_seed", "progressbar", "return_inferencedata", "var_names"}
 _OPTIONS = sorted({*inspect.signature(pm.sample).parameters, *_DEFAULTS} - _FIXED - {"kwargs"})
 _NUTPIE_OPTIONS = {"chains", "tune", "cores", "nuts", "initvals"}
 _MOST_CHAINS = 1000
+# Where the peaks have been made round, there is little left to tune.
+_QUICK = {"tune": 150, "target_accept": 0.85}
+# A peak's normal costs a gradient for each value, and each peak a gradient at every step.
+_MOST_VALUES, _MOST_PEAKS = 500, 8
+# nutpie's names for the statistics that ArviZ looks for.
+_ARVIZ_NAMES = {"logp": "lp", "depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth"}
+#: The joint log-likelihood's name in ``sample_stats``. It is no term of one observation.
+JOINT = "joint_log_likelihood"
 
 
 def run_nuts(
@@ -33,12 +44,13 @@ def run_nuts(
     options: Mapping[str, Any],
     defaults: Mapping[str, Any],
     cuts: Collection[str],
+    search: Search | None,
 ) -> xr.DataTree:
     """Run the chains, and add the log densities that prior sensitivity needs.
 
     ``options`` are a user's arguments of ``pm.sample``, and ``defaults`` those that suit the model.
     Those may hold ``nutpie``, with settings for that sampler alone. ``cuts`` names the variables
-    that have no gradient.
+    that have no gradient. ``search`` says how to find the peaks, if they are a guide to the rest.
     """
     if unknown := [name for name in options if name not in _OPTIONS]:
         raise ValueError(f"Unknown options {unknown} for NUTS. Choose from {_OPTIONS}.")
@@ -61,14 +73,13 @@ def run_nuts(
     for_nutpie = settings.pop("nutpie", {})
     sampler = _choose_sampler(settings, bool(cuts))
     if sampler == "nutpie":
+        chosen = {*defaults, *options, *options.get("nuts", ())}
         settings["nuts"] = for_nutpie | settings["nuts"]
-        idata = _run_nutpie(model, draws, seed, progressbar, **settings)
-    else:
-        with building():
-            sliced = _slice_cuts(model, cuts, chains) if cuts else {}
-            settings = sliced | settings | {"nuts_sampler": sampler}
-            idata = _run_pymc(model, draws, seed, progressbar, **settings)
-    return with_log_densities(model, idata)
+        return _run_nutpie(model, draws, seed, progressbar, search, chosen, **settings)
+    with building():
+        sliced = _slice_cuts(model, cuts, chains) if cuts else {}
+        settings = sliced | settings | {"nuts_sampler": sampler}
+        return with_log_densities(model, _run_pymc(model, draws, seed, progressbar, **settings))
 
 
 def _choose_sampler(settings: dict[str, Any], has_cuts: bool) -> str:
@@ -111,40 +122,101 @@ def _run_nutpie(
     draws: int,
     seed: int,
     progressbar: bool,
+    search: Search | None,
+    chosen: Collection[str],
     nuts: dict[str, Any],
     initvals: dict[str, Any] | None = None,
     **settings: int,
 ) -> xr.DataTree:
-    """nutpie on a `LogDensity`. ``pm.sample`` would compile for many seconds at every call."""
+    """nutpie on a `LogDensity`. ``pm.sample`` would compile for many seconds at every call.
+
+    With a ``search`` for the peaks, it samples their `Overlay`, and tries that quickly first. The
+    settings that are ``chosen`` hold for both tries.
+    """
     read_count("tune", settings["tune"], 1, MAX_DRAWS)
-    density = LogDensity(model, initvals=initvals)
-    size = len(density.start)
-
-    def start(chain_seed: int) -> np.ndarray:
-        return density.start + np.random.default_rng(chain_seed).uniform(-1, 1, size)
-
-    target = from_pyfunc(
-        size,
-        make_logp_fn=lambda: density,
-        make_expand_fn=lambda *seeds: lambda point: {"point": np.array(point)},
-        expanded_dtypes=[np.dtype(float)],
-        expanded_shapes=[(size,)],
-        expanded_names=["point"],
-        make_initial_point_fn=start,
-    )
+    density, began = LogDensity(model, initvals=initvals), time.perf_counter()
+    overlay = Overlay(density, _peaks(density, search) if search and not initvals else [])
     nuts = {"maxdepth" if key == "max_treedepth" else key: value for key, value in nuts.items()}
     # A baseline's coefficients are correlated. Learning that takes a third off the steps.
-    nuts = {"adaptation": "low_rank"} | nuts
-    began = time.perf_counter()
-    options = {"draws": draws, "seed": seed, "save_warmup": False, "progress_bar": progressbar}
-    try:
-        trace = nutpie.sample(target, **options, **settings, **nuts)
-    except AttributeError as error:  # how it refuses a setting
-        raise ValueError(f"nutpie cannot use nuts={nuts}. {error}") from error
+    tries = [{"adaptation": "low_rank", **settings, **nuts}]
+    if overlay.is_round:
+        quick = {"adaptation": "diag", "exact_normal_trajectory": True, **settings, **nuts}
+        quick |= {name: value for name, value in _QUICK.items() if name not in chosen}
+        tries = (
+            [quick] if "target_accept" in chosen else [quick, tries[0] | {"target_accept": 0.95}]
+        )
+    for options in tries:
+        trace = _sample(overlay, draws=draws, seed=seed, progress_bar=progressbar, **options)
+        if not trace["sample_stats"]["diverging"].any():
+            break
+    stats = trace["sample_stats"].to_dataset()
+    points, logp = overlay.restore(trace["posterior"]["point"].values, stats["logp"].values, seed)
     seconds = time.perf_counter() - began
-    if trace["posterior"].sizes.get("draw") != draws:  # nutpie swallows the interruption
-        raise KeyboardInterrupt
-    posterior = density.constrain(trace["posterior"]["point"].to_numpy())
+
+    posterior = density.constrain(points)
     posterior.attrs |= {"inference_library": "nutpie", "sampling_time": seconds}
-    groups = {"sample_stats": trace["sample_stats"], "constant_data": fixed_values(density.model)}
-    return xr.DataTree.from_dict({"posterior": posterior, **groups})
+    stats["logp"] = stats["logp"].copy(data=logp)
+    groups = {"posterior": posterior, "sample_stats": stats, "constant_data": fixed_values(model)}
+    return with_log_densities(model, xr.DataTree.from_dict(groups), density.unravel(points))
+
+
+def _peaks(density: LogDensity, search: Search) -> list[Laplace]:
+    """The peaks that hold nearly all the mass, or none if they cannot be measured."""
+    if len(density.start) > _MOST_VALUES:
+        return []
+    summits = explore(density, search.starts, search.jitter, search.maxiter)
+    near = [each for each in summits if each.height >= summits[0].height - NEGLIGIBLE]
+    try:
+        peaks = [Laplace.at(density, each.point, search.hessian_step) for each in near]
+    except ValueError:
+        return []
+    peaks.sort(key=lambda each: -each.log_mass)
+    return [
+        each for each in peaks[:_MOST_PEAKS] if each.log_mass > peaks[0].log_mass - NEGLIGIBLE / 2
+    ]
+
+
+def _sample(overlay: Overlay, **options: Any) -> xr.DataTree:
+    try:
+        with one_blas_thread():
+            trace = nutpie.sample(overlay.for_nutpie(), save_warmup=False, **options)
+    except AttributeError as error:  # how it refuses a setting
+        raise ValueError(f"nutpie cannot use these nuts= settings. {error}") from error
+    if trace["posterior"].sizes.get("draw") != options["draws"]:  # it swallows the interruption
+        raise KeyboardInterrupt
+    return trace
+
+
+@building()
+def with_log_densities(
+    model: pm.Model, tree: xr.DataTree, values: Mapping[str, np.ndarray] | None = None
+) -> xr.DataTree:
+    """Give a sampler's statistics ArviZ's names, and add what prior sensitivity needs.
+
+    That is each free variable's log prior, and the joint log-likelihood. Given the unconstrained
+    ``values`` whose log density the sampler recorded, the likelihood need not be computed again.
+    """
+    stats = tree["sample_stats"].to_dataset()
+    stats = stats.rename({old: new for old, new in _ARVIZ_NAMES.items() if old in stats})
+    graph = model if values else remove_value_transforms(model)
+    given = values or {each.name: tree["posterior"][each.name].values for each in model.free_RVs}
+    terms = [term.sum() for term in graph.logp(graph.free_RVs, jacobian=False, sum=False)]
+    evaluate = batched(graph.value_vars, [*terms, graph.varlogp if values else graph.datalogp])
+
+    like = stats[next(iter(stats))].reset_coords(drop=True)
+    like = xr.DataArray(
+        np.zeros(like.shape[:2]), {dim: like[dim].values for dim in ("chain", "draw")}
+    )
+    flat = [given[x.name].reshape(like.size, *given[x.name].shape[2:]) for x in graph.value_vars]
+    longest = max(
+        np.size(each) for each in leaf_values([graph.varlogp] if values else graph.potentials)
+    )
+    parts = chunks(like.size, 32 * longest)
+    found = np.hstack([evaluate(at.stop - at.start, *(each[at] for each in flat)) for at in parts])
+    *priors, last = (like.copy(data=row.reshape(like.shape)) for row in found)
+    stats[JOINT] = stats["lp"] - last if values else last
+    tree["log_prior"] = xr.Dataset(
+        {x.name: term for x, term in zip(graph.free_RVs, priors, strict=True)}
+    )
+    tree["sample_stats"] = stats
+    return tree

@@ -1,9 +1,6 @@
 """Climbing a log density to its peaks, and fitting a normal distribution to each."""
 
-import threading
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -15,16 +12,16 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from scipy import optimize
 
-from gantr_pymc.backend.batches import run_all
+from gantr_pymc.backend.batches import end_if_stopped, run_all
 from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor, building
+from gantr_pymc.guards.progress import waiting
 from gantr_pymc.inference.density import LogDensity
 
 # In a direction with no curvature, the approximation is cut off at this standard deviation.
 _WIDEST = 3.0
 #: A peak this far below the highest, in log density, has no weight to speak of.
 NEGLIGIBLE = 12.0
-_ROUGH_STEPS = 60
-_LIMITS = {"maxcor": 50, "ftol": 1e-13, "gtol": 1e-4}
+_ROUGH_STEPS = 40
 
 
 @dataclass
@@ -76,76 +73,52 @@ class Laplace:
 
 
 def climb(
-    density: LogDensity,
-    starts: Sequence[np.ndarray],
-    maxiter: int,
-    spread: np.ndarray | None = None,
-) -> list[Summit]:
-    """Go uphill from each start with ``pm.find_MAP``.
+    density: LogDensity, start: np.ndarray, maxiter: int, spread: np.ndarray | None = None
+) -> Summit:
+    """Go uphill with ``pm.find_MAP``, in coordinates in which a `Laplace.spread` is round.
 
     Given the model itself, that would compile it again and leave out the Jacobian. So it gets a
-    model whose only term is the compiled density. With a `Laplace.spread`, it moves in the
-    coordinates in which that normal is round.
+    model whose only term is the compiled density.
     """
-    if density.start.size == 0:
-        return [Summit(start, _bounded(density, start)[0]) for start in starts]
-    turn = threading.Lock()  # PyTensor's settings are shared, so only the densities run together
-    over = threading.Event()
-
-    axes = np.eye(len(density.start)) if spread is None else spread
-
-    def evaluate(start: np.ndarray, move: np.ndarray) -> tuple[float, np.ndarray]:
-        if over.is_set():  # Ctrl-C reaches only the main thread
-            raise KeyboardInterrupt
-        turn.release()
-        try:
-            value, gradient = _bounded(density, start + axes @ move)
-            return value, gradient @ axes
-        finally:
-            turn.acquire()
-
-    def from_start(start: np.ndarray) -> Summit:
-        with turn, pm.Model(model=None):
-            pm.Potential(
-                "density", _Density(partial(evaluate, start))(pm.Flat("move", shape=start.shape))[0]
-            )
-            options = {"jitter": False, "progressbar": False, "maxiter": maxiter, **_LIMITS}
-            end = pm.find_MAP(return_inferencedata=True, **options)
-        result = end["optimizer_result"]
-        return Summit(start + axes @ result["x"].to_numpy(), -result["fun"].item())
-
-    with building(mode=NUMPY_MODE), warnings.catch_warnings(), ExitStack() as ending:
-        ending.callback(over.set)
+    if start.size == 0:
+        return follow(density, start, maxiter)
+    with building(mode=NUMPY_MODE), warnings.catch_warnings(), pm.Model(model=None):
         # The fit judges convergence itself, by the distance left to the mode.
         warnings.filterwarnings("ignore", "The optimizer did not converge")
-        return run_all((partial(from_start, start) for start in starts), heavy=density.is_large)
+        slope = _Slope(density, start, spread)
+        pm.Potential("density", slope(pm.Flat("move", shape=start.shape))[0])
+        options = {"jitter": False, "progressbar": False, **slope.limits(maxiter)}
+        end = pm.find_MAP(return_inferencedata=True, **options)["optimizer_result"]
+    return Summit(slope.point(end["x"].to_numpy()), -end["fun"].item())
 
 
-def follow(density: LogDensity, start: np.ndarray, maxiter: int) -> Summit:
-    """`climb` from next to the peak, without the graph that costs more than so few steps do."""
+def follow(
+    density: LogDensity, start: np.ndarray, maxiter: int, spread: np.ndarray | None = None
+) -> Summit:
+    """`climb` by the same L-BFGS-B but with no graph, for trials that come by the dozen."""
+    slope = _Slope(density, start, spread)
     if start.size == 0:
-        return climb(density, [start], maxiter)[0]
-
-    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = _bounded(density, point)
-        return -value, -gradient
-
-    options = {"maxiter": maxiter, **_LIMITS}
-    end = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options)
-    return Summit(end.x, -end.fun)
+        return Summit(start, -slope.loss(start)[0])
+    limits = slope.limits(maxiter)
+    end = optimize.minimize(slope.loss, 0 * start, jac=True, method="L-BFGS-B", options=limits)
+    return Summit(slope.point(end.x), -end.fun)
 
 
 def explore(density: LogDensity, starts: int, jitter: float, maxiter: int) -> list[Summit]:
     """The distinct peaks reached from the initial point and around it, the highest first."""
     # The jitter is fixed so that the mode does not depend on the seed.
     shifts = np.random.default_rng(0).uniform(-jitter, jitter, (starts, len(density.start)))
-    shifts[0] = 0
-    spread = None
-    if density.is_large:
-        # Large data fix some directions far more tightly than others, and a plain climb crawls.
-        [rough] = climb(density, [density.start], min(maxiter, _ROUGH_STEPS))
-        spread = Laplace.at(density, rough.point, 1e-4).spread
-    ends = climb(density, list(density.start + shifts), maxiter, spread)
+    start, others, spread = density.start, density.start + shifts[1:], None
+    with waiting("Climbing"):
+        if density.is_large:
+            # Large data fix some directions far more tightly than others, so a plain climb crawls.
+            start = follow(density, start, min(maxiter, _ROUGH_STEPS)).point
+            spread = Laplace.at(density, start, 1e-4).spread
+        ends = [climb(density, start, maxiter, spread)]
+    trial = partial(follow, density, maxiter=maxiter, spread=spread)
+    ends += (
+        run_all(trial, others, "Trying other starts") if density.is_large else map(trial, others)
+    )
     summits: list[Summit] = []
     for end in sorted(ends, key=lambda end: -end.height):
         hill = next((each for each in summits if not _is_parted(density, end, each)), None)
@@ -158,27 +131,38 @@ def explore(density: LogDensity, starts: int, jitter: float, maxiter: int) -> li
 
 def _is_parted(density: LogDensity, lower: Summit, higher: Summit) -> bool:
     """Whether there is a valley on the straight line between two points."""
+    if np.allclose(lower.point, higher.point, rtol=0, atol=0.01):
+        return False
     between = np.linspace(lower.point, higher.point, 10)[1:-1]
     return any(not density(point)[0] > lower.height - 0.02 for point in between)
 
 
-def _bounded(density: LogDensity, point: np.ndarray) -> tuple[float, np.ndarray]:
-    """An infinite value would end a line search."""
-    value, gradient = density(point)
-    return (value, gradient) if np.isfinite(value + gradient.sum()) else (-1e30, 0 * point)
+class _Slope(Op):
+    """The density and its gradient, as functions of a move from ``start``."""
 
+    def __init__(self, density: LogDensity, start: np.ndarray, spread: np.ndarray | None) -> None:
+        self.density, self.start, self.spread = density, start, spread
 
-class _Density(Op):
-    """The value and gradient at a point."""
+    def point(self, move: np.ndarray) -> np.ndarray:
+        return self.start + (move if self.spread is None else self.spread @ move)
 
-    def __init__(self, density: Callable[[np.ndarray], tuple[float, np.ndarray]]) -> None:
-        self.density = density
+    def limits(self, maxiter: int) -> dict[str, float]:
+        """In round coordinates, the gradient is the distance left in standard deviations."""
+        gtol = 1e-4 if self.spread is None else 3e-3
+        return {"maxiter": maxiter, "maxcor": 50, "ftol": 1e-13, "gtol": gtol}
+
+    def loss(self, move: np.ndarray) -> tuple[float, np.ndarray]:
+        end_if_stopped()
+        value, gradient = self.density(self.point(move))
+        if not np.isfinite(value + gradient.sum()):
+            return 1e30, 0 * move  # an infinite value would end a line search
+        return -value, -(gradient if self.spread is None else gradient @ self.spread)
 
     def make_node(self, point: Tensor) -> Apply:
         return Apply(self, [point], [pt.dscalar(), point.type()])
 
     def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
-        outputs[0][0], outputs[1][0] = map(np.asarray, self.density(inputs[0]))
+        outputs[0][0], outputs[1][0] = (np.asarray(-each) for each in self.loss(inputs[0]))
 
     def pullback(
         self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Tensor]

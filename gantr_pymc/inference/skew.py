@@ -43,8 +43,9 @@ def _recentred(density: LogDensity, normal: Laplace, rng: np.random.Generator) -
     overflow. Opposite points cancel all but the skew.
     """
     shifts = rng.standard_normal((_PAIRS, len(normal.point))) @ normal.spread.T / 2
-    slopes = [density(normal.point + x)[1] + density(normal.point - x)[1] for x in shifts]
-    step = 2 * np.mean(slopes, axis=0) @ normal.spread
+    step = (
+        4 * density.slopes(normal.point + np.vstack([shifts, -shifts])).mean(axis=0) @ normal.spread
+    )
     return normal.point + normal.spread @ np.clip(np.nan_to_num(step), -2, 2)
 
 

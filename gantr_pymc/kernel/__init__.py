@@ -1,7 +1,7 @@
 """The GANTR mathematics on plain arrays, compiled with Numba and blind to PyMC.
 
-`timeline` lays the data out along its break points. From there `likelihood` gives Proposition 1
-and its gradient, `expectations` gives Corollary 1, and `paths` draws from Theorem 1. `ties`
-holds the one integral that has no closed form, `runs` the shortcut for large risk sets, and
-`lanes` the vector arithmetic under them all.
+`timeline` lays the data out along its break points, with the sums of `risk_sets`. From there
+`likelihood` gives Proposition 1 and its gradient, `expectations` gives Corollary 1, and `paths`
+draws from Theorem 1. The one integral with no closed form is a tie's, which `jumps` takes by
+`tie_series` or `tie_quadrature`. `lanes` and `elementary` are the vector arithmetic under them all.
 """

@@ -18,17 +18,30 @@ DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdig
 
 # Fast-math would reorder sums whose order matters. Nothing is parallel, because Numba's thread
 # pools survive neither forked chains nor nutpie's threads.
-_OPTIONS = {"fastmath": False, "error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
+_OPTIONS = {"fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def compiled[F: Callable[..., Any]](function: F, **options: bool) -> F:
+def compiled[F: Callable[..., Any]](function: F) -> F:
     """Compile on first use, and keep the machine code on disk for later processes."""
     # Numba files the code under the function's name and notices edits to its own file only.
     function.__qualname__ += f"_{DIGEST}"
-    dispatcher = numba.njit(cache=True, **({"_nrt": True} | _OPTIONS | options))(function)
+    dispatcher = numba.njit(cache=True, nogil=True, _nrt=True, **_OPTIONS)(function)
     cache = dispatcher._cache
     cache.load_overload = partial(_load_or_forget, cache)
     return dispatcher
+
+
+def borrowing[F: Callable[..., Any]](function: F, **options: Any) -> F:
+    """For a function that only compiled code calls, and that makes no arrays.
+
+    It then needs no reference counts, which in a hot loop cost more than the arithmetic.
+    """
+    return numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS, **options)(function)
+
+
+def inlined[F: Callable[..., Any]](function: F) -> F:
+    """Like `borrowing`, for a helper that is too small to be worth a call."""
+    return borrowing(function, forceinline=True)
 
 
 @contextmanager
@@ -48,17 +61,3 @@ def _load_or_forget(cache: Cache, *key: Any) -> Any:
     except Exception:  # a damaged pickle can raise anything
         cache.flush()
         return None
-
-
-def borrowing[F: Callable[..., Any]](function: F) -> F:
-    """Like `compiled`, for an inner function that makes no arrays.
-
-    It then needs no reference counts, which in a hot loop cost more than the arithmetic.
-    """
-    return compiled(function, _nrt=False, no_cpython_wrapper=True)
-
-
-def inlined[F: Callable[..., Any]](function: F) -> F:
-    """Compile a helper that makes no arrays into each function that calls it."""
-    options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True}
-    return numba.njit(**(_OPTIONS | options))(function)

@@ -7,34 +7,44 @@ subject's hazard there. "Small" means a variance-to-mean ratio of at most ``coar
 relative error is then about ``coarseness ** 2 / 3``, and zero makes every interval exact.
 """
 
+import math
+
 import numpy as np
 
-from gantr_pymc.kernel.compiling import compiled, inlined
-from gantr_pymc.kernel.elementary import total_log1p
-from gantr_pymc.kernel.jumps import Jump, empty_jump, weigh_jump, weigh_observed_jump
+from gantr_pymc.kernel.compiling import borrowing, compiled, inlined
+from gantr_pymc.kernel.elementary import exp, log1p, total_log1p
+from gantr_pymc.kernel.jumps import Jump, empty_jump, weigh_jump
+from gantr_pymc.kernel.lanes import largest, load, maximum, splat, total
 from gantr_pymc.kernel.moments import hazard_moments, increment_moments
 from gantr_pymc.kernel.risk_sets import RiskSets
-from gantr_pymc.kernel.timeline import Timeline, project
+from gantr_pymc.kernel.timeline import Timeline, exposure, project
+
+# Given its node, a tie's size is nearly a gamma variable. That matches most of the third moment
+# too, so it serves up to this many times the coarseness.
+_GAMMA_REACH = 4.0
 
 
 @compiled
 def log_survival_steps(
     line: Timeline, rates: np.ndarray, cell: np.ndarray, cells: int, coarseness: float
 ) -> np.ndarray:
-    """log E[exp(-<f, mu(cell)>)], (subjects, cells), for new subjects' rates f.
+    """log E[exp(-<f, mu(cell)>)], (subjects, cells), for new subjects' rates f, (d, subjects).
 
     Interval j belongs to ``cell[j]``, or to none if that is not in ``range(cells)``.
     """
-    means, covariances = increment_moments(line)
-    subjects, d = rates.shape
-    highest = np.zeros(d)
-    for row in range(subjects):
-        for i in range(d):
-            highest[i] = max(highest[i], rates[row, i])
+    jump, spare = (
+        empty_jump(line.offsets, len(line.nodes)),
+        empty_jump(line.offsets, len(line.nodes)),
+    )
+    means, covariances = increment_moments(line, jump)
+    (d, subjects), highest = rates.shape, np.zeros(len(rates))
+    for i in range(d):
+        for row in range(subjects):
+            highest[i] = max(highest[i], rates[i, row])
 
     steps = np.zeros((subjects, cells))
     cell_means, cell_covariances = np.zeros((cells, d)), np.zeros((cells, d, d))
-    jump, own, joined = empty_jump(line), np.empty((1, d)), np.empty((1, d))
+    own, nobody = np.empty((len(line.survivors), 1)), np.zeros((len(line.survivors), 1))
     for j, c in enumerate(cell):
         if not 0 <= c < cells:
             continue
@@ -46,20 +56,15 @@ def log_survival_steps(
                     cell_covariances[c, i, other] += covariances[j, i, other]
             continue
 
-        first, last = line.offsets[j], line.offsets[j + 1]
-        events, copies = line.event_rates[first:last], line.copies[first:last]
-        without = weigh_observed_jump(line, j, jump) if last > first else 0.0
+        observed = weigh_jump(line, j, nobody, False, jump) if line.deaths[j] else 0.0
         for row in range(subjects):
             mean, variance = hazard_moments(rates, row, means, covariances, j)
             if abs(variance) < coarseness * mean:
                 steps[row, c] += 0.5 * variance - mean
                 continue
-            _rates_at(line, j, rates, row, own)
-            steps[row, c] -= _added_exponent(line, j, line.at_risk, j, own)
-            if last > first:
-                for i in range(d):
-                    joined[0, i] = line.survivors[j, i] + own[0, i]
-                steps[row, c] += weigh_jump(line, j, joined, events, copies, jump) - without
+            _rates_at(line, j, rates, row, 1.0, own)
+            steps[row, c] += _exponent_change(line, j, own)
+            steps[row, c] += _jump_change(line, j, own, observed, jump, spare, coarseness)
 
     for row in range(subjects):
         for c in range(cells):
@@ -68,116 +73,136 @@ def log_survival_steps(
     return steps
 
 
-@inlined
-def _ratio_bound(highest: np.ndarray, means: np.ndarray, covariances: np.ndarray, j: int) -> float:
-    """A bound on the variance-to-mean ratio over interval j, for all rates up to ``highest``."""
-    bound = 0.0
-    for i in range(len(highest)):
-        ratio = 0.0
-        for other in range(len(highest)):
-            ratio += highest[other] * abs(covariances[j, i, other])
-        if means[j, i] > 0.0:
-            bound = max(bound, ratio / means[j, i])
-    return bound
-
-
-@inlined
-def _rates_at(line: Timeline, j: int, rates: np.ndarray, row: int, own: np.ndarray) -> None:
-    for i in range(rates.shape[1]):
-        own[0, i] = rates[row, i] * line.profile[line.piece[j], i]
-
-
-@inlined
-def _added_exponent(line: Timeline, j: int, others: np.ndarray, at: int, own: np.ndarray) -> float:
-    """How much the Laplace exponent over interval j grows when a subject joins ``others[at]``."""
-    growth = 0.0
-    for block, c in enumerate(line.component):
-        if line.mass[j, c] > 0.0:
-            before = 1.0 + project(others, at, line.nodes, block)
-            growth += line.mass[j, c] * total_log1p(project(own, 0, line.nodes, block) / before)
-    return growth
-
-
 @compiled
 def leave_one_out(
     line: Timeline, rates: np.ndarray, sets: RiskSets, coarseness: float
 ) -> np.ndarray:
     """log L(all) - log L(all but one subject of the row), (n,), for the fitted rows' rates."""
-    means, covariances = increment_moments(line)
-    jump, own, others = empty_jump(line), np.empty_like(means[:1]), np.empty_like(means[:1])
-    observed = np.zeros(len(means))
-    for j in range(len(means)):
-        if line.offsets[j + 1] > line.offsets[j]:
-            observed[j] = weigh_observed_jump(line, j, jump)
+    jump, spare = (
+        empty_jump(line.offsets, len(line.nodes)),
+        empty_jump(line.offsets, len(line.nodes)),
+    )
+    means, covariances = increment_moments(line, jump)
+    own, nobody = np.empty((len(line.survivors), 1)), np.zeros((len(line.survivors), 1))
 
     # Every interval is first taken to be small, which running totals give for all rows at once.
-    # Each row then goes back to those that may not be, and they are few.
-    d, typical = rates.shape[1], rates.sum(axis=0) / len(rates) + 1e-300
-    mean_totals, covariance_totals = _running(means), _running(covariances)
-    bounds = np.array([_ratio_bound(typical, means, covariances, j) for j in range(len(means))])
-    largest_first, terms = np.argsort(-bounds), np.zeros(len(rates))
-    for row in range(len(rates)):
-        start, stop, size = sets.start[row], max(sets.stop[row], sets.start[row]), 0.0
-        for i in range(d):
-            size = max(size, rates[row, i] / typical[i])
-        for end, sign in ((start, 1.0), (stop, -1.0)):
-            mean, variance = hazard_moments(rates, row, mean_totals, covariance_totals, end)
-            terms[row] += sign * (mean + 0.5 * variance)
-        for j in largest_first:
-            if size * bounds[j] < coarseness:
-                break
-            if not start <= j < stop:
+    (d, n), mean_totals, covariance_totals = rates.shape, _running(means), _running(covariances)
+    terms, sizes, typical = np.zeros(n), np.zeros(n), np.full(d, 1e-300)
+    for i in range(d):
+        for row in range(n):
+            typical[i] += rates[i, row] / n
+        for row in range(n):
+            sizes[row] = max(sizes[row], rates[i, row] / typical[i])
+    for row in range(n):
+        for end, sign in ((sets.start[row], 1.0), (sets.stop[row], -1.0)):
+            if end:
+                mean, variance = hazard_moments(rates, row, mean_totals, covariance_totals, end)
+                terms[row] += sign * (mean + 0.5 * variance)
+
+    # Each interval then goes back to the rows for which it may not be. They have outlived it, so
+    # they are among the risk set's changes until then.
+    greatest, oldest, seen = 0.0, 0, 0
+    for j in range(len(means) - 1, -1, -1):
+        while oldest < seen and sets.start[sets.movers[oldest]] > j:
+            oldest += 1
+        for row in sets.movers[seen : sets.changes[j]]:
+            greatest = max(greatest, sizes[row])
+        seen, bound = np.int64(sets.changes[j]), _ratio_bound(typical, means, covariances, j)
+        observed = weigh_jump(line, j, nobody, False, jump) if line.deaths[j] else 0.0
+        for at in range(oldest, seen if greatest * bound >= coarseness else 0):
+            row = sets.movers[at]
+            if sizes[row] * bound < coarseness or sets.start[row] > j:
                 continue
             mean, variance = hazard_moments(rates, row, means, covariances, j)
-            if abs(variance) < coarseness * mean:
-                continue
-            terms[row] += mean + 0.5 * variance
-            _rates_at(line, j, rates, row, own)
-            _take_out(line.at_risk, j, own, others)
-            terms[row] -= _added_exponent(line, j, others, 0, own)
-            first, last = line.offsets[j], line.offsets[j + 1]
-            if last > first:
-                _take_out(line.survivors, j, own, others)
-                events, copies = line.event_rates[first:last], line.copies[first:last]
-                terms[row] += observed[j] - weigh_jump(line, j, others, events, copies, jump)
+            if abs(variance) >= coarseness * mean:
+                _rates_at(line, j, rates, row, -1.0, own)
+                terms[row] += mean + 0.5 * variance - _exponent_change(line, j, own)
+                terms[row] -= _jump_change(line, j, own, observed, jump, spare, coarseness)
 
-    for e, row in enumerate(sets.event_rows):
-        j = sets.stop[row]
-        _rates_at(line, j, rates, row, own)
-        _take_out(line.at_risk, j, own, others)
-        terms[row] -= _added_exponent(line, j, others, 0, own)
-        terms[row] += observed[j] - _without_event(line, j, e, jump)
+        # One event brings its time's whole factor. One of a tie takes away its own chance of
+        # falling, whose inverse is 1 + 1 / expm1(a z).
+        lowered = weigh_jump(line, j, nobody, True, jump) if line.deaths[j] > 1.0 else 0.0
+        for at, row in enumerate(sets.event_rows[sets.offsets[j] : sets.offsets[j + 1]]):
+            _rates_at(line, j, rates, row, -1.0, own)
+            terms[row] -= _exponent_change(line, j, own)
+            if line.deaths[j] == 1.0:
+                terms[row] += observed
+                continue
+            odds = splat(0.0)
+            for block, c in enumerate(line.component):
+                if line.density[c, j]:
+                    odds += load(jump.chance, (block,)) * load(jump.slopes, (block, at))
+            terms[row] -= math.log1p(math.exp(lowered - observed) * max(total(odds), 0.0))
     return terms
+
+
+@borrowing
+def _exponent_change(line: Timeline, j: int, added: np.ndarray) -> float:
+    """The change in interval j's log-likelihood between events, if ``added`` joins the risk set."""
+    change = 0.0
+    for block, c in enumerate(line.component):
+        if line.mass[c, j]:
+            before, step = exposure(line, j, block), project(added, 0, line.nodes, block)
+            if largest(step) > 0.0:
+                change -= line.mass[c, j] * total_log1p(step / before)
+            else:
+                change += line.mass[c, j] * total_log1p((0.0 - step) / maximum(before + step, 1.0))
+    return change
+
+
+@borrowing
+def _jump_change(
+    line: Timeline,
+    j: int,
+    added: np.ndarray,
+    observed: float,
+    jump: Jump,
+    spare: Jump,
+    coarseness: float,
+) -> float:
+    """The same for the events' factor, which is ``observed`` for ``jump``: log E[exp(-a z)]."""
+    if not line.deaths[j]:
+        return 0.0
+    ratio = splat(0.0)
+    for block, c in enumerate(line.component):
+        if line.density[c, j]:
+            mean, a = load(jump.mean, (block,)), project(added, 0, line.nodes, block)
+            scale = load(jump.second, (block,)) / mean - mean
+            reach = largest(maximum(a, 0.0 - a) * scale)
+            if line.deaths[j] == 1.0 or not reach < _GAMMA_REACH * coarseness:
+                return weigh_jump(line, j, added, False, spare) - observed
+            ratio += load(jump.chance, (block,)) * exp((0.0 - mean) / scale * log1p(a * scale))
+    return math.log(total(ratio))
+
+
+@borrowing
+def _ratio_bound(highest: np.ndarray, means: np.ndarray, covariances: np.ndarray, j: int) -> float:
+    """A bound on the variance-to-mean ratio over interval j, for all rates up to ``highest``."""
+    bound = 0.0
+    for i in range(len(highest)):
+        if means[j, i] > 0.0:
+            ratio = 0.0
+            for other in range(len(highest)):
+                ratio += highest[other] * abs(covariances[j, i, other])
+            bound = max(bound, ratio / means[j, i])
+    return bound
+
+
+@inlined
+def _rates_at(
+    line: Timeline, j: int, rates: np.ndarray, row: int, sign: float, own: np.ndarray
+) -> None:
+    for coordinate in range(len(own)):
+        own[coordinate, 0] = 0.0
+        for i in range(coordinate, len(rates), len(own)):
+            own[coordinate, 0] += sign * rates[i, row] * line.profile[line.piece[j], i]
 
 
 @compiled
 def _running(values: np.ndarray) -> np.ndarray:
     """Totals along the first axis, before each position and after the last."""
     totals = np.zeros((len(values) + 1, *values.shape[1:]))
-    each = values.size // len(values)
-    for at in range(values.size):
-        totals.flat[at + each] = totals.flat[at] + values.flat[at]
+    before, after = totals[:-1].ravel(), totals[1:].ravel()
+    for at, value in enumerate(values.ravel()):
+        after[at] = before[at] + value
     return totals
-
-
-@inlined
-def _take_out(sums: np.ndarray, j: int, own: np.ndarray, rest: np.ndarray) -> None:
-    for i in range(own.shape[1]):
-        rest[0, i] = max(sums[j, i] - own[0, i], 0.0)
-
-
-@compiled
-def _without_event(line: Timeline, j: int, event: int, jump: Jump) -> float:
-    """The events' term at break point j, with one copy of the given event left out."""
-    first, last = line.offsets[j], line.offsets[j + 1]
-    rates, copies = line.event_rates[first:last].copy(), line.copies[first:last].copy()
-    at, rows = event - first, last - first
-    copies[at] -= 1.0
-    if copies[at] == 0.0:
-        rows -= 1
-        copies[at] = copies[rows]
-        for i in range(rates.shape[1]):
-            rates[at, i] = rates[rows, i]
-    if rows == 0:
-        return 0.0
-    return weigh_jump(line, j, line.survivors[j : j + 1], rates[:rows], copies[:rows], jump)

@@ -1,18 +1,30 @@
-"""The jump at one event time: which node it came from, and how large it was (Theorem 1, ii)."""
+"""The jump at one event time: which node it came from, and how large it was (Theorem 1, ii).
+
+Given a node, its size z has the integrand of J as its density. With a_l = <f_l, V> for the m events
+and b = 1 + <Q_j, V>,
+
+    J(b, {a_l}) = integral over z > 0 of exp(-b z) prod_l (1 - exp(-a_l z)) / z.
+
+For one event that is log1p(a / b). For more, Lemma 1 writes it as an alternating sum of 2^m terms,
+which cancel catastrophically. The two ways that are taken here are good to about eleven digits.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from gantr_pymc.kernel.compiling import borrowing, compiled, inlined
-from gantr_pymc.kernel.elementary import exp, log, log1p
-from gantr_pymc.kernel.lanes import WIDTH, largest, load, minimum, splat, store, total
-from gantr_pymc.kernel.ties import WORK_ROWS, tie_integral
+from gantr_pymc.kernel.compiling import borrowing, compiled
+from gantr_pymc.kernel.elementary import exp, log1p
+from gantr_pymc.kernel.lanes import WIDTH, largest, load, maximum, minimum, splat, store, total
+from gantr_pymc.kernel.tie_quadrature import WORK_ARRAYS, integrate
+from gantr_pymc.kernel.tie_series import MOST_POWERS, WORK_ROWS, powers_needed, sum_series
 from gantr_pymc.kernel.timeline import Timeline, project
 
 # Keeps log(a) finite, and the one-sided derivative right, where a rate or a score is zero.
 _FLOOR = 1e-120
+# Beyond this many rows, a series pays only if it has few powers.
+_LARGE_TIE, _FEW_POWERS = 150, 12
 
 
 class Jump(NamedTuple):
@@ -22,8 +34,9 @@ class Jump(NamedTuple):
     ----------
     chance, mean, second : (blocks, WIDTH)
         Each node's posterior probability, and the first two moments of z given that node.
-    slopes : (blocks, most events at one time, WIDTH)
-        For ties, the derivative of log J with respect to each event's a = <f, V>.
+    slopes : (blocks, most rows at one time, WIDTH)
+        For ties, E[z / expm1(a z)]: the derivative of log J for one event's a. That for b is
+        minus the mean.
     a, work
         Scratch memory.
     """
@@ -37,74 +50,71 @@ class Jump(NamedTuple):
 
 
 @compiled
-def empty_jump(line: Timeline) -> Jump:
-    """Memory that is large enough for any event time on the line."""
-    blocks, most = len(line.nodes), 0
-    for j in range(len(line.offsets) - 1):
-        most = max(most, line.offsets[j + 1] - line.offsets[j])
+def empty_jump(offsets: np.ndarray, blocks: int) -> Jump:
+    """Memory that is large enough for any event time of a line."""
+    most = 0
+    for j in range(len(offsets) - 1):
+        most = max(most, np.int64(offsets[j + 1] - offsets[j]))
     return Jump(
         np.zeros((blocks, WIDTH)),
         np.zeros((blocks, WIDTH)),
         np.zeros((blocks, WIDTH)),
         np.empty((blocks, most, WIDTH)),
-        np.empty((most, WIDTH)),
-        np.empty((WORK_ROWS, WIDTH)),
+        np.empty((2 * most, WIDTH)),
+        np.empty((WORK_ARRAYS, max(most, WORK_ROWS), WIDTH)),
     )
 
 
 @borrowing
-def weigh_jump(
-    line: Timeline, j: int, survivors: np.ndarray, rates: np.ndarray, copies: np.ndarray, jump: Jump
-) -> float:
-    """Fill ``jump`` for events at break point j, and return their factor of the log-likelihood.
+def weigh_jump(line: Timeline, j: int, added: np.ndarray, lowered: bool, jump: Jump) -> float:
+    """Fill ``jump`` for the events at break point j, and return their factor of the log-likelihood.
 
-    ``survivors`` (1, d) is Q_j and ``rates`` (rows, d) are the events', each ``copies`` times.
-    They are arguments so that a subject can be added or left out.
+    The rates ``added``, (w, 1), join the survivors', or leave them if they are negative. If
+    ``lowered``, a tie's integrand is divided by z once more.
     """
-    nodes, chance = line.nodes, jump.chance
-    single = len(copies) == 1 and copies[0] == 1.0
-    top, possible = -math.inf, False
-    for block in range(len(nodes)):
-        density = line.density[j, line.component[block]]
-        if density == 0.0:
+    nodes, chance, a, m = line.nodes, jump.chance, jump.a, line.deaths[j]
+    first, copies = np.int64(line.offsets[j]), line.copies[line.offsets[j] : line.offsets[j + 1]]
+    shape, top, possible = m - lowered, 0.0 if m == 1.0 else -math.inf, False
+    for block, c in enumerate(line.component):
+        if line.density[c, j] == 0.0:
+            store(chance, (block,), 0.0)
             continue
-        b = 1.0 + project(survivors, 0, nodes, block)
-        least = splat(math.inf)
+        b = 1.0 + maximum(
+            project(line.survivors, j, nodes, block) + project(added, 0, nodes, block), 0
+        )
+        least, most, a_sum = splat(math.inf), splat(0.0), splat(0.0)
         for e in range(len(copies)):
-            a = project(rates, e, nodes, block)
-            store(jump.a, (e,), a + _FLOOR * b)
-            least = minimum(least, a)
+            value = project(line.event_rates, first + e, nodes, block)
+            store(a, (e,), value + _FLOOR * b)
+            least, most = minimum(least, value), maximum(most, value)
+            a_sum += copies[e] * value
         possible = possible or largest(least) > 0.0
 
-        if single:
-            a = load(jump.a, (0,))
-            ratio = a / b
-            integral = log1p(ratio)
-            log_j, mean = log(integral), ratio / ((a + b) * integral)
-            second = mean * (2.0 + ratio) / (a + b)
+        if m == 1.0:
+            ratio, inverse = load(a, (0,)) / b, 1.0 / (a_sum + b)
+            found = log1p(ratio)
+            mean = ratio * inverse / found
+            second = mean * (2.0 + ratio) * inverse
         else:
-            log_j, mean, second = tie_integral(b, jump.a, copies, jump.slopes[block], jump.work)
-        log_j += math.log(density)
-        top = max(top, largest(log_j))
-        store(chance, (block,), log_j)
+            typical, slopes, converged = shape / (b + 0.5 * a_sum), jump.slopes[block], False
+            powers = powers_needed(largest(most * typical), largest(a_sum * typical) / m, shape)
+            if powers <= (_FEW_POWERS if len(copies) > _LARGE_TIE else MOST_POWERS):
+                converged, found, mean, second = sum_series(
+                    typical, shape, powers, a, copies, slopes, jump.work[0]
+                )
+            if not converged:
+                found, mean, second = integrate(b, m, shape, a, copies, slopes, jump.work)
+            top = max(top, largest(found))
+        store(chance, (block,), found)  # J for one event, and its logarithm for a tie
         store(jump.mean, (block,), mean)
         store(jump.second, (block,), second)
 
     weights = splat(0.0)
-    for block in range(len(nodes)):
-        reached = line.density[j, line.component[block]] > 0.0
-        weight = exp(load(chance, (block,)) - top) if reached else splat(0.0)
-        store(chance, (block,), weight)
-        weights += weight
+    for block, c in enumerate(line.component):
+        weight = load(chance, (block,)) if m == 1.0 else exp(load(chance, (block,)) - top)
+        store(chance, (block,), line.density[c, j] * weight)
+        weights += line.density[c, j] * weight
     weight_sum = total(weights)
     for block in range(len(nodes)):
         store(chance, (block,), load(chance, (block,)) * (1.0 / weight_sum))
     return top + math.log(weight_sum) if possible else -math.inf
-
-
-@inlined
-def weigh_observed_jump(line: Timeline, j: int, jump: Jump) -> float:
-    """`weigh_jump` for the data as they are."""
-    first, last = line.offsets[j], line.offsets[j + 1]
-    rates, copies = line.event_rates[first:last], line.copies[first:last]
-    return weigh_jump(line, j, line.survivors[j : j + 1], rates, copies, jump)

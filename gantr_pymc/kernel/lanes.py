@@ -1,7 +1,8 @@
-"""A Numba type for `WIDTH` doubles that are worked on at once: one lane per score node.
+"""A Numba type for `WIDTH` doubles that are worked on at once: score nodes, or break points.
 
-Loops over a few dozen nodes are too short for a compiler to vectorise well. With this type the
-kernel is written as if for one node, and LLVM maps it to whatever vector unit the processor has.
+Loops over a few dozen nodes are too short for a compiler to vectorise well: as such loops, ties
+take nearly twice as long. With this type the kernel is written as if for one node, and LLVM maps it
+to whatever vector unit the processor has.
 ``+ - * /`` work between lanes, and between lanes and numbers. Only compiled code can use it.
 """
 
@@ -14,7 +15,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-WIDTH = 32
+from gantr_pymc.kernel.compiling import inlined
+
+WIDTH = 16
 
 #: For annotations only: Python never sees a value of this type.
 type Lanes = Any
@@ -64,14 +67,14 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         for i, kind in zip(index, index_type, strict=True)
     ]
     array = context.make_array(array_type)(context, builder, args[0])
-    row = [*index, context.get_constant(types.intp, 0)]
+    row = [*index, context.get_constant(types.intp, 0)][: array_type.ndim]
     start = cgutils.get_item_pointer(context, builder, array_type, array, row)
     return builder.bitcast(start, _DOUBLES.as_pointer())
 
 
 @intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
-    """Read ``array[*index, :]``, whose last axis has length `WIDTH`."""
+    """Read along the last axis, from where ``index`` says or else from its start."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, signature, args), align=8)
@@ -81,13 +84,19 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
-    """Set ``array[*index, :] = value``."""
+    """Write where `load` reads."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         lanes = _widen(context, builder, args[2], signature.args[2])
         builder.store(lanes, _address(context, builder, signature, args), align=8)
 
     return types.void(array, index, value), emit
+
+
+@inlined
+def add(array: Any, index: tuple[int, ...], value: Lanes) -> None:
+    """Add to what `load` reads."""
+    store(array, index, load(array, index) + value)
 
 
 def _lanewise(instruction: Callable[..., Any]) -> Any:

@@ -2,40 +2,48 @@
 
 import numpy as np
 
-from gantr_pymc.kernel.compiling import compiled, inlined
-from gantr_pymc.kernel.jumps import empty_jump, weigh_observed_jump
+from gantr_pymc.kernel.compiling import borrowing, compiled, inlined
+from gantr_pymc.kernel.jumps import Jump, weigh_jump
 from gantr_pymc.kernel.lanes import Lanes, load, total
-from gantr_pymc.kernel.timeline import Timeline, project
+from gantr_pymc.kernel.timeline import Timeline, exposure
 
 
 @compiled
-def increment_moments(line: Timeline) -> tuple[np.ndarray, np.ndarray]:
+def increment_moments(line: Timeline, jump: Jump) -> tuple[np.ndarray, np.ndarray]:
     """Means (k, d) and covariances (k, d, d) of mu over (T_j-1, T_j], which are independent."""
-    (k, d), nodes, jump = line.at_risk.shape, line.nodes, empty_jump(line)
+    k, d, width = len(line.piece), line.profile.shape[1], len(line.survivors)
     means, covariances = np.zeros((k, d)), np.zeros((k, d, d))
-    for j in range(k):
-        if line.offsets[j + 1] > line.offsets[j]:
-            weigh_observed_jump(line, j, jump)
-            for block in range(len(nodes)):
-                chance = load(jump.chance, (block,))
-                first, second = load(jump.mean, (block,)), load(jump.second, (block,))
-                _add_moments(chance * first, chance * second, nodes, block, means, covariances, j)
-            for i in range(d):
-                for other in range(d):
-                    covariances[j, i, other] -= means[j, i] * means[j, other]
-
-        for block, c in enumerate(line.component):
-            if line.mass[j, c] > 0.0:
-                scale = 1.0 / (1.0 + project(line.at_risk, j, nodes, block))
-                first = line.mass[j, c] * scale
-                _add_moments(first, first * scale, nodes, block, means, covariances, j)
-
-        piece = line.piece[j]
+    mean, covariance, nobody = np.empty(width), np.empty((width, width)), np.zeros((width, 1))
+    for j, piece in enumerate(line.piece):
+        _by_coordinate(line, j, nobody, jump, mean, covariance)
         for i in range(d):
-            means[j, i] *= line.profile[piece, i]
-            for other in range(d):
-                covariances[j, i, other] *= line.profile[piece, i] * line.profile[piece, other]
+            factor = line.profile[piece, i]
+            means[j, i] = factor * mean[i % width]
+            for other in range(d if factor else 0):
+                both = factor * line.profile[piece, other]
+                if both:
+                    covariances[j, i, other] = both * covariance[i % width, other % width]
     return means, covariances
+
+
+@borrowing
+def _by_coordinate(
+    line: Timeline, j: int, nobody: np.ndarray, jump: Jump, mean: np.ndarray, covariance: np.ndarray
+) -> None:
+    mean[:], covariance[:] = 0.0, 0.0
+    if line.deaths[j]:
+        weigh_jump(line, j, nobody, False, jump)
+        for block in range(len(line.nodes)):
+            chance = load(jump.chance, (block,))
+            first, second = load(jump.mean, (block,)), load(jump.second, (block,))
+            _add_moments(chance * first, chance * second, line.nodes, block, mean, covariance)
+        for i in range(len(mean)):
+            for other in range(len(mean)):
+                covariance[i, other] -= mean[i] * mean[other]
+    for block, c in enumerate(line.component):
+        scale = 1.0 / exposure(line, j, block)
+        first = line.mass[c, j] * scale
+        _add_moments(first, first * scale, line.nodes, block, mean, covariance)
 
 
 @inlined
@@ -44,25 +52,26 @@ def _add_moments(
     second: Lanes,
     nodes: np.ndarray,
     block: int,
-    means: np.ndarray,
-    covariances: np.ndarray,
-    j: int,
+    mean: np.ndarray,
+    covariance: np.ndarray,
 ) -> None:
-    for i in range(nodes.shape[1]):
+    for i in range(len(mean)):
         score = load(nodes, (block, i))
-        means[j, i] += total(first * score)
-        for other in range(nodes.shape[1]):
-            covariances[j, i, other] += total(second * score * load(nodes, (block, other)))
+        mean[i] += total(first * score)
+        for other in range(len(mean)):
+            covariance[i, other] += total(second * score * load(nodes, (block, other)))
 
 
 @inlined
 def hazard_moments(
     rates: np.ndarray, row: int, means: np.ndarray, covariances: np.ndarray, j: int
 ) -> tuple[float, float]:
-    """The mean and variance of <rates[row], mu> over interval j."""
+    """The mean and variance of <rates[:, row], mu> over interval j."""
     mean = variance = 0.0
-    for i in range(rates.shape[1]):
-        mean += rates[row, i] * means[j, i]
-        for other in range(rates.shape[1]):
-            variance += rates[row, i] * rates[row, other] * covariances[j, i, other]
+    for i in range(len(rates)):
+        if means[j, i]:
+            spread = 0.0
+            for other in range(len(rates)):
+                spread += rates[other, row] * covariances[j, i, other]
+            mean, variance = mean + rates[i, row] * means[j, i], variance + rates[i, row] * spread
     return mean, variance

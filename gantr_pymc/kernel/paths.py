@@ -1,8 +1,9 @@
-"""Draws of the measure from its posterior (Theorem 1), summed into cells of time.
+"""Quick draws of the measure from its posterior (Theorem 1), for a base with one component.
 
-Between events, node V adds V times a gamma variable whose rate grows with the risk set. At an
-event time, one node adds V times a jump. Each function adds its part to ``paths``, which is
-(draws, cells, d); interval j goes to ``cell[j]``, or nowhere if that is not a cell.
+Along a run of break points where the risk set barely changes, the increments are sums of many like
+terms z V. One gamma variable stands for the sum of the z, and the scores are replaced by their
+mean, moved some way to a random one of them. That keeps the sum's mean and covariance. A tie's size
+is a gamma variable with its first two moments.
 """
 
 import math
@@ -10,167 +11,168 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from gantr_pymc.kernel.compiling import compiled, inlined
-from gantr_pymc.kernel.jumps import empty_jump, weigh_observed_jump
-from gantr_pymc.kernel.lanes import WIDTH, load, total
-from gantr_pymc.kernel.timeline import TIED, Timeline, count_events, project
+from gantr_pymc.kernel.compiling import borrowing, compiled, inlined
+from gantr_pymc.kernel.jumps import Jump, empty_jump, weigh_jump
+from gantr_pymc.kernel.lanes import WIDTH, largest, load, splat, store, total
+from gantr_pymc.kernel.risk_sets import RiskSets
+from gantr_pymc.kernel.timeline import Timeline, lay_out, project
 
-# Compiled code cannot be interrupted, so its loops must end. Usually a few tries are enough.
-_MOST_TRIES = 10_000
-
-
-@compiled
-def add_exact_drift(line: Timeline, cell: np.ndarray, paths: np.ndarray, rng: Generator) -> None:
-    """The part between events, with one gamma variable per node and interval."""
-    for j, c in enumerate(cell):
-        if not 0 <= c < paths.shape[1]:
-            continue
-        for node in range(len(line.nodes) * WIDTH):
-            mass = line.mass[j, line.component[node // WIDTH]]
-            exposure = _dot(line.at_risk, j, line.nodes, node)
-            for draw in range(len(paths) if mass > 0.0 else 0):
-                size = rng.standard_gamma(mass) / (1.0 + exposure)
-                _add_node(size, line, j, node, paths, draw, c)
+# How much 1 + <R, V> may change along a run. The error of the mean is a twelfth of its square.
+_RUN = 0.02
 
 
 @compiled
-def add_matched_drift(line: Timeline, cell: np.ndarray, paths: np.ndarray, rng: Generator) -> None:
-    """The part between events, with the exact mean and covariance from one gamma per cell.
+def draw_steps(
+    arguments: tuple, sets: RiskSets, cells: np.ndarray, steps: np.ndarray, rng: Generator
+) -> None:
+    """Add the increments of one path for each draw to ``steps``, which is (draws, cells, d).
 
-    Gamma variables of total shape s are their sum times Dirichlet weights. Those weights are
-    replaced by their mean, moved 1 / sqrt(s + 1) of the way to a random corner. That has the same
-    first two moments, and the same law as s goes to zero.
+    ``arguments`` are those of `lay_out`, each with a first axis of draws. What accrues over
+    interval j goes to ``cells[0, j]`` and its jump to ``cells[1, j]``, unless that is negative.
     """
-    nodes, (cells, d) = line.nodes, paths.shape[1:]
-    blocks = len(nodes)
-    shapes = np.empty(len(cell) * blocks)  # running totals within a cell
-    mean, shape, first = np.zeros(d), 0.0, 0
-    for j, c in enumerate(cell):
-        for block in range(blocks):
-            mass = line.mass[j, line.component[block]]
-            shape += mass * WIDTH
-            shapes[j * blocks + block] = shape
-            if mass > 0.0:
-                share = mass / (1.0 + project(line.at_risk, j, nodes, block))
-                for i in range(d):
-                    mean[i] += line.profile[line.piece[j], i] * total(
-                        share * load(nodes, (block, i))
-                    )
-        if j + 1 < len(cell) and cell[j + 1] == c:
-            continue
-
-        pull = 1.0 / math.sqrt(shape + 1.0)
-        for draw in range(len(paths) if 0 <= c < cells and shape > 0.0 else 0):
-            size = rng.standard_gamma(shape)
-            at = _pick(shapes, first * blocks, (j + 1) * blocks, rng)
-            node = (at % blocks) * WIDTH + int(rng.random() * WIDTH)
-            exposure = _dot(line.at_risk, at // blocks, nodes, node)
-            _add_node(size * pull / (1.0 + exposure), line, at // blocks, node, paths, draw, c)
-            for i in range(d):
-                paths[draw, c, i] += size * (1.0 - pull) * mean[i] / shape
-        mean[:], shape, first = 0.0, 0.0, j + 1
+    rates, scores, increments, densities, profile, alpha, gamma = arguments
+    jump = empty_jump(sets.offsets, -(-scores.shape[2] // WIDTH))
+    nobody, work = np.zeros((scores.shape[3], 1)), np.empty((2, scores.shape[3], 1))
+    for at in range(len(steps)):
+        base = increments[at], densities[at], profile[at]
+        line = lay_out(rates[at], scores[at], *base, alpha[at], gamma[at], sets)
+        highest = 0.0
+        for block in range(len(line.nodes)):
+            for i in range(len(nobody)):
+                highest = max(highest, largest(load(line.nodes, (block, i))))
+        for part in range(2):
+            first, cell = 0, cells[part]
+            while first < len(cell):
+                last = _run_end(line, first, cell, 1.0 / (len(nobody) * highest), part == 1)
+                if cell[first] >= 0 and last > first:
+                    _add_run(line, first, last, part == 1, jump, work, steps[at, cell[first]], rng)
+                elif cell[first] >= 0 and line.deaths[first]:
+                    weigh_jump(line, first, nobody, False, jump)
+                    _add_jump(line, first, jump, steps[at, cell[first]], rng)
+                first = max(last, first + 1)
 
 
-@compiled
-def add_jumps(
-    line: Timeline, cell: np.ndarray, paths: np.ndarray, exact: bool, rng: Generator
+@borrowing
+def _run_end(line: Timeline, first: int, cell: np.ndarray, least: float, jumps: bool) -> int:
+    """The break point after a run from ``first``. Ties and large events join no run of jumps."""
+    for j in range(first, len(cell)):
+        alike = cell[j] == cell[first] and line.piece[j] == line.piece[first]
+        for i in range(len(line.survivors)):
+            start = line.survivors[i, first] + line.leaving[i, first]
+            allowed, change = (
+                _RUN * (least + start),
+                line.survivors[i, j] + line.leaving[i, j] - start,
+            )
+            alike &= (not abs(change) > allowed) & (not jumps * line.leaving[i, j] > allowed)
+        if not alike or (jumps and line.deaths[j] > 1.0):
+            return j if jumps else max(j, first + 1)
+    return len(cell)
+
+
+@borrowing
+def _add_run(
+    line: Timeline,
+    first: int,
+    last: int,
+    jumps: bool,
+    jump: Jump,
+    work: np.ndarray,
+    steps: np.ndarray,
+    rng: Generator,
 ) -> None:
-    """The jumps at event times. Unless ``exact``, a tie's size is a gamma with its two moments."""
-    nodes, jump = line.nodes, empty_jump(line)
-    chances = np.empty(len(nodes) * WIDTH)  # running totals
-    for j, c in enumerate(cell):
-        first, last = line.offsets[j], line.offsets[j + 1]
-        if first == last or not 0 <= c < paths.shape[1]:
-            continue
-        weigh_observed_jump(line, j, jump)
-        running, tied = 0.0, count_events(line.offsets, line.copies, j) == TIED
-        for node in range(len(chances)):
-            running += jump.chance[node // WIDTH, node % WIDTH]
-            chances[node] = running
+    """The part between events along a run, or else its events' ``jumps``."""
+    nodes, risk_set, leaning, count = line.nodes, work[0], work[1], 0.0
+    work[:] = 0.0
+    for j in range(first, last):
+        weight = line.deaths[j] if jumps else line.mass[0, j]
+        count += weight
+        for i in range(len(risk_set)):
+            leaving = (0.5 if jumps else 1.0) * line.leaving[i, j]
+            risk_set[i, 0] += weight * (line.survivors[i, j] + leaving)
+    if not count > 0.0:
+        return
+    for block in range(len(nodes)):
+        store(jump.mean, (block,), count / (count + project(risk_set, 0, nodes, block)))
+        store(jump.chance, (block,), 1.0 / (len(nodes) * WIDTH))
 
-        for draw in range(len(paths)):
-            node = _pick(chances, 0, len(chances), rng)
-            b = 1.0 + _dot(line.survivors, j, nodes, node)
-            if not tied:
-                # z is exponential, with a rate that is log-uniform on (b, b + a).
-                growth = 1.0 + _dot(line.event_rates, first, nodes, node) / b
-                size = rng.standard_exponential() / (b * growth ** rng.random())
-            elif exact:
-                a = np.empty(last - first)
-                for e in range(first, last):
-                    a[e - first] = _dot(line.event_rates, e, nodes, node)
-                size = _draw_tie(b, a, line.copies[first:last], rng)
-            else:
-                mean = jump.mean[node // WIDTH, node % WIDTH]
-                scale = jump.second[node // WIDTH, node % WIDTH] / mean - mean
-                size = scale * rng.standard_gamma(mean / scale)
-            _add_node(size, line, j, node, paths, draw, c)
+    if jumps:
+        # An event with the rates f comes from node V with a chance in proportion to <f, V> / b.
+        _average(nodes, jump, risk_set)
+        for e in range(line.offsets[first], line.offsets[last]):
+            scale = 0.0
+            for i in range(len(leaning)):
+                scale += line.event_rates[i, e] * risk_set[i, 0]
+            for i in range(len(leaning)):
+                leaning[i, 0] += line.event_rates[i, e] / (scale * count)
+        for block in range(len(nodes)):
+            chance = project(leaning, 0, nodes, block) * load(jump.mean, (block,))
+            store(jump.chance, (block,), chance * load(jump.chance, (block,)))
+    shape = count if jumps else count * len(nodes) * WIDTH
+    size, pull = rng.standard_gamma(shape), math.sqrt((1.0 + jumps) / (shape + 1.0))
+    node = pick(jump.chance, rng.random())
+    add_node(size * pull * jump.mean[node // WIDTH, node % WIDTH], line, first, node, steps)
+    _average(nodes, jump, leaning)
+    for own in range(len(leaning)):
+        for i in range(own, len(steps), len(leaning)):
+            steps[i] += size * (1.0 - pull) * leaning[own, 0] * line.profile[line.piece[first], i]
+
+
+@borrowing
+def _average(nodes: np.ndarray, jump: Jump, out: np.ndarray) -> None:
+    """E[z V]."""
+    for i in range(len(out)):
+        terms = splat(0.0)
+        for block in range(len(nodes)):
+            terms += (
+                load(jump.chance, (block,)) * load(jump.mean, (block,)) * load(nodes, (block, i))
+            )
+        out[i, 0] = total(terms)
+
+
+@borrowing
+def _add_jump(line: Timeline, j: int, jump: Jump, steps: np.ndarray, rng: Generator) -> None:
+    node = pick(jump.chance, rng.random())
+    if line.deaths[j] == 1.0:
+        b, a = 1.0 + node_dot(line.survivors, j, line, node), node_dot(line.leaving, j, line, node)
+        size = single_size(b, a, rng)
+    else:
+        mean = jump.mean[node // WIDTH, node % WIDTH]
+        scale = jump.second[node // WIDTH, node % WIDTH] / mean - mean
+        size = scale * rng.standard_gamma(mean / scale)
+    add_node(size, line, j, node, steps)
 
 
 @inlined
-def _pick(totals: np.ndarray, low: int, high: int, rng: Generator) -> int:
-    """A random index in ``range(low, high)``, given the running totals of its weights."""
-    high -= 1
-    target = rng.random() * totals[high]
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if totals[middle] <= target else (low, middle)
-    return low
+def single_size(b: float, a: float, rng: Generator) -> float:
+    """One event's z is exponential, with a rate that is log-uniform on (b, b + a)."""
+    return rng.standard_exponential() / (b * (1.0 + a / b) ** rng.random())
 
 
 @inlined
-def _dot(vectors: np.ndarray, row: int, nodes: np.ndarray, node: int) -> float:
+def pick(chances: np.ndarray, uniform: float) -> int:
+    """A node, given each one's chance and a uniform variable."""
+    found = 0
+    for node, chance in enumerate(chances.flat):
+        found, uniform = node if chance > 0.0 else found, uniform - chance
+        if uniform < 0.0:
+            break
+    return found
+
+
+@inlined
+def node_dot(vectors: np.ndarray, at: int, line: Timeline, node: int) -> float:
+    """<vectors[:, at], V> for one node."""
     value = 0.0
-    for i in range(nodes.shape[1]):
-        value += vectors[row, i] * nodes[node // WIDTH, i, node % WIDTH]
+    for i in range(len(vectors)):
+        value += vectors[i, at] * line.nodes[node // WIDTH, i, node % WIDTH]
     return value
 
 
 @inlined
-def _add_node(
-    size: float, line: Timeline, j: int, node: int, paths: np.ndarray, draw: int, cell: int
-) -> None:
-    for i in range(paths.shape[2]):
-        score = line.nodes[node // WIDTH, i, node % WIDTH]
-        paths[draw, cell, i] += size * score * line.profile[line.piece[j], i]
-
-
-@inlined
-def _log_integrand(u: float, b: float, a: np.ndarray, copies: np.ndarray) -> float:
-    z = math.exp(u)
-    value = -b * z
-    for e in range(len(a)):
-        value += copies[e] * math.log(-math.expm1(-a[e] * z))
-    return value
-
-
-@compiled
-def _draw_tie(b: float, a: np.ndarray, copies: np.ndarray, rng: Generator) -> float:
-    """An exact draw of z from J's integrand, by rejection in u = log z, where it is log-concave."""
-    m = a_sum = 0.0
-    for e in range(len(a)):
-        m, a_sum = m + copies[e], a_sum + copies[e] * a[e]
-    low, high = math.log(m / (b + 0.5 * a_sum)), math.log(m / b)
-    for _ in range(_MOST_TRIES):
-        if not high - low > 1e-6:
-            break
-        near, far = low + (high - low) / 3.0, high - (high - low) / 3.0
-        rising = _log_integrand(near, b, a, copies) < _log_integrand(far, b, a, copies)
-        low, high = (near, high) if rising else (low, far)
-    top = _log_integrand(high, b, a, copies)
-
-    # Past any width at which the log has fallen by one, concavity keeps it below that chord.
-    width = 1.0 / math.sqrt(m)
-    for _ in range(_MOST_TRIES):
-        left = _log_integrand(high - width, b, a, copies)
-        if not max(left, _log_integrand(high + width, b, a, copies)) > top - 1.0:
-            break
-        width *= 1.5
-    flat = 1.0 / (1.0 + math.exp(-1.0))
-    for _ in range(_MOST_TRIES):
-        distance = rng.random() if rng.random() < flat else 1.0 + rng.standard_exponential()
-        u = high + width * distance * (1.0 if rng.random() < 0.5 else -1.0)
-        envelope = top if distance < 1.0 else top - distance
-        if _log_integrand(u, b, a, copies) > envelope - rng.standard_exponential():
-            return math.exp(u)
-    raise ValueError("The size of a tie's jump cannot be drawn at these parameter values.")
+def add_node(size: float, line: Timeline, j: int, node: int, steps: np.ndarray) -> None:
+    """Add z V to each risk's step, with the profile at break point j."""
+    width = line.nodes.shape[1]
+    for own in range(width):
+        jump = size * line.nodes[node // WIDTH, own, node % WIDTH]
+        for i in range(own, len(steps), width):
+            steps[i] += jump * line.profile[line.piece[j], i]

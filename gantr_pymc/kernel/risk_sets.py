@@ -1,20 +1,16 @@
-"""Who is at risk, and who has an event, at each break point.
-
-Rates can span many orders of magnitude, so every sum over a risk set is built by adding. Nothing
-is ever taken out of a running total.
-"""
+"""Who is at risk, and who has an event, at each break point."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from gantr_pymc.kernel.compiling import compiled
+from gantr_pymc.kernel.compiling import borrowing
 
 _MANY_ROWS = 1000
 
 
 class RiskSets(NamedTuple):
-    """The data as indices into k sorted break points.
+    """The data as indices into k sorted break points. `link_rows` makes them.
 
     Attributes
     ----------
@@ -27,8 +23,14 @@ class RiskSets(NamedTuple):
         The rows that end in an event, in order of time.
     offsets : (k + 1,) int
         The events at break point j are ``event_rows[offsets[j]:offsets[j + 1]]``.
-    piece : (k,) int
-        The row of the time profile that holds on the interval ending at each break point.
+    piece, bounds : (k,) and (pieces + 1,) int
+        The row of the time profile that holds on the interval ending at each break point, and the
+        first break point of each row.
+    movers, moves : (changes,) int and float
+        Going back in time, the row that each change of the risk set is about, and its weight if it
+        joins or minus that if it leaves.
+    changes : (k,) int
+        How many of those it takes to reach each break point.
     """
 
     start: np.ndarray
@@ -37,91 +39,50 @@ class RiskSets(NamedTuple):
     event_rows: np.ndarray
     offsets: np.ndarray
     piece: np.ndarray
+    bounds: np.ndarray
+    movers: np.ndarray
+    moves: np.ndarray
+    changes: np.ndarray
 
 
-def index_risk_sets(
-    points: np.ndarray,
-    cuts: np.ndarray,
-    entry: np.ndarray,
-    time: np.ndarray,
-    event: np.ndarray,
-    weights: np.ndarray,
+def link_rows(
+    start: np.ndarray, last: np.ndarray, event: np.ndarray, weights: np.ndarray, piece: np.ndarray
 ) -> RiskSets:
-    """Index rows that are at risk on (entry, time] against ``points``.
-
-    Those hold every exit, finite entry and profile cut.
-    """
-    if len(time) > _MANY_ROWS:
+    """The risk sets of rows that are at risk from break point ``start`` to ``last``, inclusive."""
+    if len(start) > _MANY_ROWS:
         # glibc keeps freed memory only up to twice the largest block that it has seen freed, and
         # counts blocks up to 32 MiB. Without this one, half the kernel's time goes on page faults.
         np.empty(33_000_000, np.uint8)
-    last, start = np.searchsorted(points, time), np.searchsorted(points, entry, side="right")
+    weights, points = weights.astype(float), np.arange(len(piece) + 1)
+    stop = np.maximum(last + ~event, start)
     event_rows = np.flatnonzero(event & (weights > 0))
     event_rows = event_rows[np.argsort(last[event_rows], kind="stable")]
-    offsets = np.searchsorted(last[event_rows], np.arange(len(points) + 1))
-    piece = np.searchsorted(cuts, points)
-    return RiskSets(start, last + ~event, weights.astype(float), event_rows, offsets, piece)
+    offsets = np.searchsorted(last[event_rows], points)
+
+    joining = np.flatnonzero(stop > start)
+    leaving = joining[start[joining] > 0]
+    places = np.append(start[leaving], stop[joining])
+    order = np.argsort(-places, kind="stable")
+    movers = np.append(leaving, joining)[order]
+    moves = np.append(-weights[leaving], weights[joining])[order]
+    changes = np.searchsorted(-places[order], -points[:-1])
+    bounds = np.searchsorted(piece, np.arange(piece[-1] + 2))
+    found = start, stop, weights, event_rows, offsets, piece, bounds, movers, moves, changes
+    # Unsigned, so that compiled code need not allow for indices from the end.
+    return RiskSets(*(each if each.dtype == float else each.astype(np.uint32) for each in found))
 
 
-@compiled
-def sum_survivors(rates: np.ndarray, sets: RiskSets) -> np.ndarray:
-    """Q_j, (k, d): the summed rates of those who outlive each break point."""
-    k, d = len(sets.offsets) - 1, rates.shape[1]
-    delayed = sets.start.any()
-    sums = np.zeros((k + 1, d))
-    # A late entrant's span is split over the nodes of a binary tree whose leaves are k..2k-1.
-    tree = np.zeros((2 * k if delayed else 0, d))
-    for row in range(len(rates)):
-        weight, low, high = sets.weights[row], sets.start[row] + k, sets.stop[row] + k
-        if low == k:
-            for i in range(d):
-                sums[high - k, i] += weight * rates[row, i]
-            continue
-        while low < high:
-            for i in range(d):
-                tree[low, i] += (low & 1) * weight * rates[row, i]
-                tree[high - 1, i] += (high & 1) * weight * rates[row, i]
-            low, high = (low + 1) >> 1, high >> 1
+@borrowing
+def accumulate(rates: np.ndarray, movers: np.ndarray, moves: np.ndarray, out: np.ndarray) -> None:
+    """One risk's summed rates after each number of changes, from none on.
 
-    for j in range(k - 1, 0, -1):
-        for i in range(d):
-            sums[j, i] += sums[j + 1, i]
-    for node in range(2, len(tree)):
-        for i in range(d):
-            tree[node, i] += tree[node >> 1, i]
-    for j in range(len(tree) // 2):
-        for i in range(d):
-            sums[j + 1, i] += tree[k + j, i]
-    return sums[1:]
-
-
-@compiled
-def sum_outlived(values: np.ndarray, sets: RiskSets) -> np.ndarray:
-    """The transpose of `sum_survivors`, (n, d): each row's total over the points it outlives."""
-    k, d = values.shape
-    delayed = sets.start.any()
-    running = np.empty((k + 1, d))
-    running[0] = 0.0
-    for j in range(k):
-        for i in range(d):
-            running[j + 1, i] = running[j, i] + values[j, i]
-    tree = np.empty((2 * k if delayed else 0, d))
-    for node in range(len(tree) - 1, 0, -1):
-        for i in range(d):
-            leaf = node >= k
-            tree[node, i] = (
-                values[node - k, i] if leaf else tree[2 * node, i] + tree[2 * node + 1, i]
-            )
-
-    sums = np.zeros((len(sets.stop), d))
-    for row in range(len(sums)):
-        weight, low, high = sets.weights[row], sets.start[row] + k, sets.stop[row] + k
-        if low == k:
-            for i in range(d):
-                sums[row, i] = weight * running[high - k, i]
-            continue
-        while low < high:
-            for i in range(d):
-                sums[row, i] += weight * ((low & 1) * tree[low, i] + (high & 1) * tree[high - 1, i])
-            low, high = (low + 1) >> 1, high >> 1
-    return sums
+    Rates can span many orders of magnitude, and a large one that leaves would wipe out the small
+    ones that stay. So each sum's rounding error is carried along, which doubles the precision.
+    """
+    total = lost = out[0] = 0.0
+    for at in range(len(movers)):
+        change, before = moves[at] * rates[movers[at]], total
+        total += change
+        taken = total - before
+        lost += (before - (total - taken)) + (change - taken)
+        out[at + 1] = total + lost

@@ -20,7 +20,7 @@ from gantr_pymc.gantr.model import GANTR
 from gantr_pymc.gantr.regressions.latent_risks import LatentRisks
 from gantr_pymc.gantr.regressions.regression import Stratified
 from gantr_pymc.gantr.structure import Structure
-from gantr_pymc.inference.adopting import JOINT
+from gantr_pymc.inference.nuts import JOINT
 from gantr_pymc.storage.blueprints import Blueprint
 
 

@@ -18,7 +18,7 @@ from gantr_pymc.backend.lazy import lazily
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.fit.prior_predictive import draw_prior
-from gantr_pymc.inference.adopting import JOINT
+from gantr_pymc.inference.nuts import JOINT
 from gantr_pymc.workflow.loo import MOST_TERMS
 
 _PRIOR_DRAWS = 1000

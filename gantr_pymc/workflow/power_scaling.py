@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.guards.limits import check_prob, refuse_over
 from gantr_pymc.guards.messages import silenced
-from gantr_pymc.inference.adopting import JOINT
+from gantr_pymc.inference.nuts import JOINT
 from gantr_pymc.plots.estimands import Caption
 from gantr_pymc.plots.sensitivity import plot_powers
 from gantr_pymc.results.estimand import Estimand

@@ -1,21 +1,92 @@
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
+import pytest
 from numpy.testing import assert_allclose
+from pytensor.compile.builders import OpFromGraph
 
 from gantr_pymc.backend import compiling
+from gantr_pymc.backend.digests import digest
+from gantr_pymc.backend.graphs import as_data
+from gantr_pymc.inference.density import LogDensity
 
 
-def test_a_graph_is_compiled_once_in_a_process_and_then_read_from_disk():
-    def compile_and_call():
-        x = pt.vector()
-        function = compiling.compile_gradient(-(x**2).sum(), [x])
-        value, gradient = function(np.array([1.0, 2.0]))
-        assert_allclose([value, *gradient], [-5, -2, -4])
-        return function
+def test_a_graph_is_compiled_once_in_a_process_and_then_read_from_disk(monkeypatch):
+    def compile_and_call(scale):
+        with pm.Model() as model:
+            pm.Potential("square", -as_data(scale) * (pm.Flat("x", shape=2) ** 2).sum())
+        density = LogDensity(model)
+        value, gradient = density(np.array([1.0, 2.0]))
+        assert_allclose([value, *gradient], scale * np.array([-5, -2, -4]))
+        return density.function
 
-    first = compile_and_call()
-    assert compile_and_call() is first
-    compiling._COMPILED.popleft()
-    again = compile_and_call()
-    assert again is not first
-    assert sum(again.stats.cache_hits.values()) == 1
+    first = compile_and_call(1.0)
+    assert compile_and_call(3.0) is first
+    monkeypatch.setattr(compiling, "_COMPILED", {})
+    monkeypatch.delattr(compiling, "_generate")
+    assert compile_and_call(2.0) is not first
+
+
+def wrapped(function):
+    x = pt.vector()
+    return OpFromGraph([x], [function(x)])
+
+
+GRAPHS = [
+    lambda x, y: x - y,
+    lambda x, y: y - x,
+    lambda x, y: x + y,
+    lambda x, y: x - 2 * y,
+    lambda x, y: x - 2.5 * y,
+    lambda x, y: x - np.arange(2000.0),
+    lambda x, y: x - np.arange(2000.0) * (np.arange(2000) != 1000),
+    lambda x, y: pt.outer(x, y).sum(axis=0),
+    lambda x, y: pt.outer(x, y).sum(axis=1),
+    lambda x, y: x[1:],
+    lambda x, y: x[:1],
+    lambda x, y: x.astype("float32"),
+    lambda x, y: x.astype("int32"),
+    lambda x, y: wrapped(pt.sin)(x),
+    lambda x, y: wrapped(pt.cos)(x),
+]
+
+
+def test_graphs_have_one_digest_if_and_only_if_they_compute_the_same():
+    def digests():
+        inputs = [pt.vector(), pt.vector()]
+        return [digest([graph(*inputs)], inputs) for graph in GRAPHS]
+
+    assert digests() == digests()
+    assert len(set(digests())) == len(GRAPHS)
+    assert all(lasting for _, lasting in digests())
+
+
+def test_a_users_own_op_is_not_known_by_its_name():
+    def digest_of(factor):
+        class Scale(pt.basic.Op):
+            __props__, itypes, otypes = (), (pt.dvector,), (pt.dvector,)
+
+            def perform(self, node, inputs, outputs):
+                outputs[0][0] = factor * inputs[0]
+
+        x = pt.dvector()
+        return digest([Scale()(x)], [x])
+
+    (first, lasting), (second, _) = digest_of(1), digest_of(2)
+    assert (first != second, lasting) == (True, False)
+
+
+@pytest.mark.slow
+def test_a_density_of_many_shapes_and_layouts_agrees_with_pymcs():
+    rng = np.random.default_rng(0)
+    with pm.Model() as model:
+        table, scale = pm.Normal("table", shape=(3, 4)), pm.HalfNormal("scale")
+        cube, rows = pm.Normal("cube", shape=(2, 1, 3)), as_data(rng.normal(size=(9, 3)))
+        products = pt.exp(scale * (rows @ table)), table.T @ (rows - 1).T, table.T @ table
+        pm.Potential("all", pt.log(1.5 + pt.sin(products[0].T * products[1])).sum())
+        pm.Potential("rest", products[2].prod() * (cube.T * pt.log(rows**2).sum()).var())
+    density = LogDensity(model)
+    point = rng.normal(size=len(density.start)) / 3
+    value, gradient = density(point)
+    assert_allclose(value, model.compile_logp(mode="FAST_COMPILE")(density.unravel(point)))
+    assert_allclose(gradient, model.compile_dlogp(mode="FAST_COMPILE")(density.unravel(point)))

@@ -279,7 +279,7 @@ def test_the_gradient_of_a_whole_model_matches_differences():
 def test_other_knots_windows_and_terms_need_no_new_code(veteran):
     one = gantr.GANTR("Surv(time, event) ~ karno", veteran)
     other = gantr.GANTR("Surv(time, event) ~ group + age", DESIGNS["scans"].draw(500, 0), risks=3)
-    assert LogDensity(one.pymc_model)._function is LogDensity(other.pymc_model)._function
+    assert LogDensity(one.pymc_model).function is LogDensity(other.pymc_model).function
 
 
 @pytest.mark.parametrize(

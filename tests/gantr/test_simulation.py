@@ -25,7 +25,7 @@ def test_event_times_match_the_closed_form_singly_and_jointly(weight):
     outcome = read_arrays(given["time"], given["event"], None, given["weights"])
     points, sets = break_points(outcome, CUTS, [3.0])
     base = np.diff(points, prepend=0)[:, None], np.ones((len(points), 1))
-    arrays = given["rates"], given["scores"].reshape(1, -1, 2), *base, PROFILE
+    arrays = given["rates"].T, given["scores"].reshape(1, -1, 2), *base, PROFILE
     line = lay_out(*kernel_arguments([*arrays, given["alpha"], given["gamma"]], sets))
     rng, entry, limit = np.random.default_rng(0), np.array([0, 0, 0.4]), np.full(3, 3.0)
     drawn = np.array(

@@ -18,6 +18,9 @@ class LogGammas:
     def __call__(self, point):
         return EVENTS @ point - np.exp(point).sum(), EVENTS - np.exp(point)
 
+    def slopes(self, points):
+        return EVENTS - np.exp(points)
+
 
 def draws(data_size):
     normal = Laplace(np.log(EVENTS), np.diag(EVENTS**-0.5), 0.0, 3.0)

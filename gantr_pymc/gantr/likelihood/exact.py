@@ -14,9 +14,9 @@ from gantr_pymc.gantr.likelihood.marginal import BaseMeasure, Steps, break_point
 from gantr_pymc.gantr.likelihood.op import kernel_arguments
 from gantr_pymc.guards.interrupts import interruptible
 from gantr_pymc.guards.limits import MAX_DRAWS, read_count, refuse_large
+from gantr_pymc.kernel.exact_paths import add_drift, add_jumps
 from gantr_pymc.kernel.expectations import log_survival_steps
 from gantr_pymc.kernel.likelihood import log_likelihood
-from gantr_pymc.kernel.paths import add_exact_drift, add_jumps
 from gantr_pymc.kernel.timeline import Timeline, lay_out
 
 # About how often the size of a tie's jump needs each of its events.
@@ -60,7 +60,7 @@ def mean_survival(
     line, cells = _prepare(outcome, rates, scores, alpha, gamma, base, profile, times, origin)
     new_rates = _read_rates(new_rates, line)
     steps = [
-        log_survival_steps(line, new_rates[part], cells.index, cells.count, 0.0)
+        log_survival_steps(line, new_rates[part].T.copy(), cells.index, cells.count, 0.0)
         for part in _short_calls(len(new_rates), line)
     ]
     return np.exp(cells.accumulate(np.vstack(steps)))
@@ -109,8 +109,8 @@ def survival_paths(
     refuse_large("Ask for less.", draws=draws, subjects=len(new_rates), times=len(cells.order))
     paths = np.zeros((draws, cells.count, new_rates.shape[1]))
     for part in _short_calls(draws, line):
-        add_exact_drift(line, cells.index, paths[part], rng)
-        add_jumps(line, cells.index, paths[part], True, rng)
+        add_drift(line, cells.index, paths[part], rng)
+        add_jumps(line, cells.index, paths[part], rng)
     return np.exp(-cells.accumulate(new_rates @ paths.mT))
 
 
@@ -140,7 +140,7 @@ def _prepare(
 
 def _short_calls(count: int, line: Timeline) -> Iterator[slice]:
     """Compiled code cannot be interrupted, so the work comes in pieces."""
-    return chunks(count, len(line.mass) * line.nodes[:, 0].size + _TIED_COST * len(line.copies))
+    return chunks(count, len(line.piece) * line.nodes[:, 0].size + _TIED_COST * len(line.copies))
 
 
 def _read_rates(new_rates: ArrayLike, line: Timeline) -> np.ndarray:

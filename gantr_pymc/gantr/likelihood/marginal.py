@@ -10,7 +10,7 @@ from pytensor.raise_op import CheckAndRaise
 from gantr_pymc.backend.graphs import Tensor, as_data, building
 from gantr_pymc.data import Outcome, read_arrays
 from gantr_pymc.gantr.likelihood.op import apply_likelihood
-from gantr_pymc.kernel.risk_sets import RiskSets, index_risk_sets
+from gantr_pymc.kernel.risk_sets import RiskSets, link_rows
 
 #: ``base(start, end)`` gives kappa(end) - kappa(start) and kappa'(end) for k intervals. Each is
 #: (k, components), or (k,) for one measure that the components share equally.
@@ -61,7 +61,8 @@ def marginal_log_likelihood(
     profile : (cuts, values), optional
         A step function that multiplies the size of each risk's jumps. ``cuts`` is an array of
         rising times, and row p of the tensor ``values``, (cuts + 1, d), holds after ``cuts[p - 1]``
-        and up to ``cuts[p]``. The default is one throughout.
+        and up to ``cuts[p]``. The default is one throughout. A value that is exactly zero gets no
+        gradient.
 
     Returns
     -------
@@ -90,18 +91,16 @@ def break_points(
     cuts = outcome.query(cuts, extrapolate=True) if np.size(cuts) else np.empty(0)
     if (np.diff(cuts) <= 0).any():
         raise ValueError("The profile's cuts must be in rising order.")
-    return index_rows(outcome, cuts, np.asarray(extra, float))
+    points, start, last = place_rows(outcome, cuts, np.asarray(extra, float))
+    return points, link_rows(start, last, outcome.event, outcome.weights, cuts.searchsorted(points))
 
 
-def index_rows(
-    outcome: Outcome, cuts: np.ndarray, extra: np.ndarray
-) -> tuple[np.ndarray, RiskSets]:
-    """`break_points`, for cuts that need no checking."""
-    last = max(outcome.time.max(initial=0), extra.max(initial=0))
-    others = np.concatenate([outcome.entry, cuts[cuts < last], extra])
+def place_rows(outcome: Outcome, cuts: np.ndarray, extra: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The break points, and the first and last of them at which each row is at risk."""
+    end = max(outcome.time.max(initial=0), extra.max(initial=0))
+    others = np.concatenate([outcome.entry, cuts[cuts < end], extra])
     points = np.union1d(outcome.time, others[others > 0])  # at zero there is nothing to break
-    rows = outcome.start, outcome.time, outcome.event, outcome.weights
-    return points, index_risk_sets(points, cuts, *rows)
+    return points, points.searchsorted(outcome.start, "right"), points.searchsorted(outcome.time)
 
 
 def kernel_arrays(
@@ -137,4 +136,4 @@ def kernel_arrays(
         scores = scores.reshape((1, -1, scores.shape[-1]))
         measure = [each if each.ndim == 2 else each[:, None] for each in measure]
     profile = pt.ones((1, scores.shape[-1])) if profile is None else pt.as_tensor(profile)
-    return [rates, pt.atleast_3d(scores, left=True), *measure, profile]
+    return [rates.T, pt.atleast_3d(scores, left=True), *measure, profile]

@@ -19,12 +19,12 @@ from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
 from gantr_pymc.data import Outcome
 from gantr_pymc.gantr.baseline.profiles import Profile
 from gantr_pymc.gantr.likelihood.grid import Cells
-from gantr_pymc.gantr.likelihood.marginal import index_rows
+from gantr_pymc.gantr.likelihood.marginal import place_rows
 from gantr_pymc.gantr.likelihood.op import apply_likelihood, kernel_arguments
 from gantr_pymc.kernel.expectations import leave_one_out, log_survival_steps
 from gantr_pymc.kernel.likelihood import log_likelihood
-from gantr_pymc.kernel.paths import add_jumps, add_matched_drift
-from gantr_pymc.kernel.risk_sets import RiskSets
+from gantr_pymc.kernel.paths import draw_steps
+from gantr_pymc.kernel.risk_sets import link_rows
 from gantr_pymc.kernel.timeline import Timeline, lay_out
 
 #: Rates, scores, the profile's values and gamma, as expressions of the parameters.
@@ -32,8 +32,7 @@ type Ingredients = Callable[[Variables], tuple[Tensor, ...]]
 
 # Keeps mean curves within 0.001 of Corollary 1. See `kernel.expectations`.
 _COARSENESS = 0.04
-_MANY_POINTS = 2000
-_BY_POINT = ("mass", "density", "survivors", "at_risk", "piece", "plain_survivors")
+_BY_POINT = ("mass", "density", "survivors", "leaving", "deaths", "piece", "plain")
 
 
 def kernel_tensors(
@@ -44,7 +43,7 @@ def kernel_tensors(
     # A heap's jump is sure to be there, however seldom the others come.
     base = lengths[:, None], pt.where(heaped, 1 / gamma, 1.0)[:, None]
     scores = scores.reshape((1, -1, scores.shape[-1]))  # components that share a base are one
-    return [rates, scores, *base, profile, variables["alpha"], gamma]
+    return [rates.T, scores, *base, profile, variables["alpha"], gamma]
 
 
 class Measure:
@@ -77,28 +76,23 @@ class Measure:
     ) -> None:
         self.origin, self._evaluate = outcome.origin, evaluate
         parts = [
-            index_rows(outcome[rows], profile.cuts, more)
+            place_rows(outcome[rows], profile.cuts, more)
             for rows, more in zip(strata, extra, strict=True)
         ]
-        self.points = [points for points, _ in parts]
+        self.points = [points for points, _, _ in parts]
         self._bounds = np.cumsum([0, *map(len, self.points)])
-        self.sets = self._end_to_end([sets for _, sets in parts], strata, len(profile.cuts) + 1)
-        lengths = np.concatenate([np.diff(points, prepend=0) for points in self.points])
-        self._base = lengths, np.isin(np.concatenate(self.points), profile.heaps)
-
-    def _end_to_end(
-        self, each: list[RiskSets], strata: Sequence[np.ndarray], steps: int
-    ) -> RiskSets:
-        shifted, events = [], 0
-        for at, (sets, rows, first) in enumerate(zip(each, strata, self._bounds, strict=False)):
-            by_row = sets.start + first, sets.stop + first, sets.weights
-            by_point = sets.offsets[1:] + events, sets.piece + at * steps
-            shifted.append((*by_row, rows[sets.event_rows], *by_point))
-            events += len(sets.event_rows)
-        sets = RiskSets(*map(np.concatenate, zip(*shifted, strict=True)))
-        order = np.argsort(np.concatenate(strata))
-        by_row = sets.start[order], sets.stop[order], sets.weights[order]
-        return RiskSets(*by_row, sets.event_rows, np.append(0, sets.offsets), sets.piece)
+        places = np.empty((2, len(outcome)), int)
+        for rows, (_, *own), first in zip(strata, parts, self._bounds, strict=False):
+            places[:, rows] = first + np.array(own)
+        points, owner = (
+            np.concatenate(self.points),
+            np.arange(len(strata)).repeat(np.diff(self._bounds)),
+        )
+        piece = profile.cuts.searchsorted(points) + owner * (len(profile.cuts) + 1)
+        self._link = partial(link_rows, *places, outcome.event, piece=piece)
+        self.sets = self._link(outcome.weights)
+        lengths = np.concatenate([np.diff(each, prepend=0) for each in self.points])
+        self._base = lengths, np.isin(points, profile.heaps)
 
     def potential(self, variables: Variables) -> Tensor:
         """Proposition 1, as an expression of the parameters."""
@@ -107,44 +101,36 @@ class Measure:
 
     def without_data(self) -> Self:
         """The same measure with nobody at risk, which is its prior."""
-        prior, sets = copy(self), self.sets
-        prior.sets = sets._replace(
-            weights=0 * sets.weights, event_rows=sets.event_rows[:0], offsets=0 * sets.offsets
-        )
+        prior = copy(self)
+        prior.sets = self._link(0 * self.sets.weights)
         return prior
-
-    def arguments(self, draws: xr.Dataset) -> Iterator[tuple]:
-        """The kernel's arguments, one draw at a time."""
-        size = 16 * (len(self.sets.piece) + len(self.sets.stop)) + 4096
-        for part in chunks(draws.sizes["sample"], size):
-            for values in zip(*self._evaluate(draws.isel(sample=part), *self._base), strict=True):
-                yield kernel_arguments(values, self.sets)
 
     def lines(self, draws: xr.Dataset) -> Iterator[Timeline]:
         """The timeline of each draw."""
-        return (_timeline(*arguments) for arguments in self.arguments(draws))
+        for part in self._chunks(draws):
+            yield from (lay_out(*each) for each in self._arguments(draws.isel(sample=part)))
 
     def stretch(self, line: Timeline, stratum: int) -> Timeline:
         """The part of a timeline that belongs to one measure."""
         first, last = self._bounds[stratum : stratum + 2]
-        parts = {name: getattr(line, name)[first:last] for name in _BY_POINT}
+        parts = {name: getattr(line, name)[..., first:last].copy() for name in _BY_POINT}
         return line._replace(offsets=line.offsets[first : last + 1], **parts)
 
     def log_likelihood(self, draws: xr.Dataset) -> np.ndarray:
         """Proposition 1 at each draw."""
-        return self._each(lambda _, *arguments: log_likelihood(*arguments)[0], draws)
+        return self._each(lambda *arguments: log_likelihood(*arguments)[0], draws)
 
     def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
         """log L(all) - log L(all but one subject of the row): (draws, row)."""
 
-        def terms(_: int, rates: np.ndarray, *others: Any) -> np.ndarray:
-            return leave_one_out(_timeline(rates, *others), rates, self.sets, _COARSENESS)
+        def terms(rates: np.ndarray, *others: Any) -> np.ndarray:
+            return leave_one_out(lay_out(rates, *others), rates, self.sets, _COARSENESS)
 
         return self._each(terms, draws)
 
     def mean_survival(self, line: Timeline, rates: np.ndarray, cells: Cells) -> np.ndarray:
         """Corollary 1 for one draw, along one measure's `stretch`: (subject, time)."""
-        rates = np.array(rates, float, order="C")
+        rates = np.array(rates.T, float, order="C")
         steps = log_survival_steps(line, rates, cells.index, cells.count, _COARSENESS)
         return np.exp(cells.accumulate(steps))
 
@@ -163,25 +149,35 @@ class Measure:
             jump = np.maximum(drift, np.searchsorted(grid, points, side="right") - 1)
             counted = self.cells(grid, stratum).index >= 0
             found.append(np.where(counted, starts[stratum] + np.stack([drift, jump]), -1))
-        (drift_cell, jump_cell), streams = np.hstack(found), rng.spawn(draws.sizes["sample"])
+        cells = np.hstack(found)
 
-        def path(at: int, *arguments: Any) -> np.ndarray:
-            line = _timeline(*arguments)
-            steps = np.zeros((1, starts[-1], line.nodes.shape[1]))
-            add_matched_drift(line, drift_cell, steps, streams[at])
-            add_jumps(line, jump_cell, steps, False, streams[at])
-            totals = [steps[0, first:last].cumsum(axis=0) for first, last in pairwise(starts)]
-            return np.concatenate(totals, dtype=np.float32)
+        parts = list(self._chunks(draws))
+        streams = dict(zip((part.start for part in parts), rng.spawn(len(parts)), strict=True))
 
-        return self._each(path, draws)
+        def some_paths(part: slice) -> np.ndarray:
+            values = self._evaluate(draws.isel(sample=part), *self._base)
+            arguments = tuple(np.require(each, float, "CWE") for each in values)
+            steps = np.zeros((len(values[0]), starts[-1], values[0].shape[1]))
+            draw_steps(arguments, self.sets, cells, steps, streams[part.start])
+            totals = [steps[:, first:last].cumsum(axis=1) for first, last in pairwise(starts)]
+            return np.concatenate(totals, axis=1, dtype=np.float32)
+
+        return np.concatenate(run_all(some_paths, parts, "Drawing curves"))
+
+    def _chunks(self, draws: xr.Dataset) -> Iterator[slice]:
+        return chunks(
+            draws.sizes["sample"], 16 * (len(self.sets.piece) + len(self.sets.stop)) + 4096
+        )
+
+    def _arguments(self, draws: xr.Dataset) -> Iterator[tuple]:
+        """The kernel's arguments, one draw at a time."""
+        for values in zip(*self._evaluate(draws, *self._base), strict=True):
+            yield kernel_arguments(values, self.sets)
 
     def _each(self, work: Callable[..., Any], draws: xr.Dataset) -> np.ndarray:
-        """Stack ``work(position, *arguments)`` over the draws."""
-        tasks = (partial(work, at, *each) for at, each in enumerate(self.arguments(draws)))
-        return np.array(run_all(tasks, heavy=len(self.sets.piece) > _MANY_POINTS))
+        """Stack ``work(*arguments)`` over the draws."""
 
+        def some(part: slice) -> list[Any]:
+            return [work(*each) for each in self._arguments(draws.isel(sample=part))]
 
-def _timeline(rates: np.ndarray, scores: np.ndarray, *others: Any) -> Timeline:
-    """With a coordinate of the scores for each risk, where risks take turns at them."""
-    turns = np.arange(rates.shape[1]) % scores.shape[-1]
-    return lay_out(rates, np.take(scores, turns, axis=-1), *others)
+        return np.concatenate(run_all(some, self._chunks(draws), "Weighing the draws"))

@@ -1,11 +1,9 @@
 """The PyTensor Op over the likelihood kernel."""
 
-import inspect
-import zlib
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
+import numba
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
@@ -16,11 +14,10 @@ from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
-from gantr_pymc.backend.compiling import by_address
 from gantr_pymc.backend.graphs import Tensor, as_data
-from gantr_pymc.kernel.compiling import DIGEST
+from gantr_pymc.backend.linking import SOURCE, by_name
 from gantr_pymc.kernel.likelihood import log_likelihood
-from gantr_pymc.kernel.risk_sets import RiskSets
+from gantr_pymc.kernel.risk_sets import RiskSets, link_rows
 
 # Rates, scores, increments, densities, profile, alpha and gamma. `RiskSets` follows them.
 _CONTINUOUS = 7
@@ -40,6 +37,12 @@ class MarginalLogLikelihood(Op):
     def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
         for output, result in zip(outputs, _run_kernel(*inputs), strict=True):
             output[0] = result
+
+    def link(self) -> Any:
+        """Load the kernel, which compiled graphs call by name."""
+        sets = link_rows(*np.zeros((2, 1), int), np.ones(1, bool), np.ones(1), np.zeros(1, int))
+        blanks = [np.zeros((1,) * ndim) for ndim in (2, 3, 2, 2, 2, 0, 0)]
+        return by_name(log_likelihood, tuple(map(numba.typeof, kernel_arguments(blanks, sets))))
 
     def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
         return [(), *shapes[:_CONTINUOUS]]
@@ -65,9 +68,7 @@ def apply_likelihood(continuous: list[Tensor], sets: RiskSets) -> Tensor:
 
 @register_funcify_default_op_cache_key(MarginalLogLikelihood)
 def _for_numba(op: Op, node: Apply, **kwargs: Any) -> tuple[Any, int]:
-    blanks = [np.zeros((1,) * each.ndim, each.dtype) for each in node.inputs]
-    kernel = by_address(log_likelihood, _arguments(blanks))
-    packed = np.ascontiguousarray
+    kernel, packed = op.link(), np.ascontiguousarray
 
     @numba_njit
     def likelihood(*inputs: Any) -> tuple[np.ndarray, ...]:
@@ -78,8 +79,7 @@ def _for_numba(op: Op, node: Apply, **kwargs: Any) -> tuple[Any, int]:
         return (np.asarray(found[0]), *found[1:6], np.asarray(found[6]), np.asarray(found[7]))
 
     # PyTensor's cache key never looks at code, so a digest of the code has to stand for it.
-    own = b"".join(Path(name).read_bytes() for name in (__file__, inspect.getfile(by_address)))
-    return likelihood, int(DIGEST, 16) ^ zlib.crc32(own)
+    return likelihood, SOURCE
 
 
 @node_rewriter([MarginalLogLikelihood])
@@ -125,5 +125,5 @@ def _arguments(inputs: list[np.ndarray]) -> tuple:
 
 def kernel_arguments(values: Sequence[ArrayLike], sets: RiskSets) -> tuple:
     """The values of `kernel_arrays`, alpha and gamma, in the types that the kernel is built for."""
-    *arrays, alpha, gamma = (np.array(each, float, order="C") for each in values)
+    *arrays, alpha, gamma = (np.require(each, float, "CWE") for each in values)
     return (*arrays, alpha.item(), gamma.item(), sets)

@@ -91,7 +91,8 @@ class LatentRisks(Regression, Part):
         if "b" not in variables:
             rate = pt.exp(linear_predictor(variables, matrix, sample))
             return rate[:, None] * np.ones(len(self.names))
-        return pt.exp(centred_dot(matrix, variables["beta"][:, None] + variables["b"], sample))
+        logs = centred_dot(matrix, variables["beta"][:, None] + variables["b"], sample)
+        return pt.exp(logs.T).T
 
 
 def _term_names(design: Design) -> dict[str, str]:

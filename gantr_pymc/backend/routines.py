@@ -1,0 +1,85 @@
+"""Compiled routines that take the place of some of PyTensor's, once a graph is final.
+
+PyTensor's exp and log go number by number, and its matrix product takes seconds to compile.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+import pytensor.scalar as ps
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
+from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.math import Dot
+
+from gantr_pymc.backend.linking import SOURCE, by_name
+from gantr_pymc.kernel.compiling import compiled
+from gantr_pymc.kernel.elementary import exp_or_log
+
+_MATRIX = numba.float64[:, :]
+
+
+@compiled
+def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """A matrix that is the transpose of a contiguous one is not copied."""
+    if left.strides[0] < left.strides[1]:
+        turned = np.ascontiguousarray(left.T).T
+        if right.strides[0] < right.strides[1]:
+            return np.dot(turned, np.ascontiguousarray(right.T).T)
+        return np.dot(turned, np.ascontiguousarray(right))
+    if right.strides[0] < right.strides[1]:
+        return np.dot(np.ascontiguousarray(left), np.ascontiguousarray(right.T).T)
+    return np.dot(np.ascontiguousarray(left), np.ascontiguousarray(right))
+
+
+def link_routines() -> tuple[Any, Any]:
+    """Load the routines, which compiled graphs call by name."""
+    return by_name(_product, (_MATRIX,) * 2), by_name(
+        exp_or_log, (numba.float64[::1], numba.boolean)
+    )
+
+
+class _Routine(Op):
+    """Stands for the node that ``make_node`` is given. It has no gradient."""
+
+    __props__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+        if self.name == "product":
+            outputs[0][0] = inputs[0] @ inputs[1]
+        else:
+            flat = np.require(inputs[0], requirements="CWE").ravel()
+            outputs[0][0] = exp_or_log(flat, self.name == "log").reshape(inputs[0].shape)
+
+
+@register_funcify_default_op_cache_key(_Routine)
+def _for_numba(op: _Routine, node: Apply, **kwargs: Any) -> tuple[Any, int]:
+    (product, elementary), inverse = link_routines(), op.name == "log"
+
+    def multiply(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return product((left, right))
+
+    def apply(values: np.ndarray) -> np.ndarray:
+        return elementary((np.ascontiguousarray(values).ravel(), inverse)).reshape(values.shape)
+
+    return numba_njit(multiply if op.name == "product" else apply), SOURCE
+
+
+@node_rewriter([Dot, Elemwise(ps.exp), Elemwise(ps.log)])
+def _replace(graph: Any, node: Apply) -> list[Any] | None:
+    if any(each.dtype != "float64" for each in node.inputs):
+        return None
+    [output], name = node.outputs, "product" if isinstance(node.op, Dot) else str(node.op.scalar_op)
+    if name != "product" and output.type.broadcastable.count(False) < 2:
+        return None  # seldom long enough to be worth leaving a fused loop
+    return Apply(_Routine(name), node.inputs, [output.type()]).outputs
+
+
+#: The rewrite, and its place after those that simplify a graph and before those that fuse loops.
+USE_ROUTINES = dfs_rewriter(_replace), 48.7

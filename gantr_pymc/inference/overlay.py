@@ -1,0 +1,202 @@
+"""A density in coordinates in which each of its peaks is round, and all lie on top of each other.
+
+Peak k maps z to x_k = centre_k + spread_k z. With weights w_k(x) that sum to one everywhere, the
+density of z is the sum over k of w_k(x_k) p(x_k) |spread_k|. Picking k in proportion to its term
+then gives an exact draw of x, however poor the peaks' normals are. A sampler that moves in z thus
+takes long steps, and passes between the peaks without crossing a valley. This is the Warp-U
+transformation of Wang, Jones and Meng (2022). For one peak it is plain whitening.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from nutpie.compile_pymc import CompiledPyMCModel
+from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
+
+from gantr_pymc.backend.compiling import ARGUMENTS
+from gantr_pymc.backend.linking import SOURCE, address_of, by_address, pack, unpacking
+from gantr_pymc.inference.density import LogDensity
+from gantr_pymc.inference.peaks import Laplace
+from gantr_pymc.kernel.compiling import borrowing, forgiving
+
+# The weights are those of a mixture of Student-t distributions, which change more gently than
+# normals' would.
+_FREEDOM = 10.0
+_DOUBLES = numba.types.CPointer(numba.float64)
+_call = by_address(numba.float64, ARGUMENTS)
+_unpack = unpacking(
+    numba.types.Tuple(
+        [numba.intp[::1], *[numba.float64[:, ::1]] * 2, *[numba.float64[:, :, ::1]] * 2]
+    )
+)
+
+
+class Overlay:
+    """The overlay of a density's ``peaks``. With none, z is x itself."""
+
+    def __init__(self, density: LogDensity, peaks: Sequence[Laplace]) -> None:
+        self.density, size = density, len(density.start)
+        self._centres = np.reshape([each.point for each in peaks], (-1, size))
+        # The symmetric root, so that what the peaks have in common stays in line.
+        roots = [np.linalg.svd(each.spread) for each in peaks]
+        self._spreads = np.reshape(
+            [left * widths @ left.T for left, widths, _ in roots], (-1, size, size)
+        )
+        logs = [
+            (each.log_mass, np.log(root.S).sum()) for each, root in zip(peaks, roots, strict=True)
+        ]
+        addresses = np.array([address_of(density.function, ARGUMENTS), density.address], np.intp)
+        inverses = np.linalg.inv(self._spreads)
+        self._arrays = addresses, self._centres, np.reshape(logs, (-1, 2)), self._spreads, inverses
+        self._packed = pack(self._arrays)
+
+    @property
+    def is_round(self) -> bool:
+        """Whether z is roughly a standard normal."""
+        return len(self._centres) > 0
+
+    def for_nutpie(self) -> CompiledPyMCModel:
+        """The density of z, which nutpie calls with no Python in between.
+
+        The one variable in its trace, ``point``, is z and then each peak's term.
+        """
+        size, width = len(self.density.start), len(self.density.start) + len(self._centres)
+        return CompiledPyMCModel(
+            dims={},
+            compiled_logp_func=_callbacks()[0],
+            compiled_expand_func=_callbacks()[1],
+            initial_point_func=self._start,
+            user_data=self._packed,
+            n_expanded=width,
+            shape_info=(["point"], None, [(width,)]),
+            _n_dim=size,
+            _shapes={"point": (width,)},
+            _coords={},
+            **dict.fromkeys(["shared_data", "shared_var_keys", "logp_func", "expand_func"]),
+        )
+
+    def restore(
+        self, points: np.ndarray, logp: np.ndarray, seed: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draws of x and their log density, from nutpie's ``points`` and theirs."""
+        z, terms = np.split(points, [len(self.density.start)], axis=-1)
+        if not self.is_round:
+            return z, logp
+        picks = (terms + np.random.default_rng([seed, 4]).gumbel(size=terms.shape)).argmax(axis=-1)
+        x = np.empty_like(z)
+        for at, (centre, spread) in enumerate(zip(self._centres, self._spreads, strict=True)):
+            x[picks == at] = centre + z[picks == at] @ spread
+        if len(self._centres) > 1:
+            logp = np.array([[self.density(point)[0] for point in chain] for chain in x])
+        return x, logp
+
+    def _start(self, seed: int) -> np.ndarray:
+        """Wider than the posterior, so that R-hat means something."""
+        rng, start = np.random.default_rng(seed), self.density.start
+        return (
+            rng.normal(0, 2, len(start))
+            if self.is_round
+            else start + rng.uniform(-1, 1, len(start))
+        )
+
+
+@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
+def _terms(z: np.ndarray, address: int, terms: np.ndarray, slopes: np.ndarray) -> None:
+    """Each peak's log term, and its gradient in z."""
+    (function, data), centres, logs, spreads, inverses = _unpack(address)
+    work = np.empty((3 + 2 * len(centres), len(z)))
+    x, slope, gap, weights = work[0], work[1], work[2], np.empty(len(centres))
+    for k in range(len(centres)):
+        _affine(spreads[k], z, 1.0, centres[k], x)
+        terms[k] = _call(function, (x, slope, data))
+        if len(centres) > 1:
+            for j in range(len(centres)):
+                for i in range(len(z)):
+                    gap[i], work[3 + j, i] = x[i] - centres[j, i], 0.0
+                whitened, square = work[3 + len(centres)], _FREEDOM
+                _affine(inverses[j], gap, 1.0, work[3 + j], whitened)
+                for value in whitened:
+                    square += value * value
+                weights[j] = logs[j, 0] - logs[j, 1] - (_FREEDOM + len(z)) / 2 * np.log(square)
+                _affine(
+                    inverses[j], whitened, -(_FREEDOM + len(z)) / square, work[3 + j], work[3 + j]
+                )
+            terms[k] += logs[k, 1] + weights[k] - _normalise(weights)
+            for j in range(len(centres)):
+                for i in range(len(z)):
+                    slope[i] += ((j == k) - weights[j]) * work[3 + j, i]
+        gap[:] = 0.0
+        _affine(spreads[k], slope, 1.0, gap, slopes[k])
+
+
+@borrowing
+def _affine(
+    matrix: np.ndarray, x: np.ndarray, factor: float, shift: np.ndarray, out: np.ndarray
+) -> None:
+    """``shift + factor * x @ matrix``."""
+    for i in range(len(out)):
+        out[i] = shift[i]
+    for row in range(len(x)):
+        scale = factor * x[row]
+        for i in range(len(out)):
+            out[i] += scale * matrix[row, i]
+
+
+@borrowing
+def _normalise(logs: np.ndarray) -> float:
+    """Turn logarithms into shares, and return the logarithm of the sum."""
+    top, total = -np.inf, 0.0
+    for value in logs:
+        top = max(top, value)
+    for at in range(len(logs)):
+        logs[at] = np.exp(logs[at] - top)
+        total += logs[at]
+    for at in range(len(logs)):
+        logs[at] /= total
+    return top + np.log(total)
+
+
+def _log_density(size: int, point: Any, gradient: Any, value: Any, address: int) -> int:
+    """nutpie's callback. Any positive code means a point that is impossible."""
+    z, out = numba.carray(point, (size,)), numba.carray(gradient, (size,))
+    (function, data), centres, _, _, _ = _unpack(address)
+    count = len(centres)
+    if count:
+        shares, slopes = np.empty(count), np.empty((count, len(z)))
+        _terms(z, address, shares, slopes)
+        value[0], out[:] = _normalise(shares), 0.0
+        for k in range(count):
+            for i in range(len(z) if shares[k] else 0):
+                out[i] += shares[k] * slopes[k, i]
+    else:
+        value[0] = _call(function, (z, out, data))
+    total = value[0]
+    for slope in out:
+        total += slope
+    return 0 if np.isfinite(total) else 4
+
+
+def _record(size: int, width: int, point: Any, record: Any, address: int) -> int:
+    z, out = numba.carray(point, (size,)), numba.carray(record, (width,))
+    for i in range(len(out)):
+        out[i] = z[i] if i < len(z) else 0.0
+    if len(out) > len(z) + 1:
+        _terms(z, address, out[len(z) :], np.empty((len(out) - len(z), len(z))))
+    return 0
+
+
+@cache
+def _callbacks() -> tuple[Any, Any]:
+    signatures = {
+        _log_density: numba.int64(numba.intp, *[_DOUBLES] * 3, numba.intp),
+        _record: numba.int64(numba.intp, numba.intp, *[_DOUBLES] * 2, numba.intp),
+    }
+    CACHED_SRC_FUNCTIONS.update(dict.fromkeys(signatures, str(SOURCE)))
+    with forgiving():
+        logp, record = (
+            numba.cfunc(kind, cache=True, error_model="numpy")(f) for f, kind in signatures.items()
+        )
+    return logp, record
