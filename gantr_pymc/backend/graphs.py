@@ -11,9 +11,10 @@ import pytensor
 import pytensor.tensor as pt
 import xarray as xr
 from pytensor.compile.mode import get_mode
-from pytensor.graph.replace import vectorize_graph
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.replace import clone_replace, vectorize_graph
 from pytensor.graph.rewriting.basic import MergeOptimizer, SequentialGraphRewriter
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.traversal import graph_inputs, toposort
 
 from gantr_pymc.backend.batches import one_thread
 from gantr_pymc.backend.routines import USE_ROUTINES
@@ -25,6 +26,8 @@ type Variables = Mapping[str, Tensor]
 
 #: Runs on NumPy with nothing to compile, which is quickest for a few calls on large arrays.
 NUMPY_MODE = "FAST_COMPILE"
+# With so many numbers in one array, what the data alone decide is worth working out only once.
+_LARGE = 50_000
 # More rewriting would cost more than it saves.
 _LIGHT_REWRITES = SequentialGraphRewriter(MergeOptimizer(), USE_ROUTINES[0])
 
@@ -52,7 +55,24 @@ def as_data(values: Any, name: str | None = None, varying: Sequence[int] | None 
 def leaf_values(outputs: list[Tensor]) -> list[Any]:
     """The values of the data and constants that a graph reads."""
     leaves = graph_inputs(outputs)
-    return [x.get_value() if hasattr(x, "get_value") else getattr(x, "data", 0) for x in leaves]
+    return [
+        x.get_value(borrow=True) if hasattr(x, "get_value") else getattr(x, "data", 0)
+        for x in leaves
+    ]
+
+
+def fixed_parts(outputs: Sequence[Tensor], values: Sequence[Tensor]) -> list[Tensor]:
+    """The largest parts of a graph that read some data, and none of ``values``."""
+    varying, reading, found = set(values), set(), []
+    for node in toposort(outputs):
+        reading.update(each for each in node.inputs if isinstance(each, SharedVariable))
+        arrays = all(isinstance(each.type, pt.TensorType) for each in node.outputs)
+        if not varying.isdisjoint(node.inputs) or not (arrays or reading.isdisjoint(node.inputs)):
+            found += [each for each in node.inputs if each in reading]
+            varying.update(node.outputs)
+        elif not reading.isdisjoint(node.inputs):
+            reading.update(node.outputs)
+    return list(dict.fromkeys(found + [each for each in outputs if each in reading]))
 
 
 @building()
@@ -115,6 +135,14 @@ class OverDraws:
         }
         others = [pt.tensor(dtype=each.dtype.name, shape=(None,) * each.ndim) for each in arrays]
         outputs = [pt.as_tensor(each) for each in self.expression(parameters, *others)]
+        if max(map(np.size, leaf_values(outputs)), default=0) > _LARGE:
+            fixed = fixed_parts(outputs, [*parameters.values(), *others])
+            values = (np.array(each[0], order="C") for each in batched([], fixed)(1))
+            held = (
+                x.type.filter_variable(as_data(v, varying=()))
+                for x, v in zip(fixed, values, strict=True)
+            )
+            outputs = clone_replace(outputs, dict(zip(fixed, held, strict=True)))
         used = set(pytensor.graph.ancestors(outputs))
         self._names = [name for name, value in parameters.items() if value in used]
         return batched([parameters[name] for name in self._names], outputs, others)

@@ -19,7 +19,7 @@ from gantr_pymc.backend.linking import SOURCE, by_name
 from gantr_pymc.kernel.compiling import compiled
 from gantr_pymc.kernel.elementary import exp_or_log
 
-_MATRIX = numba.float64[:, :]
+_MATRIX, _MANY = numba.float64[:, :], 20_000
 
 
 @compiled
@@ -33,6 +33,13 @@ def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     if right.strides[0] < right.strides[1]:
         return np.dot(np.ascontiguousarray(left), np.ascontiguousarray(right.T).T)
     return np.dot(np.ascontiguousarray(left), np.ascontiguousarray(right))
+
+
+def fast_exp(values: np.ndarray, *, inverse: bool = False) -> np.ndarray:
+    """np.exp, or with ``inverse`` np.log. Few values are not worth loading compiled code for."""
+    if values.size < _MANY:
+        return np.log(values) if inverse else np.exp(values)
+    return exp_or_log(np.require(values, float, "CWE").ravel(), inverse).reshape(values.shape)
 
 
 def link_routines() -> tuple[Any, Any]:
@@ -54,8 +61,7 @@ class _Routine(Op):
         if self.name == "product":
             outputs[0][0] = inputs[0] @ inputs[1]
         else:
-            flat = np.require(inputs[0], requirements="CWE").ravel()
-            outputs[0][0] = exp_or_log(flat, self.name == "log").reshape(inputs[0].shape)
+            outputs[0][0] = fast_exp(inputs[0], inverse=self.name == "log")
 
 
 @register_funcify_default_op_cache_key(_Routine)

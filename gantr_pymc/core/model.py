@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from gantr_pymc.backend.batches import chunks
 from gantr_pymc.backend.graphs import OverDraws, Tensor, building
+from gantr_pymc.backend.routines import fast_exp
 from gantr_pymc.core.draws import Draws
 from gantr_pymc.core.parameters import Parameter
 from gantr_pymc.data import Rows, Sample, at_risk_after, read_sample
@@ -311,7 +312,7 @@ class SurvivalModel(ABC):
         else:
             logs = self.log_survival(draws, rows, np.append(np.maximum(times, origin), origin))
             logs = logs[..., :-1] - logs[..., -1:]
-        return logs if log else np.exp(logs)
+        return logs if log else fast_exp(logs)
 
     def _declare(self) -> None:
         """Add the parameters and the likelihood to the current PyMC model."""

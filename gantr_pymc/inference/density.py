@@ -6,17 +6,16 @@ from typing import Any, Self
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, dict_to_dataset, find_constants
 from pymc.initial_point import make_initial_point_expression
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.graph.traversal import graph_inputs
 
 from gantr_pymc.backend.batches import chunks, run_all
 from gantr_pymc.backend.compiling import compile_gradient
-from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor, batched, building
+from gantr_pymc.backend.graphs import NUMPY_MODE, batched, building, fixed_parts
 from gantr_pymc.backend.linking import pack
 
 
@@ -60,7 +59,7 @@ class LogDensity:
         sources = [each for each in graph_inputs([logp]) if isinstance(each, SharedVariable)]
         self._given = {each: each.get_value(borrow=True) for each in sources}
         # Whatever the data alone decide is worked out once, and is data to the compiled code.
-        fixed = _fixed_parts(logp, model.value_vars)
+        fixed = fixed_parts([logp], model.value_vars)
         inputs, slots = [each.type() for each in sources], [each.type() for each in fixed]
         self._prepare = batched(
             [], clone_replace(fixed, dict(zip(sources, inputs, strict=True))), inputs
@@ -102,20 +101,19 @@ class LogDensity:
         changed._hold_data()
         return changed
 
-    def slopes(self, points: np.ndarray) -> np.ndarray:
-        """The gradient at each of several points."""
-        parts = chunks(len(points), self.data_size)
-        found = run_all(
-            lambda part: [self(x)[1] for x in points[part]], parts, "Measuring the peak"
-        )
-        return np.reshape([slope for each in found for slope in each], points.shape)
+    def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The values and gradients at several points."""
+        parts = chunks(len(points), 8 * self.data_size)
+        found = run_all(lambda part: [*map(self, points[part])], parts, "Measuring the peak")
+        values, slopes = (np.array([x[at] for each in found for x in each]) for at in (0, 1))
+        return values, slopes.reshape(points.shape)
 
     def precision(self, point: np.ndarray, step: float) -> np.ndarray:
         """Minus the Hessian, by differences: the likelihood has one derivative only."""
         shifts = step * np.eye(len(point))
         # On large data the density is so nearly quadratic that one side is enough.
-        behind = self(point)[1] if self.is_large else self.slopes(point - shifts)
-        matrix = (behind - self.slopes(point + shifts)) / (step if self.is_large else 2 * step)
+        behind = self(point)[1] if self.is_large else self.at(point - shifts)[1]
+        matrix = (behind - self.at(point + shifts)[1]) / (step if self.is_large else 2 * step)
         return (matrix + matrix.T) / 2
 
     def unravel(self, points: Any) -> dict[str, Any]:
@@ -132,20 +130,6 @@ class LogDensity:
         if not self._shapes:
             return xr.Dataset(coords={"chain": range(len(points)), "draw": range(points.shape[1])})
         return complete(self.model, list(self.unravel(points).values()))
-
-
-def _fixed_parts(logp: Tensor, values: list[Tensor]) -> list[Tensor]:
-    """The largest parts of a graph that read some data, and none of ``values``."""
-    varying, reading, found = set(values), set(), []
-    for node in toposort([logp]):
-        reading.update(each for each in node.inputs if isinstance(each, SharedVariable))
-        arrays = all(isinstance(each.type, pt.TensorType) for each in node.outputs)
-        if not varying.isdisjoint(node.inputs) or not (arrays or reading.isdisjoint(node.inputs)):
-            found += [each for each in node.inputs if each in reading]
-            varying.update(node.outputs)
-        elif not reading.isdisjoint(node.inputs):
-            reading.update(node.outputs)
-    return list(dict.fromkeys(found + [logp] * (logp in reading)))
 
 
 @building()

@@ -27,7 +27,7 @@ _OPTIONS = sorted({*inspect.signature(pm.sample).parameters, *_DEFAULTS} - _FIXE
 _NUTPIE_OPTIONS = {"chains", "tune", "cores", "nuts", "initvals"}
 _MOST_CHAINS = 1000
 # Where the peaks have been made round, there is little left to tune.
-_QUICK = {"tune": 150, "target_accept": 0.85}
+_QUICK = {"tune": 150, "target_accept": 0.8}
 # A peak's normal costs a gradient for each value, and each peak a gradient at every step.
 _MOST_VALUES, _MOST_PEAKS = 500, 8
 # nutpie's names for the statistics that ArviZ looks for.

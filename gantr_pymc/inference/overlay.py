@@ -20,18 +20,16 @@ from gantr_pymc.backend.compiling import ARGUMENTS
 from gantr_pymc.backend.linking import SOURCE, address_of, by_address, pack, unpacking
 from gantr_pymc.inference.density import LogDensity
 from gantr_pymc.inference.peaks import Laplace
-from gantr_pymc.kernel.compiling import borrowing, forgiving
+from gantr_pymc.inference.tails import fit_tails, stretch
+from gantr_pymc.kernel.compiling import borrowing, forgiving, inlined
 
 # The weights are those of a mixture of Student-t distributions, which change more gently than
 # normals' would.
 _FREEDOM = 10.0
-_DOUBLES = numba.types.CPointer(numba.float64)
+_DOUBLES, _TABLE = numba.types.CPointer(numba.float64), numba.float64[:, ::1]
+_stretch = inlined(stretch)
 _call = by_address(numba.float64, ARGUMENTS)
-_unpack = unpacking(
-    numba.types.Tuple(
-        [numba.intp[::1], *[numba.float64[:, ::1]] * 2, *[numba.float64[:, :, ::1]] * 2]
-    )
-)
+_unpack = unpacking(numba.types.Tuple([numba.intp[::1], *[_TABLE] * 3, *[_TABLE.copy(ndim=3)] * 2]))
 
 
 class Overlay:
@@ -40,17 +38,12 @@ class Overlay:
     def __init__(self, density: LogDensity, peaks: Sequence[Laplace]) -> None:
         self.density, size = density, len(density.start)
         self._centres = np.reshape([each.point for each in peaks], (-1, size))
-        # The symmetric root, so that what the peaks have in common stays in line.
-        roots = [np.linalg.svd(each.spread) for each in peaks]
-        self._spreads = np.reshape(
-            [left * widths @ left.T for left, widths, _ in roots], (-1, size, size)
-        )
-        logs = [
-            (each.log_mass, np.log(root.S).sum()) for each, root in zip(peaks, roots, strict=True)
-        ]
+        self._spreads = np.reshape([each.spread for each in peaks], (-1, size, size))
+        self._tails = fit_tails(density, peaks[0]) if len(peaks) == 1 else np.zeros((2, size))
+        logs = np.array([[each.log_mass for each in peaks], np.linalg.slogdet(self._spreads)[1]])
         addresses = np.array([address_of(density.function, ARGUMENTS), density.address], np.intp)
-        inverses = np.linalg.inv(self._spreads)
-        self._arrays = addresses, self._centres, np.reshape(logs, (-1, 2)), self._spreads, inverses
+        matrices = self._spreads, np.linalg.inv(self._spreads)
+        self._arrays = addresses, self._centres, logs, self._tails.copy(), *matrices
         self._packed = pack(self._arrays)
 
     @property
@@ -86,18 +79,18 @@ class Overlay:
         if not self.is_round:
             return z, logp
         picks = (terms + np.random.default_rng([seed, 4]).gumbel(size=terms.shape)).argmax(axis=-1)
-        x = np.empty_like(z)
+        x, speed, _ = stretch(z, *self._tails)
         for at, (centre, spread) in enumerate(zip(self._centres, self._spreads, strict=True)):
-            x[picks == at] = centre + z[picks == at] @ spread
+            x[picks == at] = centre + x[picks == at] @ spread
         if len(self._centres) > 1:
-            logp = np.array([[self.density(point)[0] for point in chain] for chain in x])
-        return x, logp
+            return x, self.density.at(x.reshape(logp.size, -1))[0].reshape(logp.shape)
+        return x, logp - np.log(speed).sum(axis=-1)
 
     def _start(self, seed: int) -> np.ndarray:
         """Wider than the posterior, so that R-hat means something."""
         rng, start = np.random.default_rng(seed), self.density.start
         return (
-            rng.normal(0, 2, len(start))
+            rng.uniform(-2, 2, len(start))
             if self.is_round
             else start + rng.uniform(-1, 1, len(start))
         )
@@ -106,12 +99,16 @@ class Overlay:
 @numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
 def _terms(z: np.ndarray, address: int, terms: np.ndarray, slopes: np.ndarray) -> None:
     """Each peak's log term, and its gradient in z."""
-    (function, data), centres, logs, spreads, inverses = _unpack(address)
-    work = np.empty((3 + 2 * len(centres), len(z)))
+    (function, data), centres, logs, tails, spreads, inverses = _unpack(address)
+    work, jacobian = np.empty((7 + len(centres), len(z))), 0.0
+    stretched, speed, bend = work[-1], work[-2], work[-3]
+    for i in range(len(z)):
+        stretched[i], speed[i], bend[i] = _stretch(z[i], tails[0, i], tails[1, i])
+        jacobian += np.log(speed[i])
     x, slope, gap, weights = work[0], work[1], work[2], np.empty(len(centres))
     for k in range(len(centres)):
-        _affine(spreads[k], z, 1.0, centres[k], x)
-        terms[k] = _call(function, (x, slope, data))
+        _affine(spreads[k], stretched, 1.0, centres[k], x)
+        terms[k] = _call(function, (x, slope, data)) + jacobian
         if len(centres) > 1:
             for j in range(len(centres)):
                 for i in range(len(z)):
@@ -120,16 +117,18 @@ def _terms(z: np.ndarray, address: int, terms: np.ndarray, slopes: np.ndarray) -
                 _affine(inverses[j], gap, 1.0, work[3 + j], whitened)
                 for value in whitened:
                     square += value * value
-                weights[j] = logs[j, 0] - logs[j, 1] - (_FREEDOM + len(z)) / 2 * np.log(square)
+                weights[j] = logs[0, j] - logs[1, j] - (_FREEDOM + len(z)) / 2 * np.log(square)
                 _affine(
                     inverses[j], whitened, -(_FREEDOM + len(z)) / square, work[3 + j], work[3 + j]
                 )
-            terms[k] += logs[k, 1] + weights[k] - _normalise(weights)
+            terms[k] += logs[1, k] + weights[k] - _normalise(weights)
             for j in range(len(centres)):
                 for i in range(len(z)):
                     slope[i] += ((j == k) - weights[j]) * work[3 + j, i]
         gap[:] = 0.0
         _affine(spreads[k], slope, 1.0, gap, slopes[k])
+        for i in range(len(z)):
+            slopes[k, i] = slopes[k, i] * speed[i] + bend[i] / speed[i]
 
 
 @borrowing
@@ -162,7 +161,7 @@ def _normalise(logs: np.ndarray) -> float:
 def _log_density(size: int, point: Any, gradient: Any, value: Any, address: int) -> int:
     """nutpie's callback. Any positive code means a point that is impossible."""
     z, out = numba.carray(point, (size,)), numba.carray(gradient, (size,))
-    (function, data), centres, _, _, _ = _unpack(address)
+    (function, data), centres, _, _, _, _ = _unpack(address)
     count = len(centres)
     if count:
         shares, slopes = np.empty(count), np.empty((count, len(z)))

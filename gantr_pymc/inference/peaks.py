@@ -39,6 +39,8 @@ class Laplace:
 
     Attributes
     ----------
+    spread : (size, size)
+        Symmetric, so that each axis stays as near one variable as it can.
     log_mass : float
         The log of the area under the peak, up to a constant.
     least_curvature : float
@@ -59,7 +61,7 @@ class Laplace:
         curvatures, axes = np.linalg.eigh(precision)
         widths = np.maximum(curvatures, _WIDEST**-2) ** -0.5
         log_mass = density(point)[0] + np.log(widths).sum()
-        return cls(point, axes * widths, log_mass, curvatures.min(initial=np.inf))
+        return cls(point, axes * widths @ axes.T, log_mass, curvatures.min(initial=np.inf))
 
     def distance(self, density: LogDensity, point: np.ndarray) -> float:
         """How many standard deviations from a peak the point is, by what Newton's step gains.

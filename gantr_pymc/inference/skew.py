@@ -43,9 +43,8 @@ def _recentred(density: LogDensity, normal: Laplace, rng: np.random.Generator) -
     overflow. Opposite points cancel all but the skew.
     """
     shifts = rng.standard_normal((_PAIRS, len(normal.point))) @ normal.spread.T / 2
-    step = (
-        4 * density.slopes(normal.point + np.vstack([shifts, -shifts])).mean(axis=0) @ normal.spread
-    )
+    slopes = density.at(normal.point + np.vstack([shifts, -shifts]))[1]
+    step = 4 * slopes.mean(axis=0) @ normal.spread
     return normal.point + normal.spread @ np.clip(np.nan_to_num(step), -2, 2)
 
 

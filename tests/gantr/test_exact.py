@@ -26,11 +26,12 @@ def test_mean_is_the_ratio_of_likelihoods_with_and_without_one_more_subject(shap
 @pytest.mark.parametrize("shape", [{}, {"ties": True}, {"ties": True, "entry": True}], ids=str)
 def test_paths_have_the_exact_first_and_second_moments(shape):
     given = problem(2, n=14, **shape) | SHAPED | {"times": TIMES}
-    paths = gantr.survival_paths(**given, new_rates=NEW, draws=40_000, random_seed=0)
+    new = NEW / 8  # a curve near zero is so skewed that its mean's error is far from normal
+    paths = gantr.survival_paths(**given, new_rates=new, draws=40_000, random_seed=0)
     moments = [
-        (paths, NEW),
-        (paths**2, 2 * NEW),
-        (paths[:, :1] * paths[:, 1:], NEW.sum(axis=0)),  # one path serves both subjects
+        (paths, new),
+        (paths**2, 2 * new),
+        (paths[:, :1] * paths[:, 1:], new.sum(axis=0)),  # one path serves both subjects
     ]
     for draws, rates in moments:
         # The standard error is exact too: far in the tail, the draws miss most of their variance.

@@ -18,8 +18,8 @@ class LogGammas:
     def __call__(self, point):
         return EVENTS @ point - np.exp(point).sum(), EVENTS - np.exp(point)
 
-    def slopes(self, points):
-        return EVENTS - np.exp(points)
+    def at(self, points):
+        return None, EVENTS - np.exp(points)
 
 
 def draws(data_size):

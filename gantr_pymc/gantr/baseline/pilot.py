@@ -42,25 +42,25 @@ class Bins:
 
         exits = locate(outcome.time)
         entries = locate(np.maximum(outcome.start, edges[0]))
-        self._leaving, self._partial = exits[0] - entries[0], exits[1] - entries[1]
+        # Who leaves in each bin, and then how much of it they see. An entry counts the other way.
+        self._ends = (sparse.vstack(exits) - sparse.vstack(entries)).tocsc()
         self.rows = np.flatnonzero(outcome.event)
         self.places = np.searchsorted(self.ends, outcome.time[self.rows])
         self.events = (exits[0] @ outcome.event).reshape(count, -1)
 
     def exposure(self, values: np.ndarray) -> np.ndarray:
         """The rows' ``values`` (n, k) times their time at risk, summed: (strata, bins, k)."""
-        shape = (*self.events.shape, -1)
-        leaving = (self._leaving @ values).reshape(shape)
+        leaving, partial = (self._ends @ values).reshape(2, *self.events.shape, -1)
         staying = np.zeros_like(leaving)
         staying[:, :-1] = leaving[:, :0:-1].cumsum(axis=1)[:, ::-1]
-        return staying * self._widths + (self._partial @ values).reshape(shape)
+        return staying * self._widths + partial
 
     def accumulated(self, hazards: np.ndarray) -> np.ndarray:
         """The transpose of `exposure`: the ``hazards`` summed over each row's time at risk."""
         before = np.zeros_like(hazards)
         before[:, 1:] = (hazards * self._widths)[:, :-1].cumsum(axis=1)
         shape = (-1, hazards.shape[-1])
-        return self._leaving.T @ before.reshape(shape) + self._partial.T @ hazards.reshape(shape)
+        return self._ends.T @ np.vstack([before.reshape(shape), hazards.reshape(shape)])
 
 
 def find_heaps(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:

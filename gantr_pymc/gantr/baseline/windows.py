@@ -4,11 +4,14 @@ The evidence is a quick Cox regression whose coefficients follow the windows.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 from scipy import optimize, stats
 
+from gantr_pymc.backend.batches import end_if_stopped, run_all
+from gantr_pymc.backend.routines import fast_exp
 from gantr_pymc.data import Coding, Outcome, event_quantiles
 from gantr_pymc.gantr.baseline.bends import Bends
 from gantr_pymc.gantr.baseline.pilot import Bins, run_ends, run_totals
@@ -82,7 +85,16 @@ class Cox:
         self.bins, self.coding, self.windows = bins, coding, windows
         self._centred, self._hats = centred, windows.hats(bins.middles)
         self._columns, self._weights = centred @ coding.root, bins.outcome.weights[bins.rows]
-        self._unit = np.sqrt(self._weights.sum())  # so that the optimiser's steps are of order one
+        # Standard normal priors on the mean coefficient, and on its change at each window.
+        size = len(windows.peaks)
+        changes = np.diff(np.eye(size))
+        self._penalty = changes @ changes.T + size**-2
+        # The optimiser moves in coordinates in which the information is roughly the identity.
+        information = self._hats.T * bins.events.sum(axis=0) @ self._hats + self._penalty
+        self._axes = np.linalg.inv(np.linalg.cholesky(information))
+        # This takes the unit of time out of the loss, and so out of the optimiser's stopping rule.
+        self._offset = -self._weights.sum() * np.log(bins.outcome.exposure)
+        self._event_hats, self._event_columns = self._hats[bins.places], self._columns[bins.rows]
         point, self.height = np.zeros(centred.shape[1] * len(windows.peaks)), 0.0
         if len(point):
             limits = {"maxcor": 30, "ftol": 1e-12, "gtol": 1e-3, "maxiter": 200}
@@ -104,11 +116,13 @@ class Cox:
         ends = [self.bins.ends[at - 1] for at in run if 1 < at < len(self.bins.ends)]
         middle = [self.bins.ends[(run[0] + run[1] - 1) // 2]]
         choices = [([], middle), *(([end], []) for end in ends), (ends, [])]
-        fits = [
-            Cox(self.bins, self._centred, self.coding, windows)
-            for windows in (self.windows.adding(*choice) for choice in choices)
-            if len(self.windows.peaks) < len(windows.peaks) <= _MOST_WINDOWS
-        ]
+        finer = (self.windows.adding(*choice) for choice in choices)
+        finer = (
+            each for each in finer if len(self.windows.peaks) < len(each.peaks) <= _MOST_WINDOWS
+        )
+        fits = run_all(
+            partial(Cox, self.bins, self._centred, self.coding), finer, "Placing windows"
+        )
         best = max([self, *fits], key=lambda fit: fit.height - _PRICE * len(fit.windows.peaks))
         return self if best is self else best.refined()
 
@@ -139,27 +153,22 @@ class Cox:
         return residuals, variances
 
     def _rates_at(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        slopes = point.reshape(self._columns.shape[1], self._hats.shape[1]) / self._unit
-        return slopes, np.exp(np.clip(self._columns @ slopes, -30, 30))
+        slopes = point.reshape(self._columns.shape[1], len(self._axes)) @ self._axes
+        logs = self._columns @ slopes
+        return slopes, fast_exp(np.clip(logs, -30, 30, out=logs))
 
     def _mixed(self, values: np.ndarray) -> np.ndarray:
         return (self.bins.exposure(values) * self._hats).sum(axis=-1) + 1e-100
 
     def _loss(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        end_if_stopped()
         bins, (slopes, rates) = self.bins, self._rates_at(point)
         exposure = np.maximum(self._mixed(rates), 1e-100)
-        own = rates[bins.rows] * self._hats[bins.places]
-        value = self._weights @ np.log(own.sum(axis=1)) - (bins.events * np.log(exposure)).sum()
-        residuals = -rates * bins.accumulated((bins.events / exposure)[..., None] * self._hats)
-        residuals[bins.rows] += self._weights[:, None] * own / own.sum(axis=1, keepdims=True)
-        # Standard normal priors on the mean coefficient, and on its change at each window.
-        size = slopes.shape[1]
-        changes = np.diff(np.eye(size))
-        pull = slopes @ (changes @ changes.T + size**-2)
-        gradient = (pull - self._columns.T @ residuals) / self._unit
+        own = rates.take(bins.rows, axis=0) * self._event_hats
+        hazards = own @ np.ones(len(self._axes))
+        value = self._weights @ np.log(hazards) - (bins.events * np.log(exposure)).sum()
+        rates *= bins.accumulated((bins.events / exposure)[..., None] * self._hats)
+        own *= (self._weights / hazards)[:, None]
+        pull = slopes @ self._penalty
+        gradient = (pull + self._columns.T @ rates - self._event_columns.T @ own) @ self._axes.T
         return (slopes * pull).sum() / 2 - value + self._offset, gradient.ravel()
-
-    @property
-    def _offset(self) -> float:
-        """Takes the unit of time out of the loss, and so out of the optimiser's stopping rule."""
-        return -self._weights.sum() * np.log(self.bins.outcome.exposure)

@@ -74,7 +74,6 @@ def linear_predictor(variables: Variables, matrix: Tensor, sample: Sample) -> Te
 
 
 def centred_dot(matrix: Tensor, slopes: Tensor, sample: Sample) -> Tensor:
-    """(matrix - its training mean) @ slopes, without a pass over the matrix to centre it."""
-    center = as_data(sample.design.center, "design.center")
-    # Transposed, so that the rows run along memory, as the kernel wants them.
-    return (pt.dot(slopes.T, matrix.T) - (center * slopes.T).sum(axis=-1, keepdims=True)).T
+    """(matrix - its training mean) @ slopes."""
+    centred = matrix - as_data(sample.design.center, "design.center")
+    return pt.dot(slopes.T, centred.T).T  # so that the rows run along memory, as the kernel wants
