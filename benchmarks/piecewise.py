@@ -1,4 +1,4 @@
-"""The peer that a PyMC user would write: Poisson regression with a constant hazard in each piece."""
+"""The peer that a PyMC user would write: Poisson regression, with ten constant hazards."""
 
 import numpy as np
 import pymc as pm

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, partial
 
 import joblib
@@ -23,9 +23,9 @@ class _Thread(threading.local):
 _THREAD = _Thread()
 
 
-def chunks(count: int, elements_each: int) -> Iterator[slice]:
+def chunks(count: int, elements_each: int, fewest: int = 1) -> Iterator[slice]:
     """Split ``range(count)`` into slices that keep working arrays to a few million elements."""
-    size = max(1, _CHUNK_ELEMENTS // max(elements_each, 1))
+    size = max(fewest, _CHUNK_ELEMENTS // max(elements_each, 1))
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
@@ -38,22 +38,39 @@ def run_all[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], label: str
 ) -> list[Result]:
     """``work`` on each item, in threads. That pays where each spends a while in compiled code."""
-    items = list(items)
-    if len(items) < 2 or _THREAD.stop:
-        return [work(item) for item in items]
-    stop, found = threading.Event(), []
-    # A bounded number, since each task in flight holds arrays as large as the data.
-    threads = min(joblib.cpu_count(), 4)
-    pool = ThreadPoolExecutor(threads, initializer=partial(setattr, _THREAD, "stop", stop))
-    with one_blas_thread(), waiting(label, len(items)) as advance:
-        try:
-            for result in pool.map(work, items):
-                found.append(result)
-                advance()
-        finally:
-            stop.set()
-            pool.shutdown(cancel_futures=True)
+    found: list[Result] = []
+    _run(work, list(items), label, found.append)
     return found
+
+
+def mean_over(total: Callable[[slice], np.ndarray], count: int, elements_each: int) -> np.ndarray:
+    """The mean of ``count`` arrays, given the ``total`` of any chunk of them."""
+    running = [np.zeros(())]
+    parts = list(chunks(count, elements_each))
+    _run(total, parts, "Averaging the draws", lambda each: running.append(running.pop() + each))
+    return running[0] / count
+
+
+def _run(work: Callable, items: list, label: str, take: Callable) -> None:
+    """Hand each result to ``take``, in order."""
+    with ExitStack() as stack:
+        results = map(work, items)
+        advance = (
+            stack.enter_context(waiting(label, len(items))) if len(items) > 1 else lambda: None
+        )
+        if len(items) > 1 and not _THREAD.stop:
+            stop = threading.Event()
+            # A bounded number, since each task in flight holds arrays as large as the data.
+            threads = min(joblib.cpu_count(), 4)
+            pool = ThreadPoolExecutor(threads, initializer=partial(setattr, _THREAD, "stop", stop))
+            stack.enter_context(one_blas_thread())
+            stack.callback(pool.shutdown, cancel_futures=True)
+            stack.callback(stop.set)
+            # Threads do not inherit NumPy's handling of errors.
+            results = pool.map(np.errstate(**np.geterr())(work), items)
+        for result in results:
+            take(result)
+            advance()
 
 
 def end_if_stopped() -> None:

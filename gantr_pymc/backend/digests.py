@@ -13,6 +13,7 @@ import pytensor
 from pytensor.graph.basic import Constant
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
+from pytensor.misc.frozendict import frozendict
 
 from gantr_pymc.backend.graphs import Tensor
 from gantr_pymc.backend.linking import SOURCE
@@ -65,6 +66,8 @@ class _Writer(pickle.Pickler):
         """An Op is its class and what it compares by, and none of what it has cached."""
         if isinstance(value, HasInnerGraph):
             return tuple, ((type(value), _describe(value.inner_outputs, value.inner_inputs)),)
+        if isinstance(value, frozendict):
+            return tuple, (sorted(value.items()),)
         if not isinstance(value, type) and getattr(value, "__props__", None) is not None:
             return tuple, ((type(value), [getattr(value, name) for name in value.__props__]),)
         return NotImplemented

@@ -12,7 +12,7 @@ import pymc as pm
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from gantr_pymc.backend.batches import chunks
+from gantr_pymc.backend.batches import mean_over
 from gantr_pymc.backend.graphs import OverDraws, Tensor, building
 from gantr_pymc.backend.routines import fast_exp
 from gantr_pymc.core.draws import Draws
@@ -63,6 +63,8 @@ class Guidance:
     retries : dict of str to list of dict
         For the name of a check, the changes of options to try in turn while it fails.
     remedies : Remedies
+    copyable : bool
+        Whether `SurvivalModel.replace` works, which retries and a quick start on large data need.
     """
 
     nuts: Mapping[str, Any] = field(default_factory=dict)
@@ -71,6 +73,7 @@ class Guidance:
     cuts: Mapping[str, np.ndarray] = field(default_factory=dict)
     retries: Mapping[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
     remedies: Remedies = field(default_factory=Remedies)
+    copyable: bool = True
 
 
 @dataclass(eq=False, repr=False)
@@ -177,10 +180,11 @@ class SurvivalModel(ABC):
 
     def mean_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
         """S(t) given survival to the origin, averaged over draws: (subject, time)."""
-        count, total = draws.sizes["sample"], np.zeros((len(rows), len(times)))
-        for part in chunks(count, total.size):
-            total += self.survival(draws.isel(sample=part), rows, times).sum(axis=0)
-        return total / count
+
+        def total(part: slice) -> np.ndarray:
+            return self.survival(draws.isel(sample=part), rows, times).sum(axis=0)
+
+        return mean_over(total, draws.sizes["sample"], len(rows) * len(times))
 
     def time_variation(self, draws: xr.Dataset) -> dict[str, str]:
         """For each term, in plain words, whether its effect varies in time."""

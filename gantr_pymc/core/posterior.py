@@ -1,6 +1,6 @@
 """A model joined with its draws: the source of every curve."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,11 +8,17 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from gantr_pymc.backend.batches import chunks
+from gantr_pymc.backend.batches import chunks, run_all
+from gantr_pymc.backend.routines import fast_exp
 from gantr_pymc.core.draws import Draws
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.data import Rows, distinct_rows
 from gantr_pymc.guards.limits import refuse_large
+
+#: From log S, (..., time), to some values of each curve, (..., point).
+type Reduction = Callable[[np.ndarray], np.ndarray]
+# In one chunk. With fewer, picking them out would cost more than their curves.
+_FEWEST_DRAWS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,25 +46,34 @@ class Posterior(Draws):
             tree["latent"] = self.by_chain(latent)
         return Posterior(tree, self.model)
 
-    def survival(self, rows: Rows, times: np.ndarray, *, log: bool = False) -> np.ndarray:
-        """Every draw of S(t), or of its logarithm: (draws, subject, time)."""
+    def survival(self, rows: Rows, times: np.ndarray) -> np.ndarray:
+        """Every draw of S(t): (draws, subject, time)."""
         mend = "Ask for less, or for mean_survival or survival_at, which work in chunks."
         refuse_large(mend, draws=self.count, subjects=len(rows), times=len(times))
-        result = np.empty((self.count, len(rows), len(times)))
-        for part, draws in self._in_chunks(rows, times):
-            result[part] = self.model.survival(draws, rows, times, log=log)
-        return result
+        return self.reduced(rows, times, fast_exp)
+
+    def reduced(self, rows: Rows, times: np.ndarray, reduce: Reduction) -> np.ndarray:
+        """Every draw of what ``reduce`` makes of each subject's log S: (draws, subject, point)."""
+        parts = list(chunks(len(rows), _FEWEST_DRAWS * len(times)))
+
+        def work(draws: xr.Dataset) -> np.ndarray:
+            logs = (self.model.survival(draws, rows[some], times, log=True) for some in parts)
+            return np.concatenate([reduce(each) for each in logs], axis=1)
+
+        return self._by_draws(work, len(rows), len(times))
 
     def average(self, rows: Rows, weights: np.ndarray, times: np.ndarray) -> np.ndarray:
         """Every draw of the subjects' weighted average curve: (draws, time)."""
         first, inverse = distinct_rows(rows)
         shares = np.bincount(inverse, weights) / weights.sum()
-        result = np.zeros((self.count, len(times)))
-        for some in chunks(len(first), 8 * len(times)):
-            own = rows[first[some]]
-            for part, draws in self._in_chunks(own, times):
-                result[part] += shares[some] @ self.model.survival(draws, own, times)
-        return result
+        parts = [
+            (shares[at], rows[first[at]]) for at in chunks(len(first), _FEWEST_DRAWS * len(times))
+        ]
+
+        def work(draws: xr.Dataset) -> np.ndarray:
+            return np.sum([own @ self.model.survival(draws, x, times) for own, x in parts], axis=0)
+
+        return self._by_draws(work, len(first), len(times))
 
     def mean(self, rows: Rows, times: np.ndarray) -> np.ndarray:
         """The posterior mean curve, or that at the mode for a MAP fit: (subject, time)."""
@@ -78,9 +93,13 @@ class Posterior(Draws):
         rows, times = self.model.sample.probe
         return self.label(self.survival(rows, times), subject=np.arange(len(rows)), time=times)
 
-    def _in_chunks(self, rows: Rows, times: np.ndarray) -> Iterator[tuple[slice, xr.Dataset]]:
-        parts = chunks(self.count, len(rows) * max(len(times), 16))
-        return ((part, self.draws.isel(sample=part)) for part in parts)
+    def _by_draws(
+        self, work: Callable[[xr.Dataset], np.ndarray], rows: int, times: int
+    ) -> np.ndarray:
+        parts = chunks(self.count, 2 * max(rows, 8) * max(times, 16), fewest=_FEWEST_DRAWS)
+        return np.concatenate(
+            run_all(lambda at: work(self.draws.isel(sample=at)), parts, "Computing curves")
+        )
 
 
 def arrange(tree: xr.DataTree, model: SurvivalModel) -> Posterior:

@@ -62,7 +62,14 @@ def distinct_rows(*parts: PerRow) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     Two rows are the same if they are in every one of ``parts``.
     """
     table = np.hstack([part.identity() for part in parts])
-    return np.unique(table, axis=0, return_index=True, return_inverse=True)[1:]
+    # As np.unique(axis=0), which compares rows as records and takes several times as long.
+    order = np.argsort(table[:, 0], kind="stable")
+    if (np.diff(table[order, 0]) == 0).any():
+        order = np.lexsort(table.T[::-1])
+    is_new, inverse = np.ones(len(order), bool), np.empty_like(order)
+    is_new[1:] = np.diff(table[order], axis=0).any(axis=1)
+    inverse[order] = np.cumsum(is_new) - 1
+    return order[is_new], inverse
 
 
 def take_positions(length: int, positions: ArrayLike | slice) -> NDArray[np.intp]:

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from pymc.variational import Approximation
 
+from gantr_pymc.backend.batches import thin
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.posterior import Posterior, arrange
 from gantr_pymc.fit.fit import Fit
@@ -22,10 +23,12 @@ from gantr_pymc.inference.checks import (
     check_optimum,
     check_sampler,
 )
-from gantr_pymc.inference.mode import Search, find_mode
+from gantr_pymc.inference.mode import Rehearsal, Search, find_mode
 from gantr_pymc.inference.nuts import run_nuts, with_log_densities
 from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.diagnostics.advice import check_fit
+
+_REHEARSED_ROWS, _REHEARSED_EVENTS = 20_000, 5000
 
 
 @interruptible()
@@ -53,7 +56,9 @@ def fit_model(
         while True:
             graph, cuts = model.pymc_model, guidance.cuts
             if method == "map":
-                tree = find_mode(graph, draws, seed, {**guidance.mode, **options}, cuts)
+                tree = find_mode(
+                    graph, draws, seed, {**guidance.mode, **options}, cuts, _rehearsal(model)
+                )
             else:
                 tree = run_nuts(
                     graph, draws, seed, progressbar, options, guidance.nuts, cuts, search
@@ -61,7 +66,7 @@ def fit_model(
             posterior, checks = _checked(model, tree, seed)
             failed = (check.name for check in checks if not check.passed)
             changes = next((each for name in failed for each in retries.get(name, ())), None)
-            if changes is None:
+            if changes is None or not guidance.copyable:
                 return _concluded(posterior, checks, method, seed, {"draws": draws, **options})
             model = model.replace(**changes)
 
@@ -96,6 +101,17 @@ def fit_from(model: SurvivalModel, result: Any, draws: int, random_seed: Seed) -
     options = {"draws": tree["posterior"].sizes["draw"]}
     tree.attrs["adopted"] = 1
     return _concluded(*_checked(model, tree, seed), method, seed, options)
+
+
+def _rehearsal(model: SurvivalModel) -> Rehearsal | None:
+    """For a registry, a part that is large enough to show where the peaks are."""
+    sample, count = model.sample, len(model.sample.pooled.rows)
+    wanted = max(_REHEARSED_ROWS, count * _REHEARSED_EVENTS // sample.pooled.outcome.event.sum())
+    if count < 3 * wanted or not model.guidance().copyable:
+        return None
+    part = sample.subset(np.isin(sample.pooled.inverse, thin(count, wanted)))
+    smaller = model.replace(data=part.as_saved(part.design.coding, model.settings()))
+    return Rehearsal(smaller.pymc_model, sample.outcome.events / part.outcome.events)
 
 
 def _checked(model: SurvivalModel, tree: xr.DataTree, seed: int) -> tuple[Posterior, list[Check]]:

@@ -119,8 +119,8 @@ class BaselineHazard(GANTR):
         self._declare()
 
     def guidance(self) -> Guidance:
-        """With no retries, which would need a copy of your model."""
-        return replace(super().guidance(), retries={})
+        """The rest of the model is in your code, so it cannot be copied."""
+        return replace(super().guidance(), copyable=False)
 
     def replace(self, **changes: Any) -> Self:
         """Refused: the rest of the model is in your code."""

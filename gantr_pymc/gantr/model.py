@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from gantr_pymc.backend.batches import chunks
+from gantr_pymc.backend.batches import mean_over
 from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
 from gantr_pymc.core.draws import Draws
 from gantr_pymc.core.model import Guidance, Remedies, SurvivalModel
@@ -218,16 +218,20 @@ class GANTR(SurvivalModel):
     @interruptible()
     def mean_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
         """Corollary 1, averaged over draws: (subject, time)."""
-        measure, total = self.measure(times), np.zeros((len(rows), len(times)))
+        measure = self.measure(times)
         groups = [(at, own, measure.cells(times, at)) for at, own in self.by_measure(rows).items()]
-        for part in chunks(draws.sizes["sample"], len(rows) * len(self.risk_names)):
-            some = draws.isel(sample=part)
+
+        def total(part: slice) -> np.ndarray:
+            some, found = draws.isel(sample=part), np.zeros((len(times), len(rows)))
             for line, rates in zip(measure.lines(some), self.rates(some, rows), strict=True):
                 for at, own, cells in groups:
-                    total[own] += measure.mean_survival(
+                    own = own if len(groups) > 1 else slice(None)
+                    found[:, own] += measure.mean_survival(
                         measure.stretch(line, at), rates[own], cells
                     )
-        return total / draws.sizes["sample"]
+            return found.T
+
+        return mean_over(total, draws.sizes["sample"], 16 * (len(rows) + len(self.sample.rows)))
 
     @interruptible()
     def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, dict_to_dataset, find_constants
 from pymc.initial_point import make_initial_point_expression
@@ -15,7 +16,7 @@ from pytensor.graph.traversal import graph_inputs
 
 from gantr_pymc.backend.batches import chunks, run_all
 from gantr_pymc.backend.compiling import compile_gradient
-from gantr_pymc.backend.graphs import NUMPY_MODE, batched, building, fixed_parts
+from gantr_pymc.backend.graphs import NUMPY_MODE, as_data, batched, building, fixed_parts
 from gantr_pymc.backend.linking import pack
 
 
@@ -29,6 +30,8 @@ class LogDensity:
         Without the Jacobian, the density is that of the values on their natural scale.
     initvals : dict, optional
         Starting values that replace the model's own.
+    power : float
+        The likelihood is raised to this, so that some of the data can stand in for all.
 
     Attributes
     ----------
@@ -38,7 +41,11 @@ class LogDensity:
 
     @building()
     def __init__(
-        self, model: pm.Model, jacobian: bool = True, initvals: dict[str, Any] | None = None
+        self,
+        model: pm.Model,
+        jacobian: bool = True,
+        initvals: dict[str, Any] | None = None,
+        power: float = 1.0,
     ) -> None:
         self.model = model
         free = {variable.name: variable for variable in model.free_RVs}
@@ -55,7 +62,11 @@ class LogDensity:
         self._shapes = {v.name: np.shape(x) for v, x in zip(model.value_vars, point, strict=True)}
         self.start = np.concatenate([np.empty(0), *map(np.ravel, point)])
 
-        logp = model.logp(jacobian=jacobian)
+        terms = model.logp(jacobian=jacobian, sum=False)
+        weights = [1.0] * len(model.free_RVs) + [as_data(power)] * len(terms)
+        logp = pt.add(
+            0.0, *(term.sum() * weight for term, weight in zip(terms, weights, strict=False))
+        )
         sources = [each for each in graph_inputs([logp]) if isinstance(each, SharedVariable)]
         self._given = {each: each.get_value(borrow=True) for each in sources}
         # Whatever the data alone decide is worked out once, and is data to the compiled code.

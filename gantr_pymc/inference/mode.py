@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -14,7 +14,7 @@ from gantr_pymc.backend.graphs import as_data
 from gantr_pymc.guards.limits import read_count
 from gantr_pymc.inference.cut_search import search_cuts
 from gantr_pymc.inference.density import LogDensity, fixed_values
-from gantr_pymc.inference.peaks import NEGLIGIBLE, Laplace, Summit, explore, follow
+from gantr_pymc.inference.peaks import NEGLIGIBLE, Laplace, Summit, carry_over, explore, follow
 from gantr_pymc.inference.skew import draw_near
 
 
@@ -30,12 +30,20 @@ class Search:
     hessian_step: float = 1e-4
 
 
+class Rehearsal(NamedTuple):
+    """The same model for some of the data, and how many times as much there is in all."""
+
+    model: pm.Model
+    power: float
+
+
 def find_mode(
     model: pm.Model,
     draws: int,
     seed: int,
     options: Mapping[str, Any],
     cuts: Mapping[str, np.ndarray],
+    rehearsal: Rehearsal | None = None,
 ) -> xr.DataTree:
     """Find the mode, and draw around the peaks.
 
@@ -43,7 +51,8 @@ def find_mode(
     ``peaks``, and what the checks need in ``optimizer_result``.
 
     ``options`` are the fields of `Search`. ``cuts`` may name one variable in which the density is
-    a step function, with the values at which it steps.
+    a step function, with the values at which it steps. The starts are tried in the ``rehearsal``,
+    if there is one.
     """
     known = [field.name for field in fields(Search)]
     if unknown := [name for name in options if name not in known]:
@@ -51,15 +60,24 @@ def find_mode(
     search = Search(**options)
     read_count("starts", search.starts, 1, 10_000)
     read_count("maxiter", search.maxiter, 1, 10**9)
-    find = partial(_over_cuts, cuts) if cuts else _over_starts
+    find = partial(_over_cuts, cuts) if cuts else partial(_over_starts, rehearsal)
     return find(model, search, draws, np.random.default_rng(seed))
 
 
 def _over_starts(
-    model: pm.Model, search: Search, draws: int, rng: np.random.Generator
+    rehearsal: Rehearsal | None,
+    model: pm.Model,
+    search: Search,
+    draws: int,
+    rng: np.random.Generator,
 ) -> xr.DataTree:
     target = LogDensity(model, search.jacobian, search.initvals)
-    summits = explore(target, search.starts, search.jitter, search.maxiter)
+    source = target
+    if rehearsal:
+        source = LogDensity(rehearsal.model, search.jacobian, search.initvals, rehearsal.power)
+    summits = explore(source, search.starts, search.jitter, search.maxiter)
+    if rehearsal:
+        summits = carry_over(summits, source, target, search.maxiter)
     full = target if search.jacobian else LogDensity(model)
     near = [each for each in summits if each.height >= summits[0].height - NEGLIGIBLE]
     normals = [_laplace(full, summit, search) for summit in near]

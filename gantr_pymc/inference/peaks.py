@@ -1,7 +1,7 @@
 """Climbing a log density to its peaks, and fitting a normal distribution to each."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -21,7 +21,7 @@ from gantr_pymc.inference.density import LogDensity
 _WIDEST = 3.0
 #: A peak this far below the highest, in log density, has no weight to speak of.
 NEGLIGIBLE = 12.0
-_ROUGH_STEPS = 40
+_ROUGH_STEPS, _STEP = 40, 1e-4
 
 
 @dataclass
@@ -115,19 +115,37 @@ def explore(density: LogDensity, starts: int, jitter: float, maxiter: int) -> li
         if density.is_large:
             # Large data fix some directions far more tightly than others, so a plain climb crawls.
             start = follow(density, start, min(maxiter, _ROUGH_STEPS)).point
-            spread = Laplace.at(density, start, 1e-4).spread
+            spread = Laplace.at(density, start, _STEP).spread
         ends = [climb(density, start, maxiter, spread)]
     trial = partial(follow, density, maxiter=maxiter, spread=spread)
     ends += (
         run_all(trial, others, "Trying other starts") if density.is_large else map(trial, others)
     )
+    return _distinct(density, ends)
+
+
+def carry_over(
+    summits: list[Summit], source: LogDensity, density: LogDensity, maxiter: int
+) -> list[Summit]:
+    """The peaks of ``density`` that are reached from those of a ``source`` that is much like it."""
+    with waiting("Climbing"):
+        spreads = (Laplace.at(source, each.point, _STEP).spread for each in summits)
+        pairs = zip(summits, spreads, strict=True)
+        ends = [
+            replace(climb(density, x.point, maxiter, spread), climbs=x.climbs)
+            for x, spread in pairs
+        ]
+    return _distinct(density, ends)
+
+
+def _distinct(density: LogDensity, ends: list[Summit]) -> list[Summit]:
     summits: list[Summit] = []
     for end in sorted(ends, key=lambda end: -end.height):
         hill = next((each for each in summits if not _is_parted(density, end, each)), None)
         if hill is None:
             summits.append(end)
         else:
-            hill.climbs += 1
+            hill.climbs += end.climbs
     return summits
 
 

@@ -25,24 +25,24 @@ _GAMMA_REACH = 4.0
 
 
 @compiled
-def log_survival_steps(
+def log_mean_survival(
     line: Timeline, rates: np.ndarray, cell: np.ndarray, cells: int, coarseness: float
 ) -> np.ndarray:
-    """log E[exp(-<f, mu(cell)>)], (subjects, cells), for new subjects' rates f, (d, subjects).
+    """log E[exp(-<f, mu>)] up to the end of each cell, (cells, subjects).
 
-    Interval j belongs to ``cell[j]``, or to none if that is not in ``range(cells)``.
+    Their rates f are (d, subjects). Interval j belongs to ``cell[j]``, or to none if that is not in ``range(cells)``.
     """
     jump, spare = (
         empty_jump(line.offsets, len(line.nodes)),
         empty_jump(line.offsets, len(line.nodes)),
     )
-    means, covariances = increment_moments(line, jump)
+    means, covariances, factors = increment_moments(line, jump)
     (d, subjects), highest = rates.shape, np.zeros(len(rates))
     for i in range(d):
         for row in range(subjects):
             highest[i] = max(highest[i], rates[i, row])
 
-    steps = np.zeros((subjects, cells))
+    logs = np.zeros((cells, subjects))
     cell_means, cell_covariances = np.zeros((cells, d)), np.zeros((cells, d, d))
     own, nobody = np.empty((len(line.survivors), 1)), np.zeros((len(line.survivors), 1))
     for j, c in enumerate(cell):
@@ -56,21 +56,26 @@ def log_survival_steps(
                     cell_covariances[c, i, other] += covariances[j, i, other]
             continue
 
-        observed = weigh_jump(line, j, nobody, False, jump) if line.deaths[j] else 0.0
+        if line.deaths[j] > 1.0:
+            weigh_jump(line, j, nobody, False, jump)
         for row in range(subjects):
             mean, variance = hazard_moments(rates, row, means, covariances, j)
             if abs(variance) < coarseness * mean:
-                steps[row, c] += 0.5 * variance - mean
+                logs[c, row] += 0.5 * variance - mean
                 continue
             _rates_at(line, j, rates, row, 1.0, own)
-            steps[row, c] += _exponent_change(line, j, own)
-            steps[row, c] += _jump_change(line, j, own, observed, jump, spare, coarseness)
+            logs[c, row] += _exponent_change(line, j, own)
+            logs[c, row] += _jump_change(line, j, own, factors[j], jump, spare, coarseness)
 
-    for row in range(subjects):
-        for c in range(cells):
-            mean, variance = hazard_moments(rates, row, cell_means, cell_covariances, c)
-            steps[row, c] += 0.5 * variance - mean
-    return steps
+    for c in range(cells):
+        for i in range(d):
+            for other in range(d if cell_means[c, i] else 0):
+                half, mean = cell_covariances[c, i, other] / 2, cell_means[c, i] * (other == i)
+                for row in range(subjects if half or mean else 0):
+                    logs[c, row] += rates[i, row] * (half * rates[other, row] - mean)
+        for row in range(subjects if c else 0):
+            logs[c, row] += logs[c - 1, row]
+    return logs
 
 
 @compiled
@@ -82,7 +87,7 @@ def leave_one_out(
         empty_jump(line.offsets, len(line.nodes)),
         empty_jump(line.offsets, len(line.nodes)),
     )
-    means, covariances = increment_moments(line, jump)
+    means, covariances, factors = increment_moments(line, jump)
     own, nobody = np.empty((len(line.survivors), 1)), np.zeros((len(line.survivors), 1))
 
     # Every interval is first taken to be small, which running totals give for all rows at once.
@@ -108,8 +113,10 @@ def leave_one_out(
         for row in sets.movers[seen : sets.changes[j]]:
             greatest = max(greatest, sizes[row])
         seen, bound = np.int64(sets.changes[j]), _ratio_bound(typical, means, covariances, j)
-        observed = weigh_jump(line, j, nobody, False, jump) if line.deaths[j] else 0.0
-        for at in range(oldest, seen if greatest * bound >= coarseness else 0):
+        coarse = greatest * bound >= coarseness
+        if coarse and line.deaths[j] > 1.0:
+            weigh_jump(line, j, nobody, False, jump)
+        for at in range(oldest, seen if coarse else 0):
             row = sets.movers[at]
             if sizes[row] * bound < coarseness or sets.start[row] > j:
                 continue
@@ -117,7 +124,7 @@ def leave_one_out(
             if abs(variance) >= coarseness * mean:
                 _rates_at(line, j, rates, row, -1.0, own)
                 terms[row] += mean + 0.5 * variance - _exponent_change(line, j, own)
-                terms[row] -= _jump_change(line, j, own, observed, jump, spare, coarseness)
+                terms[row] -= _jump_change(line, j, own, factors[j], jump, spare, coarseness)
 
         # One event brings its time's whole factor. One of a tie takes away its own chance of
         # falling, whose inverse is 1 + 1 / expm1(a z).
@@ -126,17 +133,17 @@ def leave_one_out(
             _rates_at(line, j, rates, row, -1.0, own)
             terms[row] -= _exponent_change(line, j, own)
             if line.deaths[j] == 1.0:
-                terms[row] += observed
+                terms[row] += factors[j]
                 continue
             odds = splat(0.0)
             for block, c in enumerate(line.component):
                 if line.density[c, j]:
                     odds += load(jump.chance, (block,)) * load(jump.slopes, (block, at))
-            terms[row] -= math.log1p(math.exp(lowered - observed) * max(total(odds), 0.0))
+            terms[row] -= math.log1p(math.exp(lowered - factors[j]) * max(total(odds), 0.0))
     return terms
 
 
-@borrowing
+@inlined
 def _exponent_change(line: Timeline, j: int, added: np.ndarray) -> float:
     """The change in interval j's log-likelihood between events, if ``added`` joins the risk set."""
     change = 0.0
@@ -161,21 +168,21 @@ def _jump_change(
     coarseness: float,
 ) -> float:
     """The same for the events' factor, which is ``observed`` for ``jump``: log E[exp(-a z)]."""
-    if not line.deaths[j]:
-        return 0.0
+    if line.deaths[j] <= 1.0:
+        return weigh_jump(line, j, added, False, spare) - observed if line.deaths[j] else 0.0
     ratio = splat(0.0)
     for block, c in enumerate(line.component):
         if line.density[c, j]:
             mean, a = load(jump.mean, (block,)), project(added, 0, line.nodes, block)
             scale = load(jump.second, (block,)) / mean - mean
             reach = largest(maximum(a, 0.0 - a) * scale)
-            if line.deaths[j] == 1.0 or not reach < _GAMMA_REACH * coarseness:
+            if not reach < _GAMMA_REACH * coarseness:
                 return weigh_jump(line, j, added, False, spare) - observed
             ratio += load(jump.chance, (block,)) * exp((0.0 - mean) / scale * log1p(a * scale))
     return math.log(total(ratio))
 
 
-@borrowing
+@inlined
 def _ratio_bound(highest: np.ndarray, means: np.ndarray, covariances: np.ndarray, j: int) -> float:
     """A bound on the variance-to-mean ratio over interval j, for all rates up to ``highest``."""
     bound = 0.0

@@ -2,20 +2,25 @@
 
 import numpy as np
 
-from gantr_pymc.kernel.compiling import borrowing, compiled, inlined
+from gantr_pymc.kernel.compiling import compiled, inlined
 from gantr_pymc.kernel.jumps import Jump, weigh_jump
 from gantr_pymc.kernel.lanes import Lanes, load, total
 from gantr_pymc.kernel.timeline import Timeline, exposure
 
 
 @compiled
-def increment_moments(line: Timeline, jump: Jump) -> tuple[np.ndarray, np.ndarray]:
-    """Means (k, d) and covariances (k, d, d) of mu over (T_j-1, T_j], which are independent."""
+def increment_moments(line: Timeline, jump: Jump) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Means (k, d) and covariances (k, d, d) of mu over (T_j-1, T_j], which are independent.
+
+    Each break point's events' factor of the log-likelihood, (k,), comes with them.
+    """
     k, d, width = len(line.piece), line.profile.shape[1], len(line.survivors)
-    means, covariances = np.zeros((k, d)), np.zeros((k, d, d))
+    means, covariances, factors = np.zeros((k, d)), np.zeros((k, d, d)), np.zeros(k)
     mean, covariance, nobody = np.empty(width), np.empty((width, width)), np.zeros((width, 1))
     for j, piece in enumerate(line.piece):
-        _by_coordinate(line, j, nobody, jump, mean, covariance)
+        if line.deaths[j]:
+            factors[j] = weigh_jump(line, j, nobody, False, jump)
+        _by_coordinate(line, j, jump, mean, covariance)
         for i in range(d):
             factor = line.profile[piece, i]
             means[j, i] = factor * mean[i % width]
@@ -23,16 +28,15 @@ def increment_moments(line: Timeline, jump: Jump) -> tuple[np.ndarray, np.ndarra
                 both = factor * line.profile[piece, other]
                 if both:
                     covariances[j, i, other] = both * covariance[i % width, other % width]
-    return means, covariances
+    return means, covariances, factors
 
 
-@borrowing
+@inlined
 def _by_coordinate(
-    line: Timeline, j: int, nobody: np.ndarray, jump: Jump, mean: np.ndarray, covariance: np.ndarray
+    line: Timeline, j: int, jump: Jump, mean: np.ndarray, covariance: np.ndarray
 ) -> None:
     mean[:], covariance[:] = 0.0, 0.0
     if line.deaths[j]:
-        weigh_jump(line, j, nobody, False, jump)
         for block in range(len(line.nodes)):
             chance = load(jump.chance, (block,))
             first, second = load(jump.mean, (block,)), load(jump.second, (block,))

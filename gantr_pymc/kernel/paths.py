@@ -11,7 +11,7 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from gantr_pymc.kernel.compiling import borrowing, compiled, inlined
+from gantr_pymc.kernel.compiling import compiled, inlined
 from gantr_pymc.kernel.jumps import Jump, empty_jump, weigh_jump
 from gantr_pymc.kernel.lanes import WIDTH, largest, load, splat, store, total
 from gantr_pymc.kernel.risk_sets import RiskSets
@@ -52,24 +52,24 @@ def draw_steps(
                 first = max(last, first + 1)
 
 
-@borrowing
+@inlined
 def _run_end(line: Timeline, first: int, cell: np.ndarray, least: float, jumps: bool) -> int:
     """The break point after a run from ``first``. Ties and large events join no run of jumps."""
-    for j in range(first, len(cell)):
-        alike = cell[j] == cell[first] and line.piece[j] == line.piece[first]
-        for i in range(len(line.survivors)):
-            start = line.survivors[i, first] + line.leaving[i, first]
-            allowed, change = (
-                _RUN * (least + start),
-                line.survivors[i, j] + line.leaving[i, j] - start,
-            )
-            alike &= (not abs(change) > allowed) & (not jumps * line.leaving[i, j] > allowed)
-        if not alike or (jumps and line.deaths[j] > 1.0):
-            return j if jumps else max(j, first + 1)
-    return len(cell)
+    end, own, piece = first, cell[first], line.piece[first]
+    for i in range(len(line.survivors)):
+        survivors, leaving = line.survivors[i], line.leaving[i]
+        start = survivors[first] + leaving[first]
+        allowed, limit, end = _RUN * (least + start), end if i else len(cell), first
+        while end < limit and not abs(survivors[end] + leaving[end] - start) > allowed:
+            if jumps and (leaving[end] > allowed or line.deaths[end] > 1.0):
+                break
+            if not i and (cell[end] != own or line.piece[end] != piece):
+                break
+            end += 1
+    return end
 
 
-@borrowing
+@inlined
 def _add_run(
     line: Timeline,
     first: int,
@@ -82,13 +82,13 @@ def _add_run(
 ) -> None:
     """The part between events along a run, or else its events' ``jumps``."""
     nodes, risk_set, leaning, count = line.nodes, work[0], work[1], 0.0
-    work[:] = 0.0
-    for j in range(first, last):
-        weight = line.deaths[j] if jumps else line.mass[0, j]
-        count += weight
-        for i in range(len(risk_set)):
-            leaving = (0.5 if jumps else 1.0) * line.leaving[i, j]
-            risk_set[i, 0] += weight * (line.survivors[i, j] + leaving)
+    weights, share = line.deaths[first:last] if jumps else line.mass[0, first:last], 1.0 - jumps / 2
+    for i in range(len(risk_set)):
+        survivors, leaving = line.survivors[i, first:last], line.leaving[i, first:last]
+        count = summed = leaning[i, 0] = 0.0
+        for at, weight in enumerate(weights):
+            count, summed = count + weight, summed + weight * (survivors[at] + share * leaving[at])
+        risk_set[i, 0] = summed
     if not count > 0.0:
         return
     for block in range(len(nodes)):
@@ -102,8 +102,9 @@ def _add_run(
             scale = 0.0
             for i in range(len(leaning)):
                 scale += line.event_rates[i, e] * risk_set[i, 0]
+            scale = 1.0 / (scale * count)
             for i in range(len(leaning)):
-                leaning[i, 0] += line.event_rates[i, e] / (scale * count)
+                leaning[i, 0] += line.event_rates[i, e] * scale
         for block in range(len(nodes)):
             chance = project(leaning, 0, nodes, block) * load(jump.mean, (block,))
             store(jump.chance, (block,), chance * load(jump.chance, (block,)))
@@ -117,7 +118,7 @@ def _add_run(
             steps[i] += size * (1.0 - pull) * leaning[own, 0] * line.profile[line.piece[first], i]
 
 
-@borrowing
+@inlined
 def _average(nodes: np.ndarray, jump: Jump, out: np.ndarray) -> None:
     """E[z V]."""
     for i in range(len(out)):
@@ -129,7 +130,7 @@ def _average(nodes: np.ndarray, jump: Jump, out: np.ndarray) -> None:
         out[i, 0] = total(terms)
 
 
-@borrowing
+@inlined
 def _add_jump(line: Timeline, j: int, jump: Jump, steps: np.ndarray, rng: Generator) -> None:
     node = pick(jump.chance, rng.random())
     if line.deaths[j] == 1.0:

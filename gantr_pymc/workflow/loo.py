@@ -14,6 +14,7 @@ from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.guards.limits import MAX_DRAWS, read_count, refuse_large
 from gantr_pymc.guards.messages import FitWarning, warn
+from gantr_pymc.guards.progress import waiting
 from gantr_pymc.workflow.validation import shared_sample
 
 #: Rows times draws. ArviZ holds several arrays of this size at once.
@@ -44,7 +45,7 @@ def loo_scores(posterior: Posterior, draws: int | None) -> Any:
             "log_likelihood": terms.to_dataset(name="conditional"),
         }
     )
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
+    with warnings.catch_warnings(), np.errstate(all="ignore"), waiting("Smoothing the weights"):
         warnings.simplefilter("ignore")  # the one warning that matters is given below
         result = az.loo(tree, pointwise=True)
     if result.warning:

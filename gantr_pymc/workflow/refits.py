@@ -13,6 +13,7 @@ from rich.progress import track
 
 from gantr_pymc.guards.interrupts import interruptible
 from gantr_pymc.guards.messages import FitWarning, warn
+from gantr_pymc.guards.progress import showing
 from gantr_pymc.results.diagnostics import Diagnosis
 
 #: Fits one model, and gives what was wanted from the fit and the checks on it.
@@ -81,7 +82,7 @@ def _attempt[Key](key: Key, task: Task) -> tuple[Key, Refit]:
         warnings.simplefilter("ignore", UserWarning)  # the diagnosis carries the same news
         began = time.perf_counter()
         try:
-            with interruptible():
+            with interruptible(), showing(False):
                 value, diagnosis = task()
         except Exception as error:
             return key, Refit(seconds=time.perf_counter() - began, error=_describe(error))

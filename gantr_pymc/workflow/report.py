@@ -10,6 +10,7 @@ import pandas as pd
 from gantr_pymc.data import Sample
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.guards.files import replacing
+from gantr_pymc.guards.progress import waiting
 from gantr_pymc.plots.chains import plot_chains
 from gantr_pymc.plots.page import Page
 from gantr_pymc.results.estimand import Estimand
@@ -32,7 +33,7 @@ def write_report(
     sample, diagnosis = fit.model.sample, fit.diagnose()
     by = _default_grouping(sample) if by is None else by
     estimands = [estimands] if isinstance(estimands, Estimand) else estimands
-    with replacing(path) as draft, plt.ioff():
+    with replacing(path) as draft, plt.ioff(), waiting("Writing the report"):
         page = Page(f"{type(fit.model).__name__} fit")
         page.code(sample.formula)
         page.text(diagnosis.verdict, "passed" if diagnosis.passed else "failed")

@@ -36,6 +36,7 @@ type Candidate = SurvivalModel | Fit | Predictor
 
 # In shorter intervals a step curve such as Cox's often gives an event no chance at all.
 _LOG_SCORE_TIMES = 6
+_MAP_DRAWS = 200
 NO_BRIER = "There is no Brier score with delayed entry: it needs every subject seen from the start."
 
 
@@ -295,6 +296,8 @@ def _hold_out(
 ) -> tuple[np.ndarray, Diagnosis | None]:
     training, test, diagnosis = sample.subset(~held), sample.subset(held), None
     if isinstance(model, SurvivalModel):
+        if options.get("method") == "map":  # the curves are the mode's, so draws serve only checks
+            options = options | {"draws": min(options.get("draws", _MAP_DRAWS), _MAP_DRAWS)}
         fit = model.replace(data=training).fit(progressbar=False, **options)
         curves, diagnosis = fit.posterior.mean(test.rows, times), fit.diagnose()
     else:

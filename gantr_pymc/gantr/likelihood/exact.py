@@ -15,7 +15,7 @@ from gantr_pymc.gantr.likelihood.op import kernel_arguments
 from gantr_pymc.guards.interrupts import interruptible
 from gantr_pymc.guards.limits import MAX_DRAWS, read_count, refuse_large
 from gantr_pymc.kernel.exact_paths import add_drift, add_jumps
-from gantr_pymc.kernel.expectations import log_survival_steps
+from gantr_pymc.kernel.expectations import log_mean_survival
 from gantr_pymc.kernel.likelihood import log_likelihood
 from gantr_pymc.kernel.timeline import Timeline, lay_out
 
@@ -59,11 +59,11 @@ def mean_survival(
     outcome = read_arrays(time, event, entry, weights)
     line, cells = _prepare(outcome, rates, scores, alpha, gamma, base, profile, times, origin)
     new_rates = _read_rates(new_rates, line)
-    steps = [
-        log_survival_steps(line, new_rates[part].T.copy(), cells.index, cells.count, 0.0)
+    logs = [
+        log_mean_survival(line, new_rates[part].T.copy(), cells.index, cells.count, 0.0)
         for part in _short_calls(len(new_rates), line)
     ]
-    return np.exp(cells.accumulate(np.vstack(steps)))
+    return np.exp(np.hstack(logs)[cells.order].T)
 
 
 @interruptible()
@@ -111,7 +111,7 @@ def survival_paths(
     for part in _short_calls(draws, line):
         add_drift(line, cells.index, paths[part], rng)
         add_jumps(line, cells.index, paths[part], rng)
-    return np.exp(-cells.accumulate(new_rates @ paths.mT))
+    return np.exp(-new_rates @ paths.cumsum(axis=1)[:, cells.order].mT)
 
 
 @building()

@@ -40,10 +40,6 @@ class Cells:
         after_origin = points > at_risk_after(origin)
         return cls(np.where(after_origin, np.searchsorted(ends, points), -1), len(ends), order)
 
-    def accumulate(self, steps: np.ndarray) -> np.ndarray:
-        """Turn values by cell, on the last axis, into running totals at the requested times."""
-        return np.cumsum(steps, axis=-1)[..., self.order]
-
 
 def path_grids(outcome: Outcome, strata: list[np.ndarray], profile: Profile) -> list[np.ndarray]:
     """For each set of rows, sorted times. One that is there twice is before and after its jump.
@@ -75,5 +71,5 @@ def interpolate(grid: np.ndarray, paths: np.ndarray, times: np.ndarray) -> np.nd
     """Paths (draws, grid, risk) at ``times``: linear between points, and right-continuous."""
     left = np.clip(np.searchsorted(grid, times, side="right") - 1, 0, len(grid) - 2)
     share = np.maximum(times - grid[left], 0) / (grid[left + 1] - grid[left])
-    low, high = paths[:, left].astype(float), paths[:, left + 1].astype(float)
-    return low + share[:, None] * (high - low)
+    low = paths.take(left, axis=1)
+    return low + share[:, None] * (paths.take(left + 1, axis=1) - low.astype(float))

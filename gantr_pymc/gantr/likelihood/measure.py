@@ -16,12 +16,13 @@ import xarray as xr
 
 from gantr_pymc.backend.batches import chunks, run_all
 from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
+from gantr_pymc.backend.routines import fast_exp
 from gantr_pymc.data import Outcome
 from gantr_pymc.gantr.baseline.profiles import Profile
 from gantr_pymc.gantr.likelihood.grid import Cells
 from gantr_pymc.gantr.likelihood.marginal import place_rows
 from gantr_pymc.gantr.likelihood.op import apply_likelihood, kernel_arguments
-from gantr_pymc.kernel.expectations import leave_one_out, log_survival_steps
+from gantr_pymc.kernel.expectations import leave_one_out, log_mean_survival
 from gantr_pymc.kernel.likelihood import log_likelihood
 from gantr_pymc.kernel.paths import draw_steps
 from gantr_pymc.kernel.risk_sets import link_rows
@@ -112,6 +113,8 @@ class Measure:
 
     def stretch(self, line: Timeline, stratum: int) -> Timeline:
         """The part of a timeline that belongs to one measure."""
+        if len(self.points) == 1:
+            return line
         first, last = self._bounds[stratum : stratum + 2]
         parts = {name: getattr(line, name)[..., first:last].copy() for name in _BY_POINT}
         return line._replace(offsets=line.offsets[first : last + 1], **parts)
@@ -129,10 +132,10 @@ class Measure:
         return self._each(terms, draws)
 
     def mean_survival(self, line: Timeline, rates: np.ndarray, cells: Cells) -> np.ndarray:
-        """Corollary 1 for one draw, along one measure's `stretch`: (subject, time)."""
+        """Corollary 1 for one draw, along one measure's `stretch`: (time, subject)."""
         rates = np.array(rates.T, float, order="C")
-        steps = log_survival_steps(line, rates, cells.index, cells.count, _COARSENESS)
-        return np.exp(cells.accumulate(steps))
+        logs = log_mean_survival(line, rates, cells.index, cells.count, _COARSENESS)
+        return fast_exp(logs[cells.order])
 
     def cells(self, times: np.ndarray, stratum: int) -> Cells:
         """Cells that end at ``times``, which must be among the measure's extra break points."""

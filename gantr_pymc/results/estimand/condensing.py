@@ -9,14 +9,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gantr_pymc.backend.batches import chunks
+from gantr_pymc.backend.batches import chunks, run_all
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import Rows, distinct_rows
 
 #: The largest error allowed in an average curve, in posterior standard deviations.
 TOLERANCE = 0.02
-_FEWEST_ROWS = 2000
-_SIZES = (256, 1024, 4096)
+# Rows times draws times times. Up to this many take a third of a second, and are all used.
+_LITTLE_WORK = 250_000_000
+_SIZES = (64, 256, 1024, 4096)
 _MATCHED_DRAWS, _CHECKED_DRAWS, _TIMES = 48, 16, 8
 _FEATURES = 1024
 
@@ -32,7 +33,7 @@ def condense(
     first, inverse = distinct_rows(*variants)
     shares = np.bincount(inverse, weights) / weights.sum()
     count = _MATCHED_DRAWS + _CHECKED_DRAWS
-    if len(first) <= _FEWEST_ROWS or posterior.count < 2 * count:
+    if len(first) * posterior.count * len(times) <= _LITTLE_WORK or posterior.count < 2 * count:
         return first, shares
 
     draws = posterior.thinned(count)
@@ -44,7 +45,8 @@ def condense(
         return np.concatenate(found, axis=1)
 
     parts = chunks(len(first), count * len(times) * len(variants))
-    target = np.sum([curves(first[part]) @ shares[part] for part in parts], axis=0)
+    totals = run_all(lambda part: curves(first[part]) @ shares[part], parts, "Averaging the rows")
+    target = np.sum(totals, axis=0)
     allowed = TOLERANCE * target.std(axis=0) + 1e-9
     for size in (size for size in _SIZES if 2 * size <= len(first)):
         # The rows are sorted, so even steps through them are spread over the covariates.

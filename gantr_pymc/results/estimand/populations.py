@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.core.posterior import Posterior, Reduction
 from gantr_pymc.data import Design, Rows, Sample
 from gantr_pymc.data.columns import (
     Frame,
@@ -36,14 +36,14 @@ type Subjects = Frame | Standardisation
 class Groups(NamedTuple):
     """The subjects or averages that an estimand is about.
 
-    Both functions take positions among the ``labels``. ``log_survival`` gives (draws, group, time),
-    and ``log_mean`` the logarithm of `Posterior.mean`, (group, time).
+    Both functions take positions among the ``labels``. ``reduced`` is as `Posterior.reduced`, and
+    ``log_mean`` gives the logarithm of `Posterior.mean`, (group, time).
     """
 
     labels: pd.Index
     described: str
     strata: np.ndarray
-    log_survival: Callable[[np.ndarray], np.ndarray]
+    reduced: Callable[[np.ndarray, Reduction], np.ndarray]
     log_mean: Callable[[np.ndarray], np.ndarray]
 
 
@@ -55,7 +55,7 @@ def find_groups(posterior: Posterior, newdata: Subjects, times: np.ndarray) -> G
             rows.index.to_flat_index().rename(rows.index.name or "subject"),
             "",
             rows.strata,
-            lambda some: posterior.survival(rows[some], times, log=True),
+            lambda some, reduce: posterior.reduced(rows[some], times, reduce),
             lambda some: np.log(posterior.mean(rows[some], times)),
         )
     labels, populations = newdata.resolve(posterior.model.sample)
@@ -67,7 +67,9 @@ def find_groups(posterior: Posterior, newdata: Subjects, times: np.ndarray) -> G
         labels,
         f", {newdata.describe(posterior.model.sample.design)}",
         np.concatenate([rows.strata for rows, _, _ in averages]),
-        lambda some: np.log(np.stack([posterior.average(*averages[at]) for at in some], axis=1)),
+        lambda some, reduce: np.stack(
+            [reduce(np.log(posterior.average(*averages[at]))) for at in some], axis=1
+        ),
         lambda some: np.log([posterior.average_mean(*averages[at]) for at in some]),
     )
 

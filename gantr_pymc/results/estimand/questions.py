@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from gantr_pymc.backend.batches import chunks
+from gantr_pymc.backend.routines import fast_exp
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import event_quantiles
@@ -70,7 +71,7 @@ class Curves:
         if given is not None and times.min() < given:
             raise ValueError(f"times must not be before given={given:g}, as {times.min():g} is.")
         about = About("survival", "Survival", pd.Index(times, name="time"))
-        return self._estimate(about, newdata, times, lambda h: np.exp(-h), given, extrapolate)
+        return self._estimate(about, newdata, times, lambda h: fast_exp(-h), given, extrapolate)
 
     def rmst(
         self,
@@ -109,7 +110,7 @@ class Curves:
         nodes, weights = quadrature(outcome, start, end)
         about = About("rmst", f"Restricted mean survival from {start:g} to {end:g}")
         return self._estimate(
-            about, newdata, nodes, lambda h: np.exp(-h) @ weights[:, None], given, extrapolate
+            about, newdata, nodes, lambda h: fast_exp(-h) @ weights[:, None], given, extrapolate
         )
 
     def quantile(
@@ -245,17 +246,16 @@ class Curves:
         needed = times if given is None else np.append(times, given)
         groups = find_groups(posterior, newdata, needed)
 
-        def values(
-            log_curves: Callable[..., np.ndarray], some: np.ndarray, draws: int
-        ) -> np.ndarray:
-            parts = (log_curves(some[part]) for part in chunks(len(some), draws * len(needed)))
+        def from_logs(logs: np.ndarray) -> np.ndarray:
             with np.errstate(all="ignore"):  # given a time that nobody reaches, the answer is NaN
-                hazards = (-x if given is None else x[..., -1:] - x[..., :-1] for x in parts)
-                return np.concatenate([reduce(each) for each in hazards], axis=-2)
+                return reduce(-logs if given is None else logs[..., -1:] - logs[..., :-1])
 
         def source(some: np.ndarray) -> Block:
-            high = values(groups.log_survival, some, posterior.count)
-            mode = None if posterior.mode is None else values(groups.log_mean, some, 1)
+            with np.errstate(divide="ignore"):
+                high, mode = groups.reduced(some, from_logs), None
+                if posterior.mode is not None:
+                    parts = chunks(len(some), len(needed))
+                    mode = np.vstack([from_logs(groups.log_mean(some[part])) for part in parts])
             return Block(high if horizon is None else np.minimum(high, horizon), high, mode)
 
         start, sizes = given or sample.outcome.origin, posterior.tree["posterior"].sizes

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from gantr_pymc.backend.batches import chunks, thin
+from gantr_pymc.backend.batches import chunks, run_all, thin
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import KaplanMeier, Outcome, Sample, risk_set_sizes
 from gantr_pymc.guards.limits import MAX_DRAWS, read_count, refuse_large
@@ -83,19 +83,22 @@ def event_times(
     span = whole.end - whole.origin
     times = tracing_times(whole, whole.origin, whole.end + FARTHEST * span)
     picks = thin(posterior.count, draws)
-    found = np.empty((len(picks), len(outcome)))
-    for row, pick in zip(found, picks, strict=True):
-        draw = posterior.draws.isel(sample=[pick])
+    thresholds = rng.exponential(size=(len(picks), len(outcome)))
+
+    def study(at: int) -> np.ndarray:
+        draw, found = posterior.draws.isel(sample=[picks[at]]), np.empty(len(outcome))
         for part in chunks(len(outcome), 4 * len(times)):
             logs = posterior.model.log_survival(draw, subjects.rows[part], times)[0]
             hazards, entry = np.minimum(-logs, 1e100), outcome.start[part]
-            levels = _at_entry(times, hazards, entry) + rng.exponential(size=len(entry))
+            levels = _at_entry(times, hazards, entry) + thresholds[at, part]
             reached = crossing_times(times, hazards, levels)
             # The few who outlive the search go on at a nominal rate, to keep every time finite.
             late = times[-1] + span * (levels - hazards[:, -1])
             earliest = np.maximum(np.nextafter(entry, np.inf), 0)
-            row[part] = np.maximum(np.where(np.isinf(reached), late, reached), earliest)
-    return found
+            found[part] = np.maximum(np.where(np.isinf(reached), late, reached), earliest)
+        return found
+
+    return np.array(run_all(study, range(len(picks)), "Simulating studies"))
 
 
 def _at_entry(times: np.ndarray, hazards: np.ndarray, entry: np.ndarray) -> np.ndarray:
