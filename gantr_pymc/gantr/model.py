@@ -261,6 +261,7 @@ class GANTR(SurvivalModel):
         search = {"starts": 48, "jitter": 3.0, "hessian_step": 0.2} if regression.rugged else {}
         counts = [] if self.nodes else [self.node_count * 4**step for step in (1, 2, 3)]
         return Guidance(
+            nuts={"target_accept": 0.98} if regression.rugged else {},
             mode={"jacobian": not self.recipe, **search},
             objection="It can search one cut point only. Use NUTS." if len(cuts) > 1 else None,
             cuts=cuts,

@@ -7,19 +7,18 @@ from typing import Any
 
 import joblib
 import numpy as np
-import nutpie
 import pymc as pm
 import xarray as xr
 from pymc.model.transform.conditioning import remove_value_transforms
 
-from gantr_pymc.backend.batches import chunks, one_blas_thread
+from gantr_pymc.backend.batches import chunks
 from gantr_pymc.backend.graphs import NUMPY_MODE, batched, building, leaf_values
 from gantr_pymc.guards.limits import MAX_DRAWS, read_count, refuse_over
 from gantr_pymc.guards.messages import warn
 from gantr_pymc.inference.density import LogDensity, fixed_values
 from gantr_pymc.inference.mode import Search
 from gantr_pymc.inference.overlay import Overlay
-from gantr_pymc.inference.peaks import NEGLIGIBLE, Laplace, explore
+from gantr_pymc.inference.scouting import find_peaks
 
 _DEFAULTS: dict[str, Any] = {"chains": 4, "tune": 500, "target_accept": 0.9, "nuts": {}}
 _FIXED = {"model", "draws", "random_seed", "progressbar", "return_inferencedata", "var_names"}
@@ -28,8 +27,6 @@ _NUTPIE_OPTIONS = {"chains", "tune", "cores", "nuts", "initvals"}
 _MOST_CHAINS = 1000
 # Where the peaks have been made round, there is little left to tune.
 _QUICK = {"tune": 150, "target_accept": 0.8}
-# A peak's normal costs a gradient for each value, and each peak a gradient at every step.
-_MOST_VALUES, _MOST_PEAKS = 500, 8
 # nutpie's names for the statistics that ArviZ looks for.
 _ARVIZ_NAMES = {"logp": "lp", "depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth"}
 #: The joint log-likelihood's name in ``sample_stats``. It is no term of one observation.
@@ -130,23 +127,23 @@ def _run_nutpie(
 ) -> xr.DataTree:
     """nutpie on a `LogDensity`. ``pm.sample`` would compile for many seconds at every call.
 
-    With a ``search`` for the peaks, it samples their `Overlay`, and tries that quickly first. The
-    settings that are ``chosen`` hold for both tries.
+    With a ``search`` for the peaks, it samples their `Overlay`. One smooth peak gets a quick try,
+    and a careful one if that diverges. The settings that are ``chosen`` hold for both.
     """
     read_count("tune", settings["tune"], 1, MAX_DRAWS)
     density, began = LogDensity(model, initvals=initvals), time.perf_counter()
-    overlay = Overlay(density, _peaks(density, search) if search and not initvals else [])
+    peaks, smooth = find_peaks(density, search, seed) if search and not initvals else ([], False)
+    overlay = Overlay(density, peaks, smooth=smooth)
     nuts = {"maxdepth" if key == "max_treedepth" else key: value for key, value in nuts.items()}
     # A baseline's coefficients are correlated. Learning that takes a third off the steps.
     tries = [{"adaptation": "low_rank", **settings, **nuts}]
-    if overlay.is_round:
+    if smooth:
         quick = {"adaptation": "diag", "exact_normal_trajectory": True, **settings, **nuts}
         quick |= {name: value for name, value in _QUICK.items() if name not in chosen}
-        tries = (
-            [quick] if "target_accept" in chosen else [quick, tries[0] | {"target_accept": 0.95}]
-        )
+        careful = [] if "target_accept" in chosen else [tries[0] | {"target_accept": 0.95}]
+        tries = [quick, *careful]
     for options in tries:
-        trace = _sample(overlay, draws=draws, seed=seed, progress_bar=progressbar, **options)
+        trace = overlay.sample(draws=draws, seed=seed, progress_bar=progressbar, **options)
         if not trace["sample_stats"]["diverging"].any():
             break
     stats = trace["sample_stats"].to_dataset()
@@ -158,33 +155,6 @@ def _run_nutpie(
     stats["logp"] = stats["logp"].copy(data=logp)
     groups = {"posterior": posterior, "sample_stats": stats, "constant_data": fixed_values(model)}
     return with_log_densities(model, xr.DataTree.from_dict(groups), density.unravel(points))
-
-
-def _peaks(density: LogDensity, search: Search) -> list[Laplace]:
-    """The peaks that hold nearly all the mass, or none if they cannot be measured."""
-    if len(density.start) > _MOST_VALUES:
-        return []
-    summits = explore(density, search.starts, search.jitter, search.maxiter)
-    near = [each for each in summits if each.height >= summits[0].height - NEGLIGIBLE]
-    try:
-        peaks = [Laplace.at(density, each.point, search.hessian_step) for each in near]
-    except ValueError:
-        return []
-    peaks.sort(key=lambda each: -each.log_mass)
-    return [
-        each for each in peaks[:_MOST_PEAKS] if each.log_mass > peaks[0].log_mass - NEGLIGIBLE / 2
-    ]
-
-
-def _sample(overlay: Overlay, **options: Any) -> xr.DataTree:
-    try:
-        with one_blas_thread():
-            trace = nutpie.sample(overlay.for_nutpie(), save_warmup=False, **options)
-    except AttributeError as error:  # how it refuses a setting
-        raise ValueError(f"nutpie cannot use these nuts= settings. {error}") from error
-    if trace["posterior"].sizes.get("draw") != options["draws"]:  # it swallows the interruption
-        raise KeyboardInterrupt
-    return trace
 
 
 @building()

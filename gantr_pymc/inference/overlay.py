@@ -13,9 +13,12 @@ from typing import Any
 
 import numba
 import numpy as np
+import nutpie
+import xarray as xr
 from nutpie.compile_pymc import CompiledPyMCModel
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
 
+from gantr_pymc.backend.batches import one_blas_thread
 from gantr_pymc.backend.compiling import ARGUMENTS
 from gantr_pymc.backend.linking import SOURCE, address_of, by_address, pack, unpacking
 from gantr_pymc.inference.density import LogDensity
@@ -33,29 +36,43 @@ _unpack = unpacking(numba.types.Tuple([numba.intp[::1], *[_TABLE] * 3, *[_TABLE.
 
 
 class Overlay:
-    """The overlay of a density's ``peaks``. With none, z is x itself."""
+    """The overlay of a density's ``peaks``. With none, z is x itself.
 
-    def __init__(self, density: LogDensity, peaks: Sequence[Laplace]) -> None:
-        self.density, size = density, len(density.start)
+    If there is one, and it is ``smooth``, its `tails` are stretched too. Chains begin at
+    z = ``start`` if that is given, and otherwise more widely spread than the posterior is.
+    """
+
+    def __init__(
+        self,
+        density: LogDensity,
+        peaks: Sequence[Laplace],
+        *,
+        smooth: bool = False,
+        start: np.ndarray | None = None,
+    ) -> None:
+        self.density, self._given, size = density, start, len(density.start)
         self._centres = np.reshape([each.point for each in peaks], (-1, size))
         self._spreads = np.reshape([each.spread for each in peaks], (-1, size, size))
-        self._tails = fit_tails(density, peaks[0]) if len(peaks) == 1 else np.zeros((2, size))
+        self._tails = fit_tails(density, peaks[0]) if smooth else np.zeros((2, size))
         logs = np.array([[each.log_mass for each in peaks], np.linalg.slogdet(self._spreads)[1]])
         addresses = np.array([address_of(density.function, ARGUMENTS), density.address], np.intp)
         matrices = self._spreads, np.linalg.inv(self._spreads)
         self._arrays = addresses, self._centres, logs, self._tails.copy(), *matrices
         self._packed = pack(self._arrays)
 
-    @property
-    def is_round(self) -> bool:
-        """Whether z is roughly a standard normal."""
-        return len(self._centres) > 0
+    def sample(self, **options: Any) -> xr.DataTree:
+        """``nutpie.sample``. Its trace's one variable, ``point``, is z and each peak's term."""
+        try:
+            with one_blas_thread():
+                trace = nutpie.sample(self._compiled(), save_warmup=False, **options)
+        except AttributeError as error:  # how it refuses a setting
+            raise ValueError(f"nutpie cannot use these nuts= settings. {error}") from error
+        if trace["posterior"].sizes.get("draw") != options["draws"]:  # it swallows Ctrl-C
+            raise KeyboardInterrupt
+        return trace
 
-    def for_nutpie(self) -> CompiledPyMCModel:
-        """The density of z, which nutpie calls with no Python in between.
-
-        The one variable in its trace, ``point``, is z and then each peak's term.
-        """
+    def _compiled(self) -> CompiledPyMCModel:
+        """The density of z, which nutpie calls with no Python in between."""
         size, width = len(self.density.start), len(self.density.start) + len(self._centres)
         return CompiledPyMCModel(
             dims={},
@@ -76,7 +93,7 @@ class Overlay:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Draws of x and their log density, from nutpie's ``points`` and theirs."""
         z, terms = np.split(points, [len(self.density.start)], axis=-1)
-        if not self.is_round:
+        if not len(self._centres):
             return z, logp
         picks = (terms + np.random.default_rng([seed, 4]).gumbel(size=terms.shape)).argmax(axis=-1)
         x, speed, _ = stretch(z, *self._tails)
@@ -87,13 +104,10 @@ class Overlay:
         return x, logp - np.log(speed).sum(axis=-1)
 
     def _start(self, seed: int) -> np.ndarray:
-        """Wider than the posterior, so that R-hat means something."""
-        rng, start = np.random.default_rng(seed), self.density.start
-        return (
-            rng.uniform(-2, 2, len(start))
-            if self.is_round
-            else start + rng.uniform(-1, 1, len(start))
-        )
+        if self._given is not None:
+            return self._given
+        noise = np.random.default_rng(seed).uniform(-1, 1, len(self.density.start))
+        return 2 * noise if len(self._centres) else self.density.start + noise
 
 
 @numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")

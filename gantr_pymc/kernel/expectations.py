@@ -30,12 +30,11 @@ def log_mean_survival(
 ) -> np.ndarray:
     """log E[exp(-<f, mu>)] up to the end of each cell, (cells, subjects).
 
-    Their rates f are (d, subjects). Interval j belongs to ``cell[j]``, or to none if that is not in ``range(cells)``.
+    The new subjects' rates f are (d, subjects). Interval j belongs to ``cell[j]``, or to none if
+    that is not in ``range(cells)``.
     """
-    jump, spare = (
-        empty_jump(line.offsets, len(line.nodes)),
-        empty_jump(line.offsets, len(line.nodes)),
-    )
+    blocks = len(line.nodes)
+    jump, spare = empty_jump(line.offsets, blocks), empty_jump(line.offsets, blocks)
     means, covariances, factors = increment_moments(line, jump)
     (d, subjects), highest = rates.shape, np.zeros(len(rates))
     for i in range(d):
@@ -83,10 +82,8 @@ def leave_one_out(
     line: Timeline, rates: np.ndarray, sets: RiskSets, coarseness: float
 ) -> np.ndarray:
     """log L(all) - log L(all but one subject of the row), (n,), for the fitted rows' rates."""
-    jump, spare = (
-        empty_jump(line.offsets, len(line.nodes)),
-        empty_jump(line.offsets, len(line.nodes)),
-    )
+    blocks = len(line.nodes)
+    jump, spare = empty_jump(line.offsets, blocks), empty_jump(line.offsets, blocks)
     means, covariances, factors = increment_moments(line, jump)
     own, nobody = np.empty((len(line.survivors), 1)), np.zeros((len(line.survivors), 1))
 
