@@ -8,6 +8,7 @@ from typing import Any
 import numba
 import numpy as np
 import pytensor.scalar as ps
+import pytensor.tensor as pt
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
@@ -50,12 +51,16 @@ def link_routines() -> tuple[Any, Any]:
 
 
 class _Routine(Op):
-    """Stands for the node that ``make_node`` is given. It has no gradient."""
+    """A product, an exp or a log. It has no gradient."""
 
     __props__ = ("name",)
 
     def __init__(self, name: str) -> None:
         self.name = name
+
+    def make_node(self, *inputs: Any) -> Apply:
+        like = Dot()(*inputs) if self.name == "product" else inputs[0]
+        return Apply(self, inputs, [like.type()])
 
     def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
         if self.name == "product":
@@ -77,14 +82,32 @@ def _for_numba(op: _Routine, node: Apply, **kwargs: Any) -> tuple[Any, int]:
     return numba_njit(multiply if op.name == "product" else apply), SOURCE
 
 
-@node_rewriter([Dot, Elemwise(ps.exp), Elemwise(ps.log)])
+_exp, _log = _Routine("exp"), _Routine("log")
+
+
+def _softplus(x: Any) -> Any:
+    small = _exp(-abs(x))
+    rounded = 1.0 + small
+    return pt.maximum(x, 0.0) + _log(rounded) + (small - (rounded - 1.0)) / rounded
+
+
+_ELEMENTARY = {
+    ps.exp: _exp,
+    ps.log: _log,
+    ps.sigmoid: lambda x: 1.0 / (1.0 + _exp(-x)),
+    ps.softplus: _softplus,
+}
+
+
+@node_rewriter([Dot, Elemwise])
 def _replace(graph: Any, node: Apply) -> list[Any] | None:
     if any(each.dtype != "float64" for each in node.inputs):
         return None
-    [output], name = node.outputs, "product" if isinstance(node.op, Dot) else str(node.op.scalar_op)
-    if name != "product" and output.type.broadcastable.count(False) < 2:
-        return None  # seldom long enough to be worth leaving a fused loop
-    return Apply(_Routine(name), node.inputs, [output.type()]).outputs
+    if isinstance(node.op, Dot):
+        return [_Routine("product")(*node.inputs)]
+    if node.op.scalar_op in _ELEMENTARY and not all(node.inputs[0].type.broadcastable):
+        return [_ELEMENTARY[node.op.scalar_op](*node.inputs)]
+    return None
 
 
 #: The rewrite, and its place after those that simplify a graph and before those that fuse loops.

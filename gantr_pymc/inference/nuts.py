@@ -26,6 +26,8 @@ _OPTIONS = sorted({*inspect.signature(pm.sample).parameters, *_DEFAULTS} - _FIXE
 _NUTPIE_OPTIONS = {"chains", "tune", "cores", "nuts", "initvals"}
 _MOST_CHAINS = 1000
 # Where the peaks have been made round, there is little left to tune.
+# Paths then follow a normal exactly, so on one the steps would grow until each was a reflection.
+_ROUND = {"adaptation": "diag", "exact_normal_trajectory": True, "max_step_size": 0.9}
 _QUICK = {"tune": 150, "target_accept": 0.8}
 # nutpie's names for the statistics that ArviZ looks for.
 _ARVIZ_NAMES = {"logp": "lp", "depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth"}
@@ -138,7 +140,7 @@ def _run_nutpie(
     # A baseline's coefficients are correlated. Learning that takes a third off the steps.
     tries = [{"adaptation": "low_rank", **settings, **nuts}]
     if smooth:
-        quick = {"adaptation": "diag", "exact_normal_trajectory": True, **settings, **nuts}
+        quick = {**_ROUND, **settings, **nuts}
         quick |= {name: value for name, value in _QUICK.items() if name not in chosen}
         careful = [] if "target_accept" in chosen else [tries[0] | {"target_accept": 0.95}]
         tries = [quick, *careful]

@@ -198,9 +198,8 @@ class ErlangMixture(IndependentRival):
     def guidance(self) -> Guidance:
         # An effect can sit in the rate or in the walks, and only long paths go between the two.
         usual = super().guidance()
-        return replace(
-            usual, nuts={**usual.nuts, "nutpie": {"mindepth": 5 * bool(self.truncation)}}
-        )
+        longer = {**usual.nuts["nutpie"], "mindepth": 5 * bool(self.truncation)}
+        return replace(usual, nuts={**usual.nuts, "nutpie": longer})
 
     def checks(self, posterior: Draws) -> list[Check]:
         if not self.truncation:

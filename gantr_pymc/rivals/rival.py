@@ -34,8 +34,10 @@ class Rival(SurvivalModel):
             f"A joint mode overstates the flexibility that {free} allow. "
             "Use NUTS, or fix each of them at a number with priors=."
         )
-        # A scale and what it scales make a funnel, which needs short steps.
-        return Guidance(nuts={"target_accept": 0.95}, objection=objection if free else None)
+        # A scale and what it scales make a funnel, which needs short steps. Learning correlations
+        # among so many coefficients takes longer than the sampling, and saves none of them.
+        nuts = {"target_accept": 0.95, "tune": 300, "nutpie": {"adaptation": "diag"}}
+        return Guidance(nuts=nuts, objection=objection if free else None)
 
     def covariates(self, rows: Rows) -> np.ndarray:
         """The rows' columns, centred and turned into each term's own part (see `Coding`)."""

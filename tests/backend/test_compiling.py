@@ -84,6 +84,7 @@ def test_a_density_of_many_shapes_and_layouts_agrees_with_pymcs():
         cube, rows = pm.Normal("cube", shape=(2, 1, 3)), as_data(rng.normal(size=(9, 3)))
         products = pt.exp(scale * (rows @ table)), table.T @ (rows - 1).T, table.T @ table
         pm.Potential("all", pt.log(1.5 + pt.sin(products[0].T * products[1])).sum())
+        pm.Potential("tails", pt.softplus(300 * table).sum() + pt.sigmoid(table * 900).sum())
         pm.Potential("rest", products[2].prod() * (cube.T * pt.log(rows**2).sum()).var())
     density = LogDensity(model)
     point = rng.normal(size=len(density.start)) / 3
