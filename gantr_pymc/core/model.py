@@ -234,6 +234,7 @@ class SurvivalModel(ABC):
         random_seed : int, optional
             The same seed gives the same fit. Without one, a seed is drawn and kept with the fit.
         progressbar : bool
+            Whether to show the chains, and any other step that takes over two seconds.
         **options
             For NUTS, arguments of ``pm.sample`` such as ``chains``, ``tune``, ``target_accept``
             and ``nuts_sampler="pymc"``. For MAP: ``starts`` (how many), ``jitter`` (how far

@@ -1,5 +1,6 @@
 """NUTS and MAP for any ``pm.Model``. Nothing here knows about survival.
 
 Both run on a `density.LogDensity`, which is compiled once for each shape of graph. `nuts.run_nuts`
-and `mode.find_mode` are the ways in, and `checks` judges what they return.
+and `mode.find_mode` are the ways in, and `checks` judges what they return. Both start from the
+`peaks`. NUTS measures them by `scouting`, and samples their `overlay`, whose `tails` are stretched.
 """

@@ -142,8 +142,7 @@ def _run_nutpie(
     if smooth:
         quick = {**_ROUND, **settings, **nuts}
         quick |= {name: value for name, value in _QUICK.items() if name not in chosen}
-        careful = [] if "target_accept" in chosen else [tries[0] | {"target_accept": 0.95}]
-        tries = [quick, *careful]
+        tries = [quick, tries[0] | ({} if "target_accept" in chosen else {"target_accept": 0.95})]
     for options in tries:
         trace = overlay.sample(draws=draws, seed=seed, progress_bar=progressbar, **options)
         if not trace["sample_stats"]["diverging"].any():

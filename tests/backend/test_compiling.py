@@ -2,9 +2,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from numba.core.event import install_recorder
 from numpy.testing import assert_allclose
 from pytensor.compile.builders import OpFromGraph
 
+import gantr_pymc as gantr
 from gantr_pymc.backend import compiling
 from gantr_pymc.backend.digests import digest
 from gantr_pymc.backend.graphs import as_data
@@ -91,3 +93,23 @@ def test_a_density_of_many_shapes_and_layouts_agrees_with_pymcs():
     value, gradient = density(point)
     assert_allclose(value, model.compile_logp(mode="FAST_COMPILE")(density.unravel(point)))
     assert_allclose(gradient, model.compile_dlogp(mode="FAST_COMPILE")(density.unravel(point)))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::gantr_pymc.FitWarning")
+def test_folds_scenarios_and_simulations_compile_nothing_again(veteran):
+    def gain(fit):
+        return fit.rmst(gantr.standardise("arm"), 100).difference()
+
+    def analyse(data, scale):
+        formula, priors = "Surv(time, event) ~ arm + karno", {"b": scale}
+        fit = gantr.GANTR(formula, data, priors=priors).fit("map", draws=20, random_seed=0)
+        gantr.cross_validate(fit, 3, random_seed=0, progressbar=False)
+        fit.scenarios({"other": {"b": 2 * scale}}, gain, progressbar=False)
+        return fit
+
+    fit = analyse(veteran, 0.5)
+    data = gantr.simulate(fit, veteran[:100], random_seed=0)
+    with install_recorder("numba:compile") as compiled:
+        analyse(data, 0.3)
+    assert not compiled.buffer
