@@ -12,6 +12,7 @@ from prior_points import log_likelihood, prior_points, rows_of, small_trial
 
 import gantr_pymc as gantr
 from gantr_pymc.core.model import SurvivalModel
+from gantr_pymc.inference.density import LogDensity
 
 pytestmark = pytest.mark.slow
 
@@ -114,6 +115,13 @@ def test_the_median_is_where_the_curve_passes_one_half(fit):
     median = fit.median(NEW.iloc[[0]]).draws.to_numpy().ravel()[0]
     around = fit.survival(NEW.iloc[[0]], [0.98 * median, 1.02 * median])[0, 0, 0]
     assert around[0] >= 0.5 >= around[1]
+
+
+def test_the_compiled_gradient_is_the_density_s(fit):
+    density, rng = LogDensity(fit.model.pymc_model), np.random.default_rng(0)
+    point = density.start + rng.uniform(-0.3, 0.3, len(density.start))
+    up, down = (density.at(point + step * np.eye(len(point)))[0] for step in (1e-5, -1e-5))
+    assert_allclose(density(point)[1], (up - down) / 2e-5, rtol=1e-5, atol=1e-6)
 
 
 def test_the_units_of_time_and_covariates_change_nothing(kind):

@@ -71,7 +71,14 @@ def _source(values: list[Tensor], data: list[Tensor]) -> str:
         f"data[{at + 1}]" for at in range(len(data))
     ]
     lines += [f"found = graph({', '.join(inputs)})"]
-    lines += [f"write(found[{at + 1}], gradient[start{at}:])" for at in range(len(values))]
+    for at, value in enumerate(values):
+        # Numba's flat iterator skips a strided array that has no axes.
+        own = f"found[{at + 1}]"
+        lines += [
+            f"write({own}, gradient[start{at}:])"
+            if value.ndim
+            else f"gradient[start{at}] = {own}.item()"
+        ]
     return "\n    ".join(
         ["def density(point, gradient, address):", *lines, "return found[0].item()"]
     )

@@ -62,7 +62,8 @@ class BetaStacy(Rival):
         """One path of -log S for each draw, just before and at each time of a grid."""
         outcome = self.sample.pooled.outcome
         span = outcome.end - outcome.origin
-        shares = np.append(np.arange(100) / 100, np.geomspace(1, 4, 30))
+        # Quantiles trace a curve in as many even steps, and so meet each of its kinks.
+        shares = np.append(np.arange(64) / 64, np.geomspace(1, 4, 30))
         grid = outcome.query(outcome.origin + span * shares, extrapolate=True)
         line = Places(outcome, grid)
         kept = np.union1d(line.events, np.searchsorted(line.points, grid))

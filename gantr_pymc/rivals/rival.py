@@ -11,6 +11,7 @@ from gantr_pymc.data import Outcome, Rows
 
 #: Keeps a logarithm finite. Summing plain probabilities costs far less than a log-sum-exp.
 TINY = 1e-300
+_FEW_COLUMNS = 3
 
 
 class Rival(SurvivalModel):
@@ -34,9 +35,10 @@ class Rival(SurvivalModel):
             f"A joint mode overstates the flexibility that {free} allow. "
             "Use NUTS, or fix each of them at a number with priors=."
         )
-        # A scale and what it scales make a funnel, which needs short steps. Learning correlations
-        # among so many coefficients takes longer than the sampling, and saves none of them.
-        nuts = {"target_accept": 0.95, "tune": 300, "nutpie": {"adaptation": "diag"}}
+        nuts: dict[str, Any] = {"target_accept": 0.95}  # a scale and what it scales make a funnel
+        if free and len(self.sample.design.names) > _FEW_COLUMNS:
+            # Learning the correlations of so many coefficients takes longer than the sampling.
+            nuts |= {"tune": 300, "nutpie": {"adaptation": "diag"}}
         return Guidance(nuts=nuts, objection=objection if free else None)
 
     def covariates(self, rows: Rows) -> np.ndarray:

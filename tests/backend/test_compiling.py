@@ -96,6 +96,25 @@ def test_a_density_of_many_shapes_and_layouts_agrees_with_pymcs():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("terms", "options"),
+    [
+        ("1", {}),
+        ("arm", {"risks": 1, "priors": {"beta": gantr.Prior("Normal", mu=0, sigma=0.5)}}),
+        ("strata(arm)", {}),
+        ("strata(arm) + karno", {}),
+        ("arm + karno", {"base": "homogeneous"}),
+    ],
+)
+def test_each_structure_s_compiled_gradient_is_pymcs(veteran, terms, options):
+    model = gantr.GANTR(f"Surv(time, event) ~ {terms}", veteran, **options).pymc_model
+    density = LogDensity(model)
+    point = density.start + np.random.default_rng(0).uniform(-1, 1, len(density.start))
+    expected = model.compile_dlogp(mode="FAST_COMPILE")(density.unravel(point))
+    assert_allclose(density(point)[1], expected, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::gantr_pymc.FitWarning")
 def test_folds_scenarios_and_simulations_compile_nothing_again(veteran):
     def gain(fit):
