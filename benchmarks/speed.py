@@ -51,7 +51,11 @@ def trial() -> Iterator[Row]:
     model.fit("map")  # compiles
 
     def effective(curves: Any) -> float:
-        return az.ess(xr.DataArray(curves, dims=("chain", "draw", "row", "time"))).median().item()
+        return (
+            az.ess(xr.DataArray(np.asarray(curves), dims=("chain", "draw", "row", "time")))
+            .median()
+            .item()
+        )
 
     def ours(seed: int) -> np.ndarray:
         seconds, fit = timed(

@@ -63,7 +63,8 @@ def leaf_values(outputs: list[Tensor]) -> list[Any]:
 
 def fixed_parts(outputs: Sequence[Tensor], values: Sequence[Tensor]) -> list[Tensor]:
     """The largest parts of a graph that read some data, and none of ``values``."""
-    varying, reading, found = set(values), set(), []
+    reading: set[Tensor] = set()
+    varying, found = set(values), []
     for node in toposort(outputs):
         reading.update(each for each in node.inputs if isinstance(each, SharedVariable))
         arrays = all(isinstance(each.type, pt.TensorType) for each in node.outputs)

@@ -36,11 +36,16 @@ def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.dot(np.ascontiguousarray(left), np.ascontiguousarray(right))
 
 
+def as_doubles(values: Any) -> np.ndarray:
+    """In the one layout that the kernel is compiled for, and copied only if they must be."""
+    return np.require(values, float, ["C", "W", "E"])
+
+
 def fast_exp(values: np.ndarray, *, inverse: bool = False) -> np.ndarray:
     """np.exp, or with ``inverse`` np.log. Few values are not worth loading compiled code for."""
     if values.size < _MANY:
         return np.log(values) if inverse else np.exp(values)
-    return exp_or_log(np.require(values, float, "CWE").ravel(), inverse).reshape(values.shape)
+    return exp_or_log(as_doubles(values).ravel(), inverse).reshape(values.shape)
 
 
 def link_routines() -> tuple[Any, Any]:
@@ -91,7 +96,7 @@ def _softplus(x: Any) -> Any:
     return pt.maximum(x, 0.0) + _log(rounded) + (small - (rounded - 1.0)) / rounded
 
 
-_ELEMENTARY = {
+_ELEMENTARY: dict[Any, Any] = {
     ps.exp: _exp,
     ps.log: _log,
     ps.sigmoid: lambda x: 1.0 / (1.0 + _exp(-x)),

@@ -225,8 +225,7 @@ class GANTR(SurvivalModel):
             some, found = draws.isel(sample=part), np.zeros((len(times), len(rows)))
             for line, rates in zip(measure.lines(some), self.rates(some, rows), strict=True):
                 for at, own, cells in groups:
-                    own = own if len(groups) > 1 else slice(None)
-                    found[:, own] += measure.mean_survival(
+                    found[:, own if len(groups) > 1 else slice(None)] += measure.mean_survival(
                         measure.stretch(line, at), rates[own], cells
                     )
             return found.T

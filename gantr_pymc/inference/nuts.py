@@ -148,7 +148,9 @@ def _run_nutpie(
         if not trace["sample_stats"]["diverging"].any():
             break
     stats = trace["sample_stats"].to_dataset()
-    points, logp = overlay.restore(trace["posterior"]["point"].values, stats["logp"].values, seed)
+    points, logp = overlay.restore(
+        trace["posterior"]["point"].to_numpy(), stats["logp"].values, seed
+    )
     seconds = time.perf_counter() - began
 
     posterior = density.constrain(points)
@@ -170,7 +172,9 @@ def with_log_densities(
     stats = tree["sample_stats"].to_dataset()
     stats = stats.rename({old: new for old, new in _ARVIZ_NAMES.items() if old in stats})
     graph = model if values else remove_value_transforms(model)
-    given = values or {each.name: tree["posterior"][each.name].values for each in model.free_RVs}
+    given = values or {
+        each.name: tree["posterior"][each.name].to_numpy() for each in model.free_RVs
+    }
     terms = [term.sum() for term in graph.logp(graph.free_RVs, jacobian=False, sum=False)]
     evaluate = batched(graph.value_vars, [*terms, graph.varlogp if values else graph.datalogp])
 

@@ -17,7 +17,9 @@ _PLACES = np.array([-16, -7, -3, 0, 3, 7, 16.0])
 _LEVEL, _MOST_GAIN = 2.5, 2.0
 
 
-def stretch(z: np.ndarray, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, ...]:
+def stretch(
+    z: np.ndarray, left: np.ndarray | float, right: np.ndarray | float
+) -> tuple[np.ndarray, ...]:
     """A map whose slope is 1 at zero and 1 + ``left`` or ``right`` far out, and two derivatives.
 
     The slope is bounded because a tail ends where the likelihood takes over, and a sinh would turn

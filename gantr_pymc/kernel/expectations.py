@@ -108,8 +108,11 @@ def leave_one_out(
         while oldest < seen and sets.start[sets.movers[oldest]] > j:
             oldest += 1
         for row in sets.movers[seen : sets.changes[j]]:
-            greatest = max(greatest, sizes[row])
-        seen, bound = np.int64(sets.changes[j]), _ratio_bound(typical, means, covariances, j)
+            greatest = max(greatest, float(sizes[row]))
+        seen, bound = (
+            len(sets.movers[: sets.changes[j]]),
+            _ratio_bound(typical, means, covariances, j),
+        )
         coarse = greatest * bound >= coarseness
         if coarse and line.deaths[j] > 1.0:
             weigh_jump(line, j, nobody, False, jump)

@@ -10,7 +10,7 @@ which cancel catastrophically. The two ways that are taken here are good to abou
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,7 +52,7 @@ class Jump(NamedTuple):
 @compiled
 def empty_jump(offsets: np.ndarray, blocks: int) -> Jump:
     """Memory that is large enough for any event time of a line."""
-    most = 0
+    most: Any = 0
     for j in range(len(offsets) - 1):
         most = max(most, np.int64(offsets[j + 1] - offsets[j]))
     return Jump(
@@ -73,7 +73,7 @@ def weigh_jump(line: Timeline, j: int, added: np.ndarray, lowered: bool, jump: J
     ``lowered``, a tie's integrand is divided by z once more.
     """
     nodes, chance, a, m = line.nodes, jump.chance, jump.a, line.deaths[j]
-    first, copies = np.int64(line.offsets[j]), line.copies[line.offsets[j] : line.offsets[j + 1]]
+    first, copies = line.offsets[j], line.copies[line.offsets[j] : line.offsets[j + 1]]
     shape, top, possible = m - lowered, 0.0 if m == 1.0 else -math.inf, False
     for block, c in enumerate(line.component):
         if line.density[c, j] == 0.0:

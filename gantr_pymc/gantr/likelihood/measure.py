@@ -16,7 +16,7 @@ import xarray as xr
 
 from gantr_pymc.backend.batches import chunks, run_all
 from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
-from gantr_pymc.backend.routines import fast_exp
+from gantr_pymc.backend.routines import as_doubles, fast_exp
 from gantr_pymc.data import Outcome
 from gantr_pymc.gantr.baseline.profiles import Profile
 from gantr_pymc.gantr.likelihood.grid import Cells
@@ -90,7 +90,7 @@ class Measure:
             np.arange(len(strata)).repeat(np.diff(self._bounds)),
         )
         piece = profile.cuts.searchsorted(points) + owner * (len(profile.cuts) + 1)
-        self._link = partial(link_rows, *places, outcome.event, piece=piece)
+        self._link = partial(link_rows, places[0], places[1], outcome.event, piece=piece)
         self.sets = self._link(outcome.weights)
         lengths = np.concatenate([np.diff(each, prepend=0) for each in self.points])
         self._base = lengths, np.isin(points, profile.heaps)
@@ -159,7 +159,7 @@ class Measure:
 
         def some_paths(part: slice) -> np.ndarray:
             values = self._evaluate(draws.isel(sample=part), *self._base)
-            arguments = tuple(np.require(each, float, "CWE") for each in values)
+            arguments = tuple(map(as_doubles, values))
             steps = np.zeros((len(values[0]), starts[-1], values[0].shape[1]))
             draw_steps(arguments, self.sets, cells, steps, streams[part.start])
             totals = [steps[:, first:last].cumsum(axis=1) for first, last in pairwise(starts)]

@@ -16,6 +16,7 @@ from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_defa
 
 from gantr_pymc.backend.graphs import Tensor, as_data
 from gantr_pymc.backend.linking import SOURCE, by_name
+from gantr_pymc.backend.routines import as_doubles
 from gantr_pymc.kernel.likelihood import log_likelihood
 from gantr_pymc.kernel.risk_sets import RiskSets, link_rows
 
@@ -40,7 +41,8 @@ class MarginalLogLikelihood(Op):
 
     def link(self) -> Any:
         """Load the kernel, which compiled graphs call by name."""
-        sets = link_rows(*np.zeros((2, 1), int), np.ones(1, bool), np.ones(1), np.zeros(1, int))
+        zero = np.zeros(1, int)
+        sets = link_rows(zero, zero, zero == 0, zero, zero)
         blanks = [np.zeros((1,) * ndim) for ndim in (2, 3, 2, 2, 2, 0, 0)]
         return by_name(log_likelihood, tuple(map(numba.typeof, kernel_arguments(blanks, sets))))
 
@@ -125,5 +127,5 @@ def _arguments(inputs: list[np.ndarray]) -> tuple:
 
 def kernel_arguments(values: Sequence[ArrayLike], sets: RiskSets) -> tuple:
     """The values of `kernel_arrays`, alpha and gamma, in the types that the kernel is built for."""
-    *arrays, alpha, gamma = (np.require(each, float, "CWE") for each in values)
+    *arrays, alpha, gamma = map(as_doubles, values)
     return (*arrays, alpha.item(), gamma.item(), sets)
