@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -93,7 +94,7 @@ def trial() -> Iterator[Row]:
 
 def _registry(n: int) -> tuple[float, float]:
     formula, data = registry(n)
-    fit_seconds(formula, data[:3000], "map")
+    fit_seconds(formula, data[:3000], "map")  # compiles
     return fit_seconds(formula, data, "map"), peak_gigabytes()
 
 
@@ -144,7 +145,8 @@ def rivals() -> Iterator[Row]:
     """Default NUTS on veteran, once compiled."""
     formula, data = real_data.load("veteran")
     for family in RIVALS:
-        getattr(gantr, family)(formula, data).fit(draws=4, tune=1, chains=1, **QUIET)
+        with warnings.catch_warnings(action="ignore"):  # only to compile
+            getattr(gantr, family)(formula, data).fit(draws=4, tune=1, chains=1, **QUIET)
         yield f"{family} on veteran, s", fit_seconds(formula, data, "nuts", family), "", np.nan
 
 

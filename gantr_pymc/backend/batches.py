@@ -54,7 +54,7 @@ def mean_over(total: Callable[[slice], np.ndarray], count: int, elements_each: i
 def _run(work: Callable, items: list, label: str, take: Callable) -> None:
     """Hand each result to ``take``, in order."""
     with ExitStack() as stack:
-        results = map(work, items)
+        results: Iterator = map(work, items)
         advance = (
             stack.enter_context(waiting(label, len(items))) if len(items) > 1 else lambda: None
         )
