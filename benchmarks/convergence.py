@@ -1,7 +1,6 @@
-"""Fits with default settings: their checks, and their time once compiled."""
+"""The checks of NUTS fits with default settings."""
 
 import argparse
-import time
 import warnings
 
 import pandas as pd
@@ -20,16 +19,11 @@ def measure(model_name: str, data_name: str, seed: int) -> dict:
     else:
         formula, data = real_data.load(data_name)
     model = getattr(gantr, model_name)(formula, data)
-    began = time.perf_counter()
-    model.fit(draws=4, tune=1, chains=1, random_seed=seed, progressbar=False)
-    compiled = time.perf_counter()
     fit = model.fit(random_seed=seed, progressbar=False)
     checks = fit.diagnose().table()["value"]
     return {
         "model": model_name,
         "data": data_name,
-        "compiling": round(compiled - began),
-        "seconds": round(time.perf_counter() - compiled, 1),
         "steps": round(fit.idata["sample_stats"]["n_steps"].mean().item()),
         "R-hat": round(checks.filter(like="R-hat").max(), 3),
         "bulk ESS": round(checks.filter(like="Bulk ESS").min()),

@@ -50,9 +50,9 @@ class Subpopulations(Displayed):
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """The estimate and equal-tailed interval of each weight and of f*, at each value."""
-        total = self.estimate.sum("risk")
+        total, weights = self.estimate.sum("risk"), self.weights
         parts = {
-            f"w[{risk}]": (self.estimate.sel(risk=risk) / total, self.weights.sel(risk=risk))
+            f"w[{risk}]": (self.estimate.sel(risk=risk) / total, weights.sel(risk=risk))
             for risk in self.rates["risk"].values
         }
         tables = {}
