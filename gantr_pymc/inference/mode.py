@@ -74,9 +74,11 @@ def _over_starts(
     target = LogDensity(model, search.jacobian, search.initvals)
     source = target
     if rehearsal:
-        source = LogDensity(rehearsal.model, search.jacobian, search.initvals, rehearsal.power)
+        smaller = LogDensity(rehearsal.model, search.jacobian, search.initvals, rehearsal.power)
+        # A model may give fewer data fewer parameters.
+        source = smaller if len(smaller.start) == len(target.start) else target
     summits = explore(source, search.starts, search.jitter, search.maxiter)
-    if rehearsal:
+    if source is not target:
         summits = carry_over(summits, source, target, search.maxiter)
     full = target if search.jacobian else LogDensity(model)
     near = [each for each in summits if each.height >= summits[0].height - NEGLIGIBLE]
