@@ -198,7 +198,7 @@ class ErlangMixture(IndependentRival):
     def guidance(self) -> Guidance:
         # An effect can sit in the rate or in the walks, and only long paths go between the two.
         usual = super().guidance()
-        longer = {**usual.nuts.get("nutpie", {}), "mindepth": 5 * bool(self.truncation)}
+        longer = {**usual.nuts.get("nutpie", {}), "mindepth": 6 * bool(self.truncation)}
         return replace(usual, nuts={**usual.nuts, "nutpie": longer})
 
     def checks(self, posterior: Draws) -> list[Check]:
