@@ -63,6 +63,8 @@ class Guidance:
     retries : dict of str to list of dict
         For the name of a check, the changes of options to try in turn while it fails.
     remedies : Remedies
+    peaked : bool
+        Whether the density's peaks are a guide to where its mass is. In a funnel they are not.
     copyable : bool
         Whether `SurvivalModel.replace` works, which retries and a quick start on large data need.
     """
@@ -73,6 +75,7 @@ class Guidance:
     cuts: Mapping[str, np.ndarray] = field(default_factory=dict)
     retries: Mapping[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
     remedies: Remedies = field(default_factory=Remedies)
+    peaked: bool = True
     copyable: bool = True
 
 

@@ -50,7 +50,7 @@ def fit_model(
         name = type(model).__name__
         raise ValueError(f"MAP makes no sense for this {name}. {guidance.objection}")
 
-    search = None if guidance.objection else Search(**guidance.mode)
+    search = Search(**guidance.mode) if guidance.peaked and not guidance.objection else None
     retries = {name: iter(changes) for name, changes in guidance.retries.items()}
     with showing(progressbar):
         while True:

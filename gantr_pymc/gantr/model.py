@@ -38,6 +38,7 @@ from gantr_pymc.inference.checks import Check
 
 # A learned profile absorbs most of the nodes' error, so it can start with fewer.
 _FIRST_NODES, _MOST_NODES = {"learned": 8, "homogeneous": 32}, 512
+_SCALES = ("b", "spline", "own_level", "own_shape")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -266,6 +267,7 @@ class GANTR(SurvivalModel):
             cuts=cuts,
             retries={NODE_CHECK: [{"nodes": n} for n in counts if n < 4 * _MOST_NODES]},
             remedies=self._remedies(),
+            peaked=all(each.is_fixed for name, each in self.parameters.items() if name in _SCALES),
         )
 
     def checks(self, posterior: Draws) -> list[Check]:
