@@ -3,8 +3,9 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
+from typing import Any
 
 import joblib
 import numpy as np
@@ -21,6 +22,8 @@ class _Thread(threading.local):
 
 
 _THREAD = _Thread()
+_LIMITS: list[Any] = []
+_LIMITING = threading.Lock()
 
 
 def chunks(count: int, elements_each: int, fewest: int = 1) -> Iterator[slice]:
@@ -38,27 +41,26 @@ def run_all[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], label: str
 ) -> list[Result]:
     """``work`` on each item, in threads. That pays where each spends a while in compiled code."""
-    found: list[Result] = []
-    _run(work, list(items), label, found.append)
-    return found
+    with _results(work, list(items), label) as results:
+        return list(results)
 
 
 def mean_over(total: Callable[[slice], np.ndarray], count: int, elements_each: int) -> np.ndarray:
     """The mean of ``count`` arrays, given the ``total`` of any chunk of them."""
-    running = [np.zeros(())]
-    parts = list(chunks(count, elements_each))
-    _run(total, parts, "Averaging the draws", lambda each: running.append(running.pop() + each))
-    return running[0] / count
+    with _results(total, list(chunks(count, elements_each)), "Averaging the draws") as totals:
+        return sum(totals, np.zeros(())) / count
 
 
-def _run(work: Callable, items: list, label: str, take: Callable) -> None:
-    """Hand each result to ``take``, in order."""
+@contextmanager
+def _results(work: Callable, items: list, label: str) -> Iterator[Iterator]:
+    """The results in order, as they come. Leaving the block ends the work."""
+    results: Iterator = map(work, items)
+    if len(items) < 2:
+        yield results
+        return
     with ExitStack() as stack:
-        results: Iterator = map(work, items)
-        advance = (
-            stack.enter_context(waiting(label, len(items))) if len(items) > 1 else lambda: None
-        )
-        if len(items) > 1 and not _THREAD.stop:
+        advance = stack.enter_context(waiting(label, len(items)))
+        if not _THREAD.stop:
             stop = threading.Event()
             # A bounded number, since each task in flight holds arrays as large as the data.
             threads = min(joblib.cpu_count(), 4)
@@ -68,9 +70,13 @@ def _run(work: Callable, items: list, label: str, take: Callable) -> None:
             stack.callback(stop.set)
             # Threads do not inherit NumPy's handling of errors.
             results = pool.map(np.errstate(**np.geterr())(work), items)
-        for result in results:
-            take(result)
-            advance()
+
+        def counted() -> Iterator:
+            for result in results:
+                advance()
+                yield result
+
+        yield counted()
 
 
 def end_if_stopped() -> None:
@@ -90,9 +96,19 @@ def one_thread() -> Iterator[None]:
         _THREAD.stop = before
 
 
-def one_blas_thread() -> AbstractContextManager:
-    """For while our own threads run, with which BLAS's would compete."""
-    return _blas().limit(limits=1)
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For while our own threads run, with which BLAS's would compete.
+
+    The limit belongs to the process, so it is undone only when the last user of it has finished.
+    """
+    with _LIMITING:
+        _LIMITS.append(_blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _LIMITING:
+            _LIMITS.pop().restore_original_limits()
 
 
 @cache

@@ -88,9 +88,8 @@ def batched(
     compile_ = partial(
         pytensor.function, [*stacks, *others], results, mode, on_unused_input="ignore"
     )
-    idle = [
-        compile_()
-    ]  # a PyTensor function keeps its values in one place, so threads need their own
+    # A PyTensor function keeps its values in one place, so threads need their own.
+    idle = [compile_()]
 
     def evaluate(count: int, *values: np.ndarray) -> list[np.ndarray]:
         try:

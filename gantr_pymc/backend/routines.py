@@ -50,9 +50,8 @@ def fast_exp(values: np.ndarray, *, inverse: bool = False) -> np.ndarray:
 
 def link_routines() -> tuple[Any, Any]:
     """Load the routines, which compiled graphs call by name."""
-    return by_name(_product, (_MATRIX,) * 2), by_name(
-        exp_or_log, (numba.float64[::1], numba.boolean)
-    )
+    product = by_name(_product, (_MATRIX,) * 2)
+    return product, by_name(exp_or_log, (numba.float64[::1], numba.boolean))
 
 
 class _Routine(Op):

@@ -56,9 +56,8 @@ def fit_model(
         while True:
             graph, cuts = model.pymc_model, guidance.cuts
             if method == "map":
-                tree = find_mode(
-                    graph, draws, seed, {**guidance.mode, **options}, cuts, _rehearsal(model)
-                )
+                rehearsal = None if cuts else _rehearsal(model)
+                tree = find_mode(graph, draws, seed, {**guidance.mode, **options}, cuts, rehearsal)
             else:
                 tree = run_nuts(
                     graph, draws, seed, progressbar, options, guidance.nuts, cuts, search

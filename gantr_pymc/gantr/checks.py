@@ -40,10 +40,8 @@ def check_collapse(draws: xr.Dataset, measure: Measure) -> Check:
     weights = []
     for line in measure.lines(draws):
         nodes = line.nodes.transpose(0, 2, 1).reshape(-1, line.nodes.shape[1])
-        weights.append(
-            1
-            / (1 + (nodes[nodes.any(axis=1)].mean(axis=0) @ (line.survivors + line.leaving)).max())
-        )
+        exposures = nodes[nodes.any(axis=1)].mean(axis=0) @ (line.survivors + line.leaving)
+        weights.append(1 / (1 + exposures.max()))
     advice = (
         "The fit has collapsed toward a constant hazard, whatever the data look like. "
         'Leave alpha fixed, or use base="learned".'

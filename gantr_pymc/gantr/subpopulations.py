@@ -41,7 +41,7 @@ class Subpopulations(Displayed):
     @property
     def total(self) -> xr.DataArray:
         """f*, the sum of the rates: (chain, draw, value)."""
-        return self.rates.sum("risk").rename("total")
+        return self.rates.sum("risk", skipna=False).rename("total")
 
     @property
     def weights(self) -> xr.DataArray:
@@ -50,17 +50,20 @@ class Subpopulations(Displayed):
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """The estimate and equal-tailed interval of each weight and of f*, at each value."""
-        total, weights = self.estimate.sum("risk"), self.weights
-        parts = {
-            f"w[{risk}]": (self.estimate.sel(risk=risk) / total, weights.sel(risk=risk))
-            for risk in self.rates["risk"].values
-        }
-        tables = {}
-        for name, (estimate, draws) in (parts | {"f*": (total, self.total)}).items():
+
+        def table(estimate: xr.DataArray, draws: xr.DataArray) -> pd.DataFrame:
             lower, upper = holding(estimate.to_numpy(), *interval(_stacked(draws), prob))
             columns = {"estimate": estimate.to_numpy(), "lower": lower, "upper": upper}
-            tables[name] = pd.DataFrame(columns, self.rates["value"].values)
-        return pd.concat(tables, names=["quantity", self.observed.name])
+            return pd.DataFrame(columns, self.rates["value"].values)
+
+        totals = self.estimate.sum("risk"), self.total
+        tables = {
+            f"w[{risk}]": table(
+                self.estimate.sel(risk=risk) / totals[0], self.rates.sel(risk=risk) / totals[1]
+            )
+            for risk in self.rates["risk"].values
+        }
+        return pd.concat(tables | {"f*": table(*totals)}, names=["quantity", self.observed.name])
 
     def crossing(
         self, first: str | None = None, second: str | None = None, prob: float = 0.95
@@ -128,7 +131,7 @@ def subpopulations(fit: Fit, along: str, at: Mapping[str, Any] | None = None) ->
     rows = model.sample.design.encode(grid)
     coords = {"value": grid[along].to_numpy(), "risk": list(model.risk_names)}
     rates = posterior.label(model.rates(posterior.draws, rows), **coords)
-    estimate = rates.mean(("chain", "draw"))
+    estimate = rates.mean(("chain", "draw"), skipna=False)
     if posterior.mode is not None:
         estimate = estimate.copy(data=model.rates(posterior.mode, rows)[0])
     return Subpopulations(rates, estimate, model.sample.frame[along])

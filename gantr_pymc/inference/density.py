@@ -19,6 +19,8 @@ from gantr_pymc.backend.compiling import compile_gradient
 from gantr_pymc.backend.graphs import NUMPY_MODE, as_data, batched, building, fixed_parts
 from gantr_pymc.backend.linking import pack
 
+_SHORT_STEP = 1e-3
+
 
 class LogDensity:
     """The log posterior density over a model's unconstrained values. Threads may share it.
@@ -62,11 +64,9 @@ class LogDensity:
         self._shapes = {v.name: np.shape(x) for v, x in zip(model.value_vars, point, strict=True)}
         self.start = np.concatenate([np.empty(0), *map(np.ravel, point)])
 
-        terms = model.logp(jacobian=jacobian, sum=False)
-        weights = [1.0] * len(model.free_RVs) + [as_data(power)] * len(terms)
-        logp = pt.add(
-            0.0, *(term.sum() * weight for term, weight in zip(terms, weights, strict=False))
-        )
+        terms = [term.sum() for term in model.logp(jacobian=jacobian, sum=False)]
+        prior, likelihood = terms[: len(free)], terms[len(free) :]
+        logp = pt.add(0.0, *prior, as_data(power) * pt.add(0.0, 0.0, *likelihood))
         sources = [each for each in graph_inputs([logp]) if isinstance(each, SharedVariable)]
         self._given = {each: each.get_value(borrow=True) for each in sources}
         # Whatever the data alone decide is worked out once, and is data to the compiled code.
@@ -82,10 +82,8 @@ class LogDensity:
 
     def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """The value and the gradient."""
-        gradient = np.empty(len(self.start))
-        return self.function(
-            np.array(point).reshape(gradient.shape), gradient, self.address
-        ), gradient
+        point, gradient = np.array(point).reshape(self.start.shape), np.empty(len(self.start))
+        return self.function(point, gradient, self.address), gradient
 
     def _hold_data(self) -> None:
         # Shapes are data too, so that models with other numbers of knots or terms share one graph.
@@ -122,9 +120,11 @@ class LogDensity:
     def precision(self, point: np.ndarray, step: float) -> np.ndarray:
         """Minus the Hessian, by differences: the likelihood has one derivative only."""
         shifts = step * np.eye(len(point))
-        # On large data the density is so nearly quadratic that one side is enough.
-        behind = self(point)[1] if self.is_large else self.at(point - shifts)[1]
-        matrix = (behind - self.at(point + shifts)[1]) / (step if self.is_large else 2 * step)
+        # On large data the density is so nearly quadratic that one side of a short step is enough.
+        if self.is_large and step <= _SHORT_STEP:
+            matrix = (self(point)[1] - self.at(point + shifts)[1]) / step
+        else:
+            matrix = (self.at(point - shifts)[1] - self.at(point + shifts)[1]) / (2 * step)
         return (matrix + matrix.T) / 2
 
     def unravel(self, points: Any) -> dict[str, Any]:

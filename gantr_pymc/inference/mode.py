@@ -14,7 +14,7 @@ from gantr_pymc.backend.graphs import as_data
 from gantr_pymc.guards.limits import read_count
 from gantr_pymc.inference.cut_search import search_cuts
 from gantr_pymc.inference.density import LogDensity, fixed_values
-from gantr_pymc.inference.peaks import NEGLIGIBLE, Laplace, Summit, carry_over, explore, follow
+from gantr_pymc.inference.peaks import Laplace, Summit, carry_over, explore, follow, weighty
 from gantr_pymc.inference.skew import draw_near
 
 
@@ -81,8 +81,7 @@ def _over_starts(
     if source is not target:
         summits = carry_over(summits, source, target, search.maxiter)
     full = target if search.jacobian else LogDensity(model)
-    near = [each for each in summits if each.height >= summits[0].height - NEGLIGIBLE]
-    normals = [_laplace(full, summit, search) for summit in near]
+    normals = [_laplace(full, summit, search) for summit in weighty(summits)]
     if not search.jacobian:  # several of those modes can lie under one peak of this density
         _, firsts = np.unique([round(each.log_mass, 1) for each in normals], return_index=True)
         normals = [normals[at] for at in sorted(firsts)]

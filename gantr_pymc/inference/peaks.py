@@ -138,6 +138,11 @@ def carry_over(
     return _distinct(density, ends)
 
 
+def weighty(summits: list[Summit]) -> list[Summit]:
+    """Those that are high enough to matter beside the first."""
+    return [each for each in summits if each.height >= summits[0].height - NEGLIGIBLE]
+
+
 def _distinct(density: LogDensity, ends: list[Summit]) -> list[Summit]:
     summits: list[Summit] = []
     for end in sorted(ends, key=lambda end: -end.height):
@@ -151,9 +156,8 @@ def _distinct(density: LogDensity, ends: list[Summit]) -> list[Summit]:
 
 def _is_parted(density: LogDensity, lower: Summit, higher: Summit) -> bool:
     """Whether there is a valley on the straight line between two points."""
-    if np.allclose(lower.point, higher.point, rtol=0, atol=0.01):
-        return False
-    between = np.linspace(lower.point, higher.point, 10)[1:-1]
+    close = np.allclose(lower.point, higher.point, rtol=0, atol=0.01)
+    between = np.linspace(lower.point, higher.point, 3 if close else 10)[1:-1]
     return any(not density(point)[0] > lower.height - 0.02 for point in between)
 
 

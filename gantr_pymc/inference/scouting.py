@@ -9,7 +9,7 @@ from gantr_pymc.backend.batches import run_all
 from gantr_pymc.inference.density import LogDensity
 from gantr_pymc.inference.mode import Search
 from gantr_pymc.inference.overlay import Overlay
-from gantr_pymc.inference.peaks import NEGLIGIBLE, Laplace, explore
+from gantr_pymc.inference.peaks import NEGLIGIBLE, Laplace, explore, weighty
 
 # A peak's normal costs a gradient for each value, and each peak a gradient at every step.
 _MOST_VALUES, _SCOUTS = 500, 6
@@ -25,7 +25,7 @@ def find_peaks(density: LogDensity, search: Search, seed: int) -> tuple[list[Lap
     if len(density.start) > _MOST_VALUES:
         return [], False
     summits = explore(density, search.starts, search.jitter, search.maxiter)
-    near = [each.point for each in summits if each.height >= summits[0].height - NEGLIGIBLE]
+    near = [each.point for each in weighty(summits)]
     try:
         best = Laplace.at(density, near[0], search.hessian_step)
     except ValueError:  # the density ends beside its mode
@@ -44,9 +44,8 @@ def find_peaks(density: LogDensity, search: Search, seed: int) -> tuple[list[Lap
             hills.append(_matching(np.concatenate(stretches[own]), heights[own].mean()))
             free &= ~own
     hills.sort(key=lambda each: -each.log_mass)
-    return [
-        each for each in hills[:_SCOUTS] if each.log_mass > hills[0].log_mass - NEGLIGIBLE
-    ], False
+    heavy = [each for each in hills if each.log_mass > hills[0].log_mass - NEGLIGIBLE]
+    return heavy[:_SCOUTS], False
 
 
 def _far_apart(points: list[np.ndarray]) -> list[np.ndarray]:

@@ -3,18 +3,19 @@
 Throughout, ``survival`` is (row, time), and a censoring tied with an event comes after it.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from gantr_pymc.backend.batches import chunks
 from gantr_pymc.data import KaplanMeier, Outcome
 from gantr_pymc.guards.limits import MAX_STRATA, check_prob, read_count
 
 #: In the log score no outcome is less likely than this, so that one row cannot decide it.
 LEAST_PROBABILITY = 1e-6
+_EVENTS_AT_ONCE = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,26 +84,51 @@ def concordance(
     Curves may cross, so each pair is judged at the first of ``times`` that is not before its
     event. Both are from one fold, since different fits need not share a baseline.
     """
-    weights = outcome.weights
-    columns = np.minimum(np.searchsorted(times, outcome.time), len(times) - 1)
-    entry = outcome.start
+    weights, entry, time = outcome.weights, outcome.start, outcome.time
+    columns = np.minimum(np.searchsorted(times, time), len(times) - 1)
     right, pairs = np.zeros((2, len(outcome)))
-    for fold in np.unique(folds):
-        rows = np.flatnonzero(folds == fold)
-        events, curves = rows[outcome.event[rows]], survival[rows].T.copy()
-        for some in (events[part] for part in chunks(len(events), 2 * len(rows))):
-            when = outcome.time[some, None]
-            tied = (outcome.time[rows] == when) & ~outcome.event[rows]
-            comparable = ((outcome.time[rows] > when) | tied) & (entry[rows] < when)
-            gap = curves[columns[some]] - survival[some, columns[some]][:, None]
-            for total, table in (pairs, comparable), (right, comparable * (1 + np.sign(gap)) / 2):
-                total[some] += table @ weights[rows]
-                total[rows] += weights[some] @ table
+    for rows, events in _like_events(outcome, columns, folds):
+        values, first, last = survival[:, columns[events[0]]], *time[events[[0, -1]]]
+        # Most rows are at risk of all these events or of none, and a sort serves them.
+        throughout = (entry[rows] < first) & (time[rows] > last)
+        for own, others, sign in (events, rows[throughout], -1), (rows[throughout], events, 1):
+            right[own] += _weight_below(sign * values[own], sign * values[others], weights[others])
+            pairs[own] += weights[others].sum()
+        rows = rows[~throughout & (entry[rows] < last) & (time[rows] >= first)]
+        when = time[events, None]
+        tied = (time[rows] == when) & ~outcome.event[rows]
+        comparable = ((time[rows] > when) | tied) & (entry[rows] < when)
+        gap = values[rows] - values[events, None]
+        for total, table in (pairs, comparable), (right, comparable * (1 + np.sign(gap)) / 2):
+            total[events] += table @ weights[rows]
+            total[rows] += weights[events] @ table
     count = weights @ pairs / 2
     if count == 0:
         return Metric(np.nan, np.full(len(outcome), np.nan), weights)
     value = weights @ right / 2 / count
     return Metric(float(value), (right - value * pairs) / count, weights)
+
+
+def _like_events(
+    outcome: Outcome, columns: np.ndarray, folds: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """A fold's rows, and some of its events that are close in time and share a column."""
+    order = np.argsort(outcome.time, kind="stable")
+    for fold in np.unique(folds):
+        rows = order[folds[order] == fold]
+        events = rows[outcome.event[rows]]
+        for column in np.unique(columns[events]):
+            own = events[columns[events] == column]
+            for some in np.array_split(own, 1 + len(own) // _EVENTS_AT_ONCE):
+                yield rows, some
+
+
+def _weight_below(points: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weight of the values that are below each point, and half that of those equal to it."""
+    order = np.argsort(values)
+    totals = np.append(0, np.cumsum(weights[order]))
+    below, up_to = (totals[values[order].searchsorted(points, side)] for side in ("left", "right"))
+    return (below + up_to) / 2
 
 
 def _status_weights(
