@@ -5,6 +5,7 @@ from importlib.metadata import version
 from gantr_pymc import datasets
 from gantr_pymc.core.priors import Prior
 from gantr_pymc.data.kaplan_meier import KaplanMeier, kaplan_meier
+from gantr_pymc.data.random_effects import AVERAGED
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.fit.prior_predictive import PriorPredictive, prior_predictive
 from gantr_pymc.gantr.block import BaselineHazard
@@ -35,6 +36,7 @@ from gantr_pymc.workflow.validation import CrossValidation, cross_validate
 __version__ = version("gantr-pymc")
 
 __all__ = [
+    "AVERAGED",
     "GANTR",
     "LDDP",
     "BaselineHazard",

@@ -2,4 +2,5 @@
 
 `model` is the contract, and `parameters` and `priors` are what it declares. Once it is fitted,
 `draws` holds the labelled draws, and `posterior` joins them to the model to give curves.
+`multipliers` adds offsets and random effects to any model, and `competing` joins one a cause.
 """

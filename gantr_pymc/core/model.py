@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, InitVar, dataclass, field, fields
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Self
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,20 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from gantr_pymc.backend.batches import mean_over
-from gantr_pymc.backend.graphs import OverDraws, Tensor, building
+from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, building
 from gantr_pymc.backend.routines import fast_exp
 from gantr_pymc.core.draws import Draws
+from gantr_pymc.core.multipliers import (
+    averaged_over_groups,
+    declare_effects,
+    multipliers,
+    scale_parameters,
+    training_shifts,
+)
 from gantr_pymc.core.parameters import Parameter
-from gantr_pymc.data import Rows, Sample, at_risk_after, read_sample
+from gantr_pymc.data import Histories, Rows, Sample, at_risk_after, read_sample
 from gantr_pymc.data.columns import Frame
+from gantr_pymc.data.reading import outcome_kind
 from gantr_pymc.guards.limits import Seed
 from gantr_pymc.guards.messages import warn
 from gantr_pymc.inference.adopting import add_fingerprint
@@ -27,6 +35,11 @@ from gantr_pymc.plots.display import as_html
 
 if TYPE_CHECKING:
     from gantr_pymc.fit import fitting
+
+#: The arguments that say how to read the data.
+READING = ("weights", "missing", "id", "recurrent")
+# A mean curve may underflow, and its logarithm must stay finite.
+_LEAST_CHANCE = 1e-300
 
 
 @dataclass(frozen=True)
@@ -92,6 +105,8 @@ class SurvivalModel(ABC):
     ----------
     formula : str
         ``Surv(time, event) ~ terms``, or ``Surv(entry, time, event) ~ terms`` for delayed entry.
+        The left side may also be ``Causes(time, status, censored=code)`` or
+        ``Interval(left, right)``, and the terms may include ``(1 | group)`` and ``offset(x)``.
     data : DataFrame
         Never changed.
     priors : dict, optional
@@ -101,6 +116,11 @@ class SurvivalModel(ABC):
         Whole numbers, or the name of a column of them. A row counts as that many repeated rows.
     missing : {"raise", "drop"}
         What to do with rows that lack a covariate.
+    id : str or False, optional
+        The column that tells whose row each is, where subjects have several. False says that
+        rows which start where others stop are nevertheless separate people.
+    recurrent : bool
+        Whether a subject goes on after an event. Each subject then has a random effect.
 
     Attributes
     ----------
@@ -108,7 +128,12 @@ class SurvivalModel(ABC):
         The checked training data: their ``outcome``, encoded ``rows`` and ``design``.
     parameters : dict of str to Parameter
         The defaults, with the user's priors in their place.
+    causes : dict of str to SurvivalModel
+        With ``Causes``, the model of each cause's hazard.
     """
+
+    #: What the likelihood provides for, of ``"offset()"``, ``"(1 | group)"`` and ``"Interval()"``.
+    takes: ClassVar[tuple[str, ...]] = ()
 
     formula: str
     data: InitVar[Frame]
@@ -116,13 +141,40 @@ class SurvivalModel(ABC):
     priors: Any = None
     weights: InitVar[str | ArrayLike | None] = None
     missing: InitVar[Literal["raise", "drop"]] = "raise"
+    id: InitVar[str | Literal[False] | None] = None
+    recurrent: InitVar[bool] = False
+
+    def __new__(cls, formula: Any = None, data: Any = None, *more: Any, **options: Any) -> Any:
+        """The left side of the formula may call for a model of another class."""
+        from gantr_pymc.core import competing
+
+        outcome = outcome_kind(formula, data)
+        if outcome == "Causes" and not more:
+            return competing.Competing(cls, formula, data, **options)
+        return super().__new__(cls.suited_to(outcome))
+
+    @classmethod
+    def suited_to(cls, outcome: str) -> type:
+        """The class that fits this family to ``"Surv"`` or to ``"Interval"``."""
+        return cls
 
     @building()
-    def __post_init__(self, data: Frame, weights: Any, missing: Any) -> None:
+    def __post_init__(self, data: Frame, *reading: Any) -> None:
         if not isinstance(data, Sample):
-            data = read_sample(self.formula, data, weights=weights, missing=missing)
+            data = read_sample(self.formula, data, **dict(zip(READING, reading, strict=True)))
         self.sample, self.priors = data, dict(self.priors or {})
+        self.causes: dict[str, SurvivalModel] = {}
+        if refused := [name for name in data.needs if name not in self.takes]:
+            brought = ", which recurrent=True brings" * (
+                data.outcome.recurrent and "|" in refused[0]
+            )
+            raise ValueError(
+                f"{type(self).__name__} does not take {refused[0]}{brought}. GANTR does."
+            )
         self.parameters = found = self.default_parameters()
+        if found.keys() & (scales := scale_parameters(data.design)):
+            raise ValueError("Random effects have the parameter 'sd'. Rename the other one.")
+        found |= scales
         if unknown := [name for name in self.priors if name not in found]:
             raise ValueError(f"Unknown priors {unknown}. This model has {list(found)}.")
         saved = [each for each in data.resolved.get("priors", {}).items() if each[0] in found]
@@ -145,14 +197,18 @@ class SurvivalModel(ABC):
 
     @abstractmethod
     def log_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
-        """log S(t), (draws, subject, time). With delayed entry, only its differences matter."""
+        """log S(t), (draws, subject, time). With delayed entry, only its differences matter.
+
+        It leaves out offsets and random effects, which `survival` applies.
+        """
 
     # What it may supply.
 
     @cached_property
     def reported(self) -> tuple[str, ...]:
         """The variables that `Fit.summary` shows. By default, scalars and coefficients."""
-        plain = [item for item in self.parameters.items() if set(item[1].coords) <= {"covariate"}]
+        dims = {"covariate", "random_effect"}
+        plain = [item for item in self.parameters.items() if set(item[1].coords) <= dims]
         return tuple(parameter.variable or name for name, parameter in plain)
 
     @cached_property
@@ -203,6 +259,20 @@ class SurvivalModel(ABC):
         return {name: getattr(self, name) for name in self.options} | {"priors": priors}
 
     # What follows from those.
+
+    @cached_property
+    def family(self) -> type["SurvivalModel"]:
+        """The class that was called to make this model."""
+        return type(self)
+
+    @property
+    def has_loo(self) -> bool:
+        """Whether the model supplies `leave_one_out`."""
+        return type(self).leave_one_out is not SurvivalModel.leave_one_out
+
+    def shifts(self, variables: Variables) -> Tensor:
+        """What offsets and random effects add to the log hazard of each of ``sample.pooled``."""
+        return training_shifts(variables, self.sample)
 
     @cached_property
     def options(self) -> tuple[str, ...]:
@@ -302,31 +372,67 @@ class SurvivalModel(ABC):
                 "To compare like with like, build both from the formula and data.",
             )
             data = data.as_new() if isinstance(data, Sample) else data
-        if "data" not in changes and changes.keys() & {"formula", "weights", "missing"}:
+        if "data" not in changes and changes.keys() & {"formula", *READING}:
             data = self.sample.frame
         if not isinstance(data, Sample):
-            given.setdefault("missing", self.sample.missing)
+            read = {"id": self.sample.id, "recurrent": self.sample.outcome.recurrent}
+            given = read | {"missing": self.sample.missing} | given
             if "weights" not in given:
                 given["weights"] = self.sample.weights_for(data)
-        return type(self)(given.pop("formula"), data, **given)
+        return cast(Self, self.family(given.pop("formula"), data, **given))
+
+    def with_priors(self, changes: Mapping[str, Any]) -> Self:
+        """The same model with these priors, and all its others kept, coefficient by coefficient."""
+        merged = {
+            name: self.parameters[name].with_prior(name, prior).to_json()
+            for name, prior in changes.items()
+            if name in self.priors
+        }
+        return self.replace(priors={**self.priors, **changes, **merged})
 
     def survival(
-        self, draws: xr.Dataset, rows: Rows, times: np.ndarray, *, log: bool = False
+        self,
+        draws: xr.Dataset,
+        rows: Rows,
+        times: np.ndarray,
+        *,
+        log: bool = False,
+        mean: bool = False,
     ) -> np.ndarray:
-        """S(t) given survival to the origin, or its logarithm: (draws, subject, time)."""
+        """S(t) given survival to the origin, or its logarithm: (draws, subject, time).
+
+        With ``mean``, the draws are a mode, which has no path. Its mean curve stands in for one.
+        """
+        logs = averaged_over_groups(draws, rows, self.given_groups(draws, rows, times, mean=mean))
+        return logs if log else fast_exp(logs)
+
+    def given_groups(
+        self, draws: xr.Dataset, rows: Rows, times: np.ndarray, *, mean: bool = False
+    ) -> np.ndarray:
+        """The logarithm of `survival`, before any random effect is averaged over."""
+        if isinstance(rows, Histories):
+            return rows.splice(partial(self.given_groups, draws, mean=mean), times)
         origin = self.sample.outcome.origin
-        if at_risk_after(origin) < 0:
+        if mean:
+            curves = self.mean_survival(draws, rows.plain(), times)
+            logs = np.log(np.maximum(curves, _LEAST_CHANCE))[None]
+        elif at_risk_after(origin) < 0:
             logs = self.log_survival(draws, rows, times)
         else:
             logs = self.log_survival(draws, rows, np.append(np.maximum(times, origin), origin))
             logs = logs[..., :-1] - logs[..., -1:]
-        return logs if log else fast_exp(logs)
+        return logs if rows.is_plain else logs * multipliers(draws, rows)[..., None]
+
+    def stated_priors(self) -> dict[str, str]:
+        """Each distinct entry's prior, as it is printed."""
+        return {k: x for name, p in self.parameters.items() for k, x in p.describe(name).items()}
 
     def _declare(self) -> None:
         """Add the parameters and the likelihood to the current PyMC model."""
         names = {each.variable or name: each for name, each in self.parameters.items()}
-        likelihood = self.log_likelihood({name: each.declare(name) for name, each in names.items()})
-        add_fingerprint(pm.Potential(type(self).__name__.lower(), likelihood))
+        variables = {name: each.declare(name) for name, each in names.items()}
+        likelihood = self.log_likelihood(variables | declare_effects(variables, self.sample))
+        add_fingerprint(pm.Potential(self.family.__name__.lower(), likelihood))
 
     def __repr__(self) -> str:
         lines, priors, notes = self._described()
@@ -339,19 +445,11 @@ class SurvivalModel(ABC):
         return as_html([lines[0], "\n".join(lines[1:]), table, *notes])
 
     def _described(self) -> tuple[list[str], dict[str, str], list[str]]:
-        sample, outcome = self.sample, self.sample.outcome
-        data = f"{len(outcome)} rows"
-        if outcome.weights.sum() != len(outcome):
-            data += f" for {outcome.weights.sum()} subjects"
-        data += f", {outcome.events} events, {outcome.label} from {outcome.origin:g}"
-        data += f" to {outcome.end:g}"
-        if sample.dropped:
-            data += f"; {sample.dropped} incomplete rows dropped"
-        priors = {k: x for name, p in self.parameters.items() for k, x in p.describe(name).items()}
+        sample = self.sample
         notes = [*sample.notes]
         notes += ["The defaults are as saved, and differ from today's."] * bool(sample.resolved)
-        lines = [f"{type(self).__name__}: {sample.formula}", f"Data: {data}", *self.describe()]
-        return lines, priors, [f"Note: {note}" for note in notes]
+        lines = [f"{self.family.__name__}: {sample.formula}", *sample.describe(), *self.describe()]
+        return lines, self.stated_priors(), [f"Note: {note}" for note in notes]
 
     def __getstate__(self) -> dict[str, Any]:
         # Graphs and compiled functions are rebuilt on demand wherever the model is sent.

@@ -1,18 +1,20 @@
 """A model joined with its draws: the source of every curve."""
 
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from gantr_pymc.backend.batches import chunks, run_all
+from gantr_pymc.backend.batches import chunks, mean_over, run_all
 from gantr_pymc.backend.routines import fast_exp
 from gantr_pymc.core.draws import Draws
 from gantr_pymc.core.model import SurvivalModel
+from gantr_pymc.core.multipliers import effect_names
 from gantr_pymc.data import Rows, distinct_rows
+from gantr_pymc.data.random_effects import ANY_GROUP
 from gantr_pymc.guards.limits import refuse_large
 
 #: From log S, (..., time), to some values of each curve, (..., point).
@@ -23,9 +25,37 @@ _FEWEST_DRAWS = 8
 
 @dataclass(frozen=True, eq=False)
 class Posterior(Draws):
-    """Draws of survival curves for any rows and times, computed in chunks."""
+    """Draws of survival curves for any rows and times, computed in chunks.
+
+    A subclass gives other curves by overriding `curves`, `width` and `readings`.
+    """
 
     model: SurvivalModel
+
+    @property
+    def peak(self) -> xr.Dataset | None:
+        """The mode, if its curves are the estimates. No one value stands for random effects."""
+        return None if self.model.sample.design.random_effects else self.mode
+
+    def curves(
+        self,
+        draws: xr.Dataset,
+        rows: Rows,
+        times: np.ndarray,
+        *,
+        log: bool = False,
+        mean: bool = False,
+    ) -> np.ndarray:
+        """What is averaged over subjects, as `SurvivalModel.survival` gives it."""
+        return self.model.survival(draws, rows, times, log=log, mean=mean)
+
+    def width(self, times: np.ndarray) -> int:
+        """How many numbers one subject's curve takes to compute, in one draw."""
+        return len(times) * max(len(self.model.causes), 1)
+
+    def readings(self, logs: np.ndarray, given: bool) -> np.ndarray:
+        """What an estimand reduces: here -log S. If ``given``, it counts from the last time."""
+        return logs[..., -1:] - logs[..., :-1] if given else -logs
 
     def reported(self, draws: xr.Dataset | None = None) -> Iterator[tuple[str, np.ndarray]]:
         """The label and draws of each entry of the variables that the model reports."""
@@ -54,32 +84,47 @@ class Posterior(Draws):
 
     def reduced(self, rows: Rows, times: np.ndarray, reduce: Reduction) -> np.ndarray:
         """Every draw of what ``reduce`` makes of each subject's log S: (draws, subject, point)."""
-        parts = list(chunks(len(rows), _FEWEST_DRAWS * len(times)))
+        parts = list(chunks(len(rows), _FEWEST_DRAWS * self.width(times)))
 
         def work(draws: xr.Dataset) -> np.ndarray:
-            logs = (self.model.survival(draws, rows[some], times, log=True) for some in parts)
+            logs = (self.curves(draws, rows[some], times, log=True) for some in parts)
             return np.concatenate([reduce(each) for each in logs], axis=1)
 
-        return self._by_draws(work, len(rows), len(times))
+        return self._by_draws(work, len(rows), self.width(times))
 
     def average(self, rows: Rows, weights: np.ndarray, times: np.ndarray) -> np.ndarray:
         """Every draw of the subjects' weighted average curve: (draws, time)."""
         first, inverse = distinct_rows(rows)
         shares = np.bincount(inverse, weights) / weights.sum()
-        parts = [
-            (shares[at], rows[first[at]]) for at in chunks(len(first), _FEWEST_DRAWS * len(times))
-        ]
+        pieces = chunks(len(first), _FEWEST_DRAWS * self.width(times))
+        parts = [(shares[at], rows[first[at]]) for at in pieces]
 
         def work(draws: xr.Dataset) -> np.ndarray:
-            return np.sum([own @ self.model.survival(draws, x, times) for own, x in parts], axis=0)
+            return np.sum([own @ self.curves(draws, x, times) for own, x in parts], axis=0)
 
-        return self._by_draws(work, len(first), len(times))
+        return self._by_draws(work, len(first), self.width(times))
 
     def mean(self, rows: Rows, times: np.ndarray) -> np.ndarray:
-        """The posterior mean curve, or that at the mode for a MAP fit: (subject, time)."""
+        """The posterior mean curve, or that at the `peak` if there is one: (subject, time)."""
         first, inverse = distinct_rows(rows)
-        draws = self.draws if self.mode is None else self.mode
-        return self.model.mean_survival(draws, rows[first], times)[inverse]
+        draws = self.draws if self.peak is None else self.peak
+        rows = rows[first]
+        if rows.is_plain and type(self) is Posterior:
+            return self.model.mean_survival(draws, rows, times)[inverse]
+        if rows.groups is not None:  # a new group's mean curve is that over all groups
+            rows = replace(rows, groups=np.maximum(rows.groups, ANY_GROUP))
+
+        def mean_of(some: Rows) -> np.ndarray:
+            if self.peak is not None:
+                return self.curves(draws, some, times, mean=True)[0]
+
+            def total(part: slice) -> np.ndarray:
+                return self.curves(draws.isel(sample=part), some, times).sum(axis=0)
+
+            return mean_over(total, self.count, len(some) * self.width(times))
+
+        parts = chunks(len(rows), self.width(times))
+        return np.concatenate([mean_of(rows[part]) for part in parts])[inverse]
 
     def average_mean(self, rows: Rows, weights: np.ndarray, times: np.ndarray) -> np.ndarray:
         """The subjects' weighted average of `mean`: (time,)."""
@@ -106,15 +151,17 @@ def arrange(tree: xr.DataTree, model: SurvivalModel) -> Posterior:
     """Sort the groups that inference gives into those that a reader wants.
 
     ``posterior`` keeps what the model reports and ``internal`` takes the rest. The terms of
-    ``log_prior`` are added up under the names that ``priors=`` uses.
+    ``log_prior`` are added up under the names that ``priors=`` uses. Those of random effects are
+    part of the model and no belief of the user's, so they are left out.
     """
     tree, variables = tree.copy(), tree["posterior"].to_dataset()
     shown = [name for name in model.reported if name in variables]
     tree["posterior"] = variables[shown].assign_coords(chain=variables.chain, draw=variables.draw)
     tree["internal"] = variables.drop_vars(shown)
     if "log_prior" in tree.children:
+        effects = effect_names(model.sample.design)
         totals: dict[Hashable, Any] = {}
-        for name, term in tree["log_prior"].data_vars.items():
+        for name, term in tree["log_prior"].to_dataset().drop_vars(effects).data_vars.items():
             owners = [key for key in model.parameters if f"{name}_".startswith(f"{key}_")]
             owner = max(owners, key=len, default=name)
             totals[owner] = totals.get(owner, 0) + term

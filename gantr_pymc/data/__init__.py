@@ -1,7 +1,8 @@
 """From a formula and a data frame to checked arrays. Nothing here knows about models.
 
 `read_sample` is the way in. It gives a `Sample`: an `Outcome` (who was at risk when), the encoded
-`Rows`, and the `Design` that encodes new rows in the same way.
+`Rows`, and the `Design` that encodes new rows in the same way. `response` reads the left side,
+with `causes` and `subjects`. `kaplan_meier` and `turnbull` are the plain estimates.
 """
 
 from gantr_pymc.data.coding import Coding
@@ -13,19 +14,23 @@ from gantr_pymc.data.events import (
     risk_set_sizes,
     telling_ties,
 )
+from gantr_pymc.data.histories import Histories
 from gantr_pymc.data.kaplan_meier import KaplanMeier
 from gantr_pymc.data.outcome import Outcome, at_risk_after
 from gantr_pymc.data.reading import read_arrays, read_sample
 from gantr_pymc.data.rows import Rows, distinct_rows
 from gantr_pymc.data.sample import Sample
+from gantr_pymc.data.turnbull import Turnbull
 
 __all__ = [
     "Coding",
     "Design",
+    "Histories",
     "KaplanMeier",
     "Outcome",
     "Rows",
     "Sample",
+    "Turnbull",
     "at_risk",
     "at_risk_after",
     "distinct_rows",

@@ -206,8 +206,7 @@ def _plain(column: pd.Series) -> pd.Series:
 
 def _refuse_lookalikes(column: pd.Series) -> None:
     levels = pd.Series(column.unique()).astype(str)
-    folded = levels.str.normalize("NFKC").str.strip().str.rstrip(".\0").str.casefold()
-    alike = levels[folded.duplicated(keep=False)]
+    alike = levels[fold_spelling(levels).duplicated(keep=False)]
     if len(alike):
         rarest = column.astype(str).value_counts()[alike].idxmin()
         refuse_rows(
@@ -243,6 +242,30 @@ def as_categories(column: pd.Series, levels: Sequence[Any]) -> pd.Series:
     )
     categories = pd.Categorical.from_codes(codes, pd.Index(levels))
     return pd.Series(categories, index=column.index, name=column.name)
+
+
+def as_labels(column: pd.Series, mend: str) -> pd.Categorical:
+    """Read names of subjects, groups or causes as text, whatever type they came in.
+
+    They are sorted, numbers as numbers. A missing one is an error that ends with ``mend``.
+    """
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(object).infer_objects()
+    plain = read_columns(column.to_frame(), mend).iloc[:, 0]
+    # As doubles, two long identifiers could become one.
+    codes, values = pd.factorize(column if types.is_integer_dtype(column) else plain, sort=True)
+    merged, labels = pd.factorize(pd.Index([as_label(value) for value in values], dtype=object))
+    return pd.Categorical.from_codes(merged[codes], labels)
+
+
+def as_label(value: object) -> str:
+    """A name as text, in which 2 and 2.0 are the same."""
+    return str(value).removesuffix(".0")
+
+
+def fold_spelling(labels: pd.Series) -> pd.Series:
+    """Text without the differences that are nearly always slips."""
+    return labels.str.normalize("NFKC").str.strip().str.rstrip(".\0").str.casefold()
 
 
 def per_row(name: str, given: str | ArrayLike, frame: pd.DataFrame) -> pd.Series:

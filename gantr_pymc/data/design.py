@@ -12,15 +12,18 @@ from formulaic.parser.types import Factor, Term
 from numpy.typing import NDArray
 
 from gantr_pymc.data.coding import Coding, learn_coding
-from gantr_pymc.data.columns import read_columns, select
+from gantr_pymc.data.columns import as_numbers, read_columns, select
 from gantr_pymc.data.formula.evaluator import Evaluator
 from gantr_pymc.data.formula.expression import Expression
 from gantr_pymc.data.formula.parsing import SurvivalFormula
 from gantr_pymc.data.identifiability import refuse_collinear, refuse_constant
+from gantr_pymc.data.random_effects import RandomEffect, learn_random_effects
 from gantr_pymc.data.rows import Rows
 from gantr_pymc.data.strata import Strata, learn_strata
 from gantr_pymc.guards.limits import MAX_COLUMNS, MAX_NUMBERS, refuse_over
 from gantr_pymc.guards.messages import refuse_rows
+
+_MOST_OFFSET = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +46,7 @@ class Design:
         The label of each stratum. Empty without strata.
     inputs : tuple of str
         The data columns that `encode` needs.
+    random_effects : tuple of RandomEffect
     """
 
     names: tuple[str, ...]
@@ -53,7 +57,8 @@ class Design:
     coding: Coding
     strata: tuple[str, ...]
     inputs: tuple[str, ...]
-    _formula: SurvivalFormula = field(repr=False)
+    random_effects: tuple[RandomEffect, ...]
+    formula: SurvivalFormula = field(repr=False)
     _states: dict[str, dict] = field(repr=False)
     _strata: Strata = field(repr=False)
 
@@ -72,16 +77,21 @@ class Design:
         given = select(frame, self.inputs)
         if len(given) == 0:
             raise ValueError("The data have no rows. Give at least one row to predict for.")
-        plain = read_columns(given, "Prediction never drops a row: fill it in or remove it.")
-        factors = _compute_factors(self._formula, plain, self._states)
-        matrix, _, _ = _expand(self._formula, factors, plain.index)
-        return Rows(self._strata.encode(plain), matrix, given.index)
+        mend = "Prediction never drops a row: fill it in or remove it."
+        plain = read_columns(given[list(self.formula.covariates)], mend)
+        factors = _compute_factors(self.formula, plain, self._states)
+        matrix, _, _ = _expand(self.formula, factors, plain.index)
+        offset = _offset(self.formula, plain, self._states)
+        groups = [effect.encode(given) for effect in self.random_effects]
+        return Rows(self._strata.encode(plain), matrix, given.index, offset, _side_by_side(groups))
 
 
 def learn_design(
-    formula: SurvivalFormula, frame: pd.DataFrame, weights: NDArray[np.int64]
+    formula: SurvivalFormula, frame: pd.DataFrame, weights: NDArray[np.int64], recurring: str | None
 ) -> tuple[Design, Rows, dict[str, pd.Categorical]]:
     """Learn the encoding from the training rows, each counted `weights` times.
+
+    ``recurring`` names the column of subjects, if their events recur.
 
     Returns
     -------
@@ -92,7 +102,7 @@ def learn_design(
         The level of each row in each categorical factor, and in the strata.
     """
     mend = 'Fill it in, or pass missing="drop" to leave such rows out.'
-    plain = read_columns(select(frame, formula.inputs), mend)
+    plain = read_columns(select(frame, formula.covariates), mend)
     strata = learn_strata(formula.strata, plain, weights)
     states: dict[str, dict] = {label: {} for label in formula.factors}
     factors = _compute_factors(formula, plain, states, weights)
@@ -122,11 +132,42 @@ def learn_design(
         for term in formula.terms
     }
     described = (names, center, scale, terms, reads, learn_coding(matrix, weights, terms, reads))
-    design = Design(*described, strata.labels, formula.inputs, formula, states, strata)
-    rows = Rows(strata.encode(plain), matrix, frame.index)
+    subjects = int(weights.sum())
+    effects, members = learn_random_effects(
+        formula.random_effects, frame, subjects, recurring, mend
+    )
+    design = Design(*described, strata.labels, formula.inputs, effects, formula, states, strata)
+    offset = _offset(formula, plain, states, weights)
+    rows = Rows(strata.encode(plain), matrix, frame.index, offset, _side_by_side(members))
     if strata.labels:
         groups[f"strata({strata.name})"] = pd.Categorical.from_codes(rows.strata, strata.labels)
     return design, rows, groups
+
+
+def _offset(
+    formula: SurvivalFormula,
+    plain: pd.DataFrame,
+    states: dict[str, dict],
+    weights: NDArray[np.int64] | None = None,
+) -> NDArray[np.float64] | None:
+    """The sum of the offsets. It is centred, as covariates are, to leave the baseline typical."""
+    if not formula.offsets:
+        return None
+    state, total = states.setdefault("offset()", {}), np.zeros(len(plain))
+    for part in formula.offsets:
+        values = as_numbers(Evaluator(part, plain, state, weights).column()).to_numpy()
+        fault = f"offset({part.label}) is undefined or infinite"
+        refuse_rows(~np.isfinite(values), plain.index, fault, "Give every row a finite one.")
+        total += values
+    total -= state.setdefault("centre", np.average(total, weights=weights))
+    mend = "It is added to the log hazard, so a rate or a ratio goes in as offset(log(x))."
+    fault = f"The offset is over {_MOST_OFFSET} from its mean"
+    refuse_rows(np.abs(total) > _MOST_OFFSET, plain.index, fault, mend)
+    return total
+
+
+def _side_by_side(columns: list[NDArray[np.int64]]) -> NDArray[np.int64] | None:
+    return np.column_stack(columns) if columns else None
 
 
 def _width(factor: Any) -> int:

@@ -1,4 +1,4 @@
-"""The Kaplan-Meier estimate."""
+"""The Kaplan-Meier estimate, and those of Aalen and Johansen and of Nelson and Aalen."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,6 +39,18 @@ class KaplanMeier:
     def at(self, times: ArrayLike) -> np.ndarray:
         """The estimate at exactly these numbers."""
         return np.append(1.0, self.survival)[np.searchsorted(self.times, times, side="right")]
+
+    def incidences(self) -> np.ndarray:
+        """Aalen and Johansen's estimate at each of `times`, for competing causes: (cause, time)."""
+        events = self._outcome[self._outcome.event]
+        assert events.cause is not None
+        counts = np.zeros((len(events.causes), len(self.times)))
+        np.add.at(counts, (events.cause, np.searchsorted(self.times, events.time)), events.weights)
+        return np.cumsum(counts / self._events * self.drops, axis=1)
+
+    def mean_counts(self) -> np.ndarray:
+        """Nelson and Aalen's estimate at each of `times`, for events that recur."""
+        return np.cumsum(self._events / self._exposed)
 
     def confidence(self, time: float, prob: float) -> tuple[float, float, float]:
         """The estimate, and Greenwood's interval on the log(-log) scale. NaN means unknown."""

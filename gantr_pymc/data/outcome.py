@@ -16,14 +16,14 @@ from gantr_pymc.guards.messages import listing
 
 @dataclass(frozen=True, eq=False)
 class Outcome(PerRow):
-    """Right-censored times, with delayed entry and case weights.
+    """When each row was at risk and how that ended, with case weights.
 
     A row is at risk on ``(entry, time]``, or on ``[0, time]`` if its entry is zero.
 
     Attributes
     ----------
     time : ndarray of float64, shape (n,)
-        When each row had the event or was censored.
+        When each row had the event or was censored. For an interval, its upper end.
     event : ndarray of bool, shape (n,)
     entry : ndarray of float64, shape (n,)
         Zeros without delayed entry.
@@ -35,6 +35,15 @@ class Outcome(PerRow):
         A name for the time axis.
     tolerance : float
         The relative rounding error within which two times are one.
+    subject : ndarray of int64, shape (n,), optional
+        With ``id=``, a number for whose row each is.
+    recurrent : bool
+        Whether a subject goes on after an event.
+    cause : ndarray of int64, shape (n,), optional
+        With ``Causes``, each event's position among the ``causes``, and -1 for no event.
+    lower : ndarray of float64, shape (n,), optional
+        With ``Interval``, the last time at which the event had not happened. It is ``time`` where
+        that is exact or censored.
     """
 
     time: NDArray[np.float64]
@@ -44,6 +53,28 @@ class Outcome(PerRow):
     unit: str | None = None
     label: str = "time"
     tolerance: float = DOUBLE_TOLERANCE
+    subject: NDArray[np.int64] | None = field(default=None, compare=False)
+    recurrent: bool = False
+    cause: NDArray[np.int64] | None = None
+    causes: tuple[str, ...] = ()
+    lower: NDArray[np.float64] | None = None
+
+    @property
+    def owner(self) -> NDArray[np.int64]:
+        """Each row's subject, numbered from zero with no gaps. Without ``id=``, each is its own."""
+        if self.subject is None:
+            return np.arange(len(self))
+        return np.unique(self.subject, return_inverse=True)[1]
+
+    @property
+    def headcount(self) -> int:
+        """The weighted number of subjects."""
+        return int(self.weights[np.unique(self.owner, return_index=True)[1]].sum())
+
+    @property
+    def vague(self) -> NDArray[np.bool_]:
+        """Which rows have an event that is only known to lie in an interval."""
+        return np.zeros(len(self), bool) if self.lower is None else self.lower < self.time
 
     @property
     def start(self) -> NDArray[np.float64]:
@@ -82,6 +113,10 @@ class Outcome(PerRow):
         entry = np.minimum(np.maximum(self.entry, landmark), self.time)
         return replace(self, entry=entry, event=self.event & (self.time > landmark))
 
+    def of_cause(self, at: int) -> Self:
+        """The same rows, in which only that one of the causes is an event."""
+        return replace(self, event=np.asarray(self.cause == at), cause=None, causes=())
+
     def query(self, times: ArrayLike, *, extrapolate: bool | None = None) -> NDArray[np.float64]:
         """Read the times at which a user asks for a result.
 
@@ -111,7 +146,8 @@ class Outcome(PerRow):
                 "Give numbers in the unit of the data."
             )
         tolerance = max(self.tolerance, tolerance_for(given.dtype))
-        values = snap(as_numbers(column).to_numpy(), np.append(self.time, self.entry), tolerance)
+        seen = np.concatenate([x for x in (self.time, self.entry, self.lower) if x is not None])
+        values = snap(as_numbers(column).to_numpy(), seen, tolerance)
         if (values < 0).any():
             raise ValueError(f"Times cannot be negative, but got {listing(values[values < 0])}.")
         outside = values[(values < self.origin) | (values > self.end)]

@@ -27,9 +27,15 @@ from gantr_pymc.data.formula.slips import (
 )
 from gantr_pymc.data.identifiability import check_within_strata, prior_notes, refuse_copied_times
 from gantr_pymc.data.outcome import Outcome
-from gantr_pymc.data.response import read_outcome, require_events
+from gantr_pymc.data.response import (
+    read_outcome,
+    refuse_bad_entries,
+    refuse_bounds_as_entries,
+    require_events,
+)
 from gantr_pymc.data.rows import Rows
 from gantr_pymc.data.sample import Sample
+from gantr_pymc.data.subjects import count_once, refuse_clashes, refuse_split_rows, with_subjects
 from gantr_pymc.guards.messages import listing, refuse_rows, warn
 
 
@@ -39,14 +45,16 @@ def read_sample(
     *,
     weights: str | ArrayLike | None = None,
     missing: Literal["raise", "drop"] = "raise",
+    id: str | Literal[False] | None = None,
+    recurrent: bool = False,
     saved: bool = False,
 ) -> Sample:
     """Read and check survival data.
 
     Parameters
     ----------
-    formula : str
-        ``Surv(time, event) ~ terms`` or ``Surv(entry, time, event) ~ terms``.
+    formula, id, recurrent
+        As for `SurvivalModel`.
     frame : DataFrame
         Never changed. Wholly empty rows are ignored.
     weights : str or array_like, optional
@@ -74,10 +82,13 @@ def read_sample(
     if not saved:
         refuse_lost_terms(formula, frame)
         refuse_outcome_as_covariate(parsed)
-    columns = tuple(dict.fromkeys(parsed.outcome_columns + parsed.inputs))
+    refuse_clashes(parsed, id, recurrent)
+    columns = tuple(dict.fromkeys(parsed.outcome_columns + parsed.inputs + ((id,) if id else ())))
     select(frame, columns)
 
-    counts = _read_weights(weights, frame)
+    # Among nothing but bounds, an empty row may be a subject whose bounds are both missing.
+    only_bounds = parsed.lower is not None and set(frame.columns) == set(parsed.outcome_columns)
+    counts = _read_weights(weights, frame, np.full(len(frame), only_bounds) | ~empty_rows(frame))
     incomplete = np.zeros(len(frame), dtype=bool)
     if missing == "drop":
         incomplete = _find_incomplete(select(frame, parsed.inputs), counts > 0)
@@ -87,20 +98,39 @@ def read_sample(
     kept = keep_rows(frame, keep)
 
     outcome = read_outcome(parsed, kept, counts[keep])
+    if not saved and not id:
+        refuse_bounds_as_entries(parsed, outcome)
+    refuse_bad_entries(parsed, outcome, kept.index)
     require_events(parsed, kept, outcome)
+    if id:
+        outcome = with_subjects(parsed, outcome, select(kept, [id])[id], recurrent)
+    elif id is None and not saved:
+        refuse_split_rows(outcome, kept.drop(columns=list(parsed.outcome_columns)))
     if not saved:
         refuse_absent_values(parsed, frame[keep])
-    # A row censored at its entry must not move the knots or the scaling either.
-    design, rows, groups = learn_design(parsed, kept, outcome.weights * outcome.informative)
-    notes = prior_notes(outcome, groups, _numeric_columns(design, rows, groups))
+    once = count_once(outcome, select(kept, parsed.inputs))
+    design, rows, groups = learn_design(parsed, kept, once, id if id and recurrent else None)
+    notes = _notes(outcome, groups, _numeric_columns(design, rows, groups))
     if not saved:
         refuse_copied_times(rows.matrix, design.names, outcome)
     if not saved and design.strata:
         notes += check_within_strata(rows.matrix, rows.strata, _crossed_columns(design))
     weighting = weights if isinstance(weights, str) else weights is not None
     given = pd.Series(counts, frame.index) if weighting is True else None
-    reading = int(incomplete.sum()), notes, weighting, missing, given
+    reading = int(incomplete.sum()), notes, weighting, missing, id, given
     return Sample(formula, kept, columns, outcome, design, rows, *reading)
+
+
+def outcome_kind(formula: object, data: object) -> str:
+    """``"Surv"``, ``"Causes"`` or ``"Interval"``, without reading the data."""
+    if isinstance(data, Sample):
+        several, bounded = bool(data.outcome.causes), data.outcome.lower is not None
+    elif isinstance(formula, str):
+        parsed = parse_formula(formula)
+        several, bounded = parsed.censored is not None, parsed.lower is not None
+    else:
+        several = bounded = False
+    return "Causes" if several else "Interval" if bounded else "Surv"
 
 
 def read_arrays(
@@ -115,9 +145,10 @@ def read_arrays(
     refuse_unaligned(**columns)
     frame = pd.DataFrame({name: pd.Series(values).array for name, values in columns.items()})
     formula = parse_formula(f"Surv({'' if entry is None else 'entry, '}time, event) ~ 1")
-    return read_outcome(
-        formula, frame, _read_weights(None if weights is None else "weights", frame)
-    )
+    counts = _read_weights(None if weights is None else "weights", frame, ~empty_rows(frame))
+    outcome = read_outcome(formula, frame, counts)
+    refuse_bad_entries(formula, outcome, frame.index)
+    return outcome
 
 
 def refuse_unaligned(**columns: Any) -> None:
@@ -131,9 +162,24 @@ def refuse_unaligned(**columns: Any) -> None:
             )
 
 
-def _read_weights(weights: str | ArrayLike | None, frame: pd.DataFrame) -> NDArray[np.int64]:
-    """Give the number of times that each row counts, which is zero for an empty row."""
-    counts = (~empty_rows(frame)).astype(np.int64)
+def _notes(
+    outcome: Outcome, groups: dict[str, pd.Categorical], numbers: dict[str, NDArray[np.float64]]
+) -> tuple[str, ...]:
+    """Which effects the data leave to the prior, for each cause if there are several."""
+    if not outcome.causes:
+        return prior_notes(outcome, groups, numbers)
+    return tuple(
+        f"For the cause {name}: {note[0].lower()}{note[1:]}"
+        for at, name in enumerate(outcome.causes)
+        for note in prior_notes(outcome.of_cause(at), groups, numbers)
+    )
+
+
+def _read_weights(
+    weights: str | ArrayLike | None, frame: pd.DataFrame, filled: NDArray[np.bool_]
+) -> NDArray[np.int64]:
+    """Give the number of times that each row counts, which is zero unless it is ``filled``."""
+    counts = filled.astype(np.int64)
     if weights is None:
         return counts
     given = per_row("weights", weights, frame)[counts > 0]

@@ -1,15 +1,26 @@
 """Reading the left side of a formula, without ever swapping events and censoring."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.types import infer_dtype
 
-from gantr_pymc.data.columns import as_numbers, find_levels, is_text, read_columns, select
+from gantr_pymc.data.causes import read_causes
+from gantr_pymc.data.columns import (
+    as_numbers,
+    find_levels,
+    is_text,
+    is_unusable,
+    read_columns,
+    select,
+)
 from gantr_pymc.data.formula.evaluator import Evaluator
+from gantr_pymc.data.formula.expression import Expression
 from gantr_pymc.data.formula.parsing import SurvivalFormula
-from gantr_pymc.data.outcome import Outcome, at_risk_after
+from gantr_pymc.data.outcome import Outcome
 from gantr_pymc.data.times import merge_near_ties, tolerance_for
 from gantr_pymc.guards.messages import listing, refuse_rows, warn
 
@@ -23,62 +34,131 @@ _DEATH = re.compile(r"(\d:)?(dead|death|died|deceased|event|failed|failure)", re
 def read_outcome(
     formula: SurvivalFormula, frame: pd.DataFrame, weights: NDArray[np.int64]
 ) -> Outcome:
-    """Compute and check the arguments of ``Surv``."""
+    """Compute and check the left side."""
     given = select(frame, formula.outcome_columns)
-    plain = read_columns(
-        given,
-        "Every row needs its outcome. Fill it in, or leave out subjects who were never followed.",
-    )
-    clocks = [part for part in (formula.entry, formula.time) if part]
-    columns = [Evaluator(part, plain).column() for part in clocks]
+    clocks = [part for part in (formula.entry, formula.lower, formula.time) if part]
+    # A bound may be missing or infinite, which leaves its interval open.
+    may_be_open = formula.lower is not None
+    columns = [
+        _read_bound(part, given)
+        if may_be_open and part is not formula.entry
+        else _read(part, given)
+        for part in clocks
+    ]
     tolerance = tolerance_for(*(given[name].dtype for part in clocks for name in part.columns))
-
-    merged = merge_near_ties([_read_times(column) for column in columns], tolerance=tolerance)
-    for column, values in zip(columns, merged, strict=True):
+    times = np.array([_as_times(column) for column in columns])
+    times[np.isfinite(times)] = merge_near_ties(times[np.isfinite(times)], tolerance=tolerance)
+    for column, values in zip(columns, times, strict=True):
         mend = "Times count from an origin, so they must be zero or more."
         refuse_rows(values < 0, frame.index, f"{column.name!r} is negative", mend)
-    time = merged[-1]
-    entry = merged[0] if formula.entry else np.zeros_like(time)
-    event = read_events(formula, plain)
+    in_days = _share_a_unit(columns, times)
 
-    entry_name, time_name = columns[0].name, columns[-1].name
-    in_days = columns[-1].dtype.kind == "m"
-    if entry.any() and (columns[0].dtype.kind == "m") != in_days:
-        raise ValueError(
-            f"Only one of {entry_name!r} and {time_name!r} holds timedeltas. "
-            "Give both as timedeltas, or both as numbers in one unit."
-        )
+    entry = times[0] if formula.entry else np.zeros(len(frame))
+    name = "time" if may_be_open else str(columns[-1].name)
+    unit, label = ("days", f"{name} (days)") if in_days else (None, name)
+    outcome = Outcome(times[-1], np.ones(len(frame), bool), entry, weights, unit, label, tolerance)
+    if formula.event is None:
+        outcome = _with_bounds(outcome, times[-2], formula, frame.index)
+    elif formula.censored is None:
+        outcome = replace(outcome, event=_read_events(formula, formula.event, given))
+    else:
+        cause, causes = read_causes(_read(formula.event, given), formula.censored)
+        outcome = replace(outcome, event=cause >= 0, cause=cause, causes=causes)
+    return outcome
+
+
+def refuse_bad_entries(formula: SurvivalFormula, outcome: Outcome, index: pd.Index) -> None:
+    """Refuse rows that end before they have begun."""
+    if formula.entry is None:
+        return
+    entry, time = formula.entry.label, formula.time.label
+    order = "Interval(entry, left, right)" if formula.lower else "Surv(entry, time, event)"
     refuse_rows(
-        entry > time,
-        frame.index,
-        f"The entry {entry_name!r} is after the exit {time_name!r}",
-        "Correct those rows, and check the order: Surv(entry, time, event).",
+        outcome.entry > outcome.time,
+        index,
+        f"The entry {entry!r} is after the exit {time!r}",
+        f"Correct those rows, and check the order: {order}.",
     )
     refuse_rows(
-        event & (at_risk_after(entry) == time),
-        frame.index,
-        f"An event at {time_name!r} falls on the entry {entry_name!r}",
+        outcome.event & (outcome.start == outcome.time),
+        index,
+        f"An event at {time!r} falls on the entry {entry!r}",
         "A subject is at risk only after entry. If the row continues an earlier one, move the "
-        "event to that. Otherwise make the entry a little earlier.",
+        "event to the row that ends at that time. Otherwise make the entry a little earlier.",
     )
-    unit, label = ("days", f"{time_name} (days)") if in_days else (None, str(time_name))
-    return Outcome(time, event, entry, weights, unit, label, tolerance)
 
 
-def _read_times(column: pd.Series) -> NDArray[np.float64]:
-    if column.dtype == bool:
+def refuse_bounds_as_entries(formula: SurvivalFormula, outcome: Outcome) -> None:
+    """Refuse ``Surv(left, right, event)``, in which no censored row would be followed at all."""
+    censored = outcome[~outcome.event]
+    if formula.entry and formula.event and len(censored) and not censored.informative.any():
+        left, right = (part.source(part.tree) for part in (formula.entry, formula.time))
+        raise ValueError(
+            f"Every censored row has {left} equal to {right}, so these look like the bounds of "
+            f"intervals and not like entries. Write Interval({left}, {right}), with {right} empty "
+            "where there was no event. If they are entries, remove those rows, which add nothing."
+        )
+
+
+def _read(part: Expression, given: pd.DataFrame) -> pd.Series:
+    mend = (
+        "Every row needs its outcome. Fill it in, or leave out subjects who were never followed. "
+        "For bounds that may be open, write Interval(left, right)."
+    )
+    column = Evaluator(part, read_columns(given[list(part.columns)], mend)).column()
+    fault = f"{column.name!r} is undefined or infinite"
+    refuse_rows(is_unusable(column), column.index, fault, "Give every row a finite value.")
+    return column
+
+
+def _read_bound(part: Expression, given: pd.DataFrame) -> pd.Series:
+    """A column that is missing wherever the bound is open."""
+    used = given[list(part.columns)].reset_index(drop=True)
+    known = ~np.any([np.zeros(len(used), bool), *(is_unusable(x) for _, x in used.items())], axis=0)
+    column = _read(part, given[known].infer_objects()) if known.any() else pd.Series(dtype=float)
+    spread = column.set_axis(used.index[known]).reindex(used.index)
+    return spread.set_axis(given.index).rename(part.label)
+
+
+def _share_a_unit(columns: list[pd.Series], times: np.ndarray) -> bool:
+    """Whether the times are timedeltas, which all must be if any is. Zero has no unit."""
+    kinds = {x.dtype.kind == "m" for x, own in zip(columns, times, strict=True) if (own > 0).any()}
+    if len(kinds) > 1:
+        raise ValueError(
+            f"Only one of {' and '.join(repr(column.name) for column in columns)} holds "
+            "timedeltas. Give both as timedeltas, or both as numbers in one unit."
+        )
+    return True in kinds
+
+
+def _with_bounds(
+    outcome: Outcome, left: np.ndarray, formula: SurvivalFormula, index: pd.Index
+) -> Outcome:
+    """The events in (left, right], where ``outcome.time`` is right, and NaN an open end."""
+    right, names = outcome.time, [part.label for part in formula.left_side[-2:]]
+    mend = "Give each row at least one bound: when it was last free of the event, or first had it."
+    refuse_rows(np.isnan(left) & np.isnan(right), index, "Both bounds are missing", mend)
+    mend = "Correct those rows, and check the order: Interval(left, right)."
+    refuse_rows(left > right, index, "{!r} is above {!r}".format(*names), mend)
+    event = ~np.isnan(right)
+    time = np.where(event, right, left)
+    return replace(outcome, time=time, event=event, lower=np.fmax(left, outcome.entry))
+
+
+def _as_times(column: pd.Series) -> NDArray[np.float64]:
+    if infer_dtype(column) == "boolean":
         raise ValueError(
             f"{column.name!r} holds true and false, not times. Check the order: Surv(time, event)."
         )
-    values = as_numbers(column).to_numpy()
-    fault = f"{column.name!r} is undefined or infinite"
-    refuse_rows(~np.isfinite(values), column.index, fault, "Give every row a finite time.")
-    return values
+    return as_numbers(column).to_numpy()
 
 
 def require_events(formula: SurvivalFormula, frame: pd.DataFrame, outcome: Outcome) -> None:
     """Refuse an outcome that no model can be fitted to."""
-    if not outcome.event.any():
+    if formula.event is None:
+        if not outcome.event.any():
+            raise ValueError(f"There are no events: {formula.time.label!r} is open in every row.")
+    elif not outcome.event.any():
         held = "".join(
             f" {name!r} holds {listing(find_levels(frame[name]), 10)}."
             for name in formula.event.columns
@@ -91,22 +171,25 @@ def require_events(formula: SurvivalFormula, frame: pd.DataFrame, outcome: Outco
         raise ValueError(f"Nobody is followed for any time: {outcome.label!r} is always zero.")
 
 
-def read_events(formula: SurvivalFormula, plain: pd.DataFrame) -> NDArray[np.bool_]:
+def _read_events(
+    formula: SurvivalFormula, event: Expression, given: pd.DataFrame
+) -> NDArray[np.bool_]:
     """Which rows end in an event."""
-    column = Evaluator(formula.event, plain).column()
-    parts = (formula.entry, formula.time, formula.event)
-    call = f"Surv({', '.join(part.source(part.tree) for part in parts if part)}"
-    name = formula.event.column(formula.event.tree) or ""
+    column, name = _read(event, given), event.column(event.tree) or ""
+    call = f"Surv({', '.join(part.source(part.tree) for part in formula.left_side)}"
     reversed_ = bool(_REVERSED.search(name))
 
     miscoded = np.ones(len(column), bool) if is_text(column) else ~as_numbers(column).isin([0, 1])
     if miscoded.any():
         values = find_levels(column)
+        competing = (
+            f" For competing causes, write {call.replace('Surv', 'Causes', 1)}, censored=code)."
+        )
         refuse_rows(
             miscoded,
             column.index,
             f"The event {column.name!r} has the values {listing(values, 10)}, so it is not 0 or 1",
-            _mend(call, values, reversed_),
+            _mend(call, values, reversed_) + competing * (len(values) > 2),
         )
     if reversed_:
         warn(

@@ -44,11 +44,26 @@ class Rows(PerRow):
         The covariates in their own units, not centred.
     index : Index
         The labels that the rows had in their data frame.
+    offset : ndarray of float64, shape (n,), optional
+        What ``offset()`` adds to the log hazard, less its mean in the training rows.
+    groups : ndarray of int64, shape (n, random effects), optional
+        As `RandomEffect.encode` gives them.
     """
 
     strata: NDArray[np.int64]
     matrix: NDArray[np.float64]
     index: pd.Index
+    offset: NDArray[np.float64] | None = None
+    groups: NDArray[np.int64] | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the strata and the matrix are all that there is to these rows."""
+        return type(self) is Rows and self.offset is None and self.groups is None
+
+    def plain(self) -> "Rows":
+        """The rows with nothing but those."""
+        return Rows(self.strata, self.matrix, self.index)
 
     @property
     def labels(self) -> NDArray:

@@ -10,16 +10,22 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from gantr_pymc.data.coding import Coding, learn_coding
-from gantr_pymc.data.columns import Frame, as_frame
+from gantr_pymc.data.columns import Frame, as_frame, select
 from gantr_pymc.data.design import Design
 from gantr_pymc.data.events import event_quantiles
+from gantr_pymc.data.histories import first_rows, read_histories
 from gantr_pymc.data.outcome import Outcome
+from gantr_pymc.data.random_effects import ANY_GROUP
 from gantr_pymc.data.rows import Rows, distinct_rows, take_positions
+from gantr_pymc.data.subjects import count_once, join_rows, whole_follow_up
 from gantr_pymc.guards.messages import listing, warn
 
 
 class Pooled(NamedTuple):
-    """The distinct rows in order of time, and the position among them of each given row."""
+    """The distinct rows in order of time, and the position among them of each given row.
+
+    A subject's rows that only continue one another are one row here.
+    """
 
     outcome: Outcome
     rows: Rows
@@ -48,6 +54,8 @@ class Sample:
     weighting : str or bool
         The column of weights, or else whether any were given.
     missing : {"raise", "drop"}
+    id : str, False or None
+        The column that tells whose row each is. False says that the rows are separate people.
     given_weights : Series, optional
         Weights that were not a column, for every row that was given.
     resolved : dict
@@ -64,15 +72,103 @@ class Sample:
     notes: tuple[str, ...]
     weighting: str | bool = False
     missing: Literal["raise", "drop"] = "raise"
+    id: str | Literal[False] | None = None
     given_weights: pd.Series | None = None
     resolved: Mapping[str, Any] = field(default_factory=dict)
 
     @cached_property
     def pooled(self) -> Pooled:
         """Identical rows merged: less work, and the same arithmetic in any order of the rows."""
-        first, inverse = distinct_rows(self.outcome, self.rows)
-        weights = np.bincount(inverse, self.outcome.weights).astype(np.int64)
-        return Pooled(replace(self.outcome[first], weights=weights), self.rows[first], inverse)
+        outcome, opening, joined = join_rows(self.outcome, self.rows)
+        rows = self.rows[opening]
+        first, inverse = distinct_rows(outcome, rows)
+        weights = np.bincount(inverse, outcome.weights).astype(np.int64)
+        outcome = replace(outcome[first], weights=weights, subject=None)
+        return Pooled(outcome, rows[first], inverse[joined])
+
+    @cached_property
+    def counts(self) -> NDArray[np.int64]:
+        """The weights by which covariates are summarised. See `count_once`."""
+        return count_once(self.outcome, select(self.frame, self.design.inputs))
+
+    @cached_property
+    def subjects(self) -> "Sample":
+        """One row for each subject: its first, and the outcome from there to the end of its last.
+
+        Unless the sample `is_dynamic`, that is the same data.
+        """
+        if not self.id:
+            return self
+        outcome, first = whole_follow_up(self.outcome)
+        index = pd.Index(select(self.frame, [self.id])[self.id].iloc[first])
+        rows = replace(self.rows[first], index=index)
+        return replace(self, frame=self.frame.iloc[first], outcome=outcome, rows=rows, id=False)
+
+    def first_rows(self, frame: pd.DataFrame | None) -> NDArray[np.intp]:
+        """The position of each subject's first row, in new rows or by default in these."""
+        if frame is None:
+            return whole_follow_up(self.outcome)[1] if self.id else np.arange(len(self.rows))
+        if not self.id or self.id not in frame:
+            return np.arange(len(frame))
+        return first_rows(frame, self.id, self.design.formula, self.outcome)
+
+    @cached_property
+    def changes(self) -> bool:
+        """Whether any subject's covariates change."""
+        if not self.id:
+            return False
+        first = self.subjects.rows.identity()[self.outcome.owner]
+        return bool((self.rows.identity() != first)[self.outcome.informative].any())
+
+    @cached_property
+    def is_dynamic(self) -> bool:
+        """Whether events recur, or any subject has a gap or a covariate that changes."""
+        joined = join_rows(self.outcome, self.rows)[0]
+        spells = np.bincount(joined.owner, joined.informative)
+        return self.outcome.recurrent or bool((spells > 1).any())
+
+    def by_subject(self, terms: np.ndarray) -> np.ndarray:
+        """Add up terms (..., row) of a likelihood, in which each row has that of its pooled row."""
+        if not self.id:
+            return terms
+        _, opening, _ = join_rows(self.outcome, self.rows)
+        owners = self.outcome.owner[opening]
+        return np.add.reduceat(terms[..., opening], np.unique(owners, return_index=True)[1], -1)
+
+    @property
+    def needs(self) -> list[str]:
+        """What a model's likelihood must provide for, by the names that it has in a formula."""
+        parts = self.rows.groups, self.rows.offset, self.outcome.lower
+        names = "(1 | group)", "offset()", "Interval()"
+        return [name for name, part in zip(names, parts, strict=True) if part is not None]
+
+    def describe(self) -> list[str]:
+        """Lines about the data, for printing."""
+        outcome = self.outcome
+        data = f"{len(outcome)} rows"
+        data += f" for {outcome.headcount} subjects" * (outcome.headcount != len(outcome))
+        data += f", {outcome.events} {'recurrent ' * outcome.recurrent}events"
+        if outcome.lower is not None:
+            data += f" of which {outcome.weights @ outcome.vague} are in intervals"
+        data += f", {outcome.label} from {outcome.origin:g} to {outcome.end:g}"
+        data += f"; {self.dropped} incomplete rows dropped" * bool(self.dropped)
+        effects = [f"{each.name}, {len(each.levels)} groups" for each in self.design.random_effects]
+        return [f"Data: {data}", *(f"Random effect: {each}" for each in effects)]
+
+    def as_population(self, rows: Rows) -> Rows:
+        """The rows as standing for others like them, whose own effects are unknown."""
+        personal = [each.personal for each in self.design.random_effects]
+        if rows.groups is None or not any(personal):
+            return rows
+        return replace(rows, groups=np.where(personal, ANY_GROUP, rows.groups))
+
+    def read_new(self, newdata: Frame) -> Rows:
+        """Encode the subjects to predict for. With ``id=``, each may have a history of rows."""
+        frame = as_frame(newdata)
+        rows = self.design.encode(frame)
+        if not self.id:
+            return rows
+        return read_histories(rows, frame, self.id, self.design.formula, self.outcome)
 
     @cached_property
     def probe(self) -> tuple[Rows, np.ndarray]:
@@ -96,7 +192,7 @@ class Sample:
         )
 
     def repeated(self) -> "Sample":
-        """One row for each subject, so that every weight is one."""
+        """Each row as often as it counts, so that every weight is one."""
         subjects = self.subset(np.arange(len(self.rows)).repeat(self.outcome.weights))
         ones = np.ones(len(subjects.rows), np.int64)
         return replace(subjects, outcome=replace(subjects.outcome, weights=ones))
@@ -121,6 +217,7 @@ class Sample:
         for at in np.unique(strata) if self.design.strata else ():
             own = whole[self.rows.strata == at]
             extinct = own.events and own.event[own.time == own.end].all()  # nothing is left to say
+            extinct = extinct and not whole.recurrent
             if (last > own.end and not extinct) or first < own.origin:
                 spans.append(f"{self.design.strata[at]} ({own.origin:g} to {own.end:g})")
         if spans:
@@ -136,7 +233,5 @@ class Sample:
 
     def as_new(self) -> "Sample":
         """The same rows under today's defaults."""
-        design, weights = self.design, self.outcome.weights * self.outcome.informative
-        return self.as_saved(
-            learn_coding(self.rows.matrix, weights, design.terms, design.reads), {}
-        )
+        coding = learn_coding(self.rows.matrix, self.counts, self.design.terms, self.design.reads)
+        return self.as_saved(coding, {})

@@ -20,12 +20,13 @@ def load(name: str) -> pd.DataFrame:
 
     Parameters
     ----------
-    name : {"gbsg", "kidney", "melanoma", "veteran"}
+    name : str
+        One of `names`.
 
     Returns
     -------
     DataFrame
-        A fresh copy, with ``time`` in days, ``event`` (1, or 0 if censored) and the covariates.
+        A fresh copy.
     """
     if name not in names():
         raise ValueError(f"There is no data set {name!r}. Choose from {', '.join(names())}.")

@@ -6,7 +6,7 @@ Its methods only read their arguments and pass them on. Those that belong to the
 
 import os
 import platform
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
@@ -19,14 +19,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from gantr_pymc.data import Rows
+from gantr_pymc.data import Rows, event_quantiles
 from gantr_pymc.fit.summary import summarise_modes, summarise_parameters
 from gantr_pymc.guards.limits import read_seed
 from gantr_pymc.plots.curves import plot_curves, plot_drawn_curves
 from gantr_pymc.plots.display import Displayed, Shown, Verdict
+from gantr_pymc.plots.estimands import Caption, plot_ranked
+from gantr_pymc.plots.incidence import plot_stacked
 from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.estimand import Estimand
-from gantr_pymc.results.estimand.bands import group_curves
+from gantr_pymc.results.estimand.bands import group_curves, plotted_span
+from gantr_pymc.results.estimand.populations import standardise
 from gantr_pymc.results.estimand.questions import Curves
 from gantr_pymc.results.estimand.replicates import predictive_tree, replicate_curves
 
@@ -41,6 +44,10 @@ def current_versions() -> dict[str, str]:
     """The versions of Python and of the packages that a fit's numbers depend on."""
     packages = {name: version(name) for name in _PACKAGES.split()}
     return {"python": platform.python_version(), **packages}
+
+
+def _band(prob: float, simultaneous: bool) -> str:
+    return f"{100 * prob:g}% {'simultaneous ' * simultaneous}band"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,6 +128,7 @@ class Fit(Curves, Displayed):
         ----------
         newdata : DataFrame
             One row for each subject, with the columns that the formula's right side uses.
+            With ``id=``, a subject may have a history of rows, each with its start and stop.
         times : array_like
         extrapolate : bool
             Whether to accept times past the last follow-up, where only the prior speaks, or
@@ -136,7 +144,7 @@ class Fit(Curves, Displayed):
         {'chain': 1, 'draw': 1000, 'subject': 3, 'time': 2}
         """
         rows, times = self._read_request(newdata, times, extrapolate)
-        draws = self.posterior.survival(rows, times)
+        draws = self._survival.survival(rows, times)
         return self._named(self.posterior.label(draws, subject=rows.labels, time=times))
 
     def mean_survival(
@@ -157,7 +165,7 @@ class Fit(Curves, Displayed):
         """
         rows, times = self._read_request(newdata, times, extrapolate)
         coords = {"subject": rows.labels, "time": times}
-        return self._named(xr.DataArray(self.posterior.mean(rows, times), coords, list(coords)))
+        return self._named(xr.DataArray(self._survival.mean(rows, times), coords, list(coords)))
 
     def plot_survival(
         self,
@@ -171,11 +179,15 @@ class Fit(Curves, Displayed):
     ) -> Figure:
         """Plot fitted curves and bands over Kaplan-Meier, with the numbers at risk.
 
+        With intervals the plain estimate is Turnbull's. With competing causes the curves are those
+        of no event at all.
+
         Parameters
         ----------
         by : str, optional
             A column of the training data. Each group's curve is the average over its own rows,
-            so it estimates what the group's Kaplan-Meier curve does.
+            so it estimates what the group's Kaplan-Meier curve does. If covariates change, it is
+            over the rows that are at risk at each time.
         given : float, optional
             Start here, among those who survive so far. With delayed entry, choose a time when
             enough are at risk.
@@ -197,9 +209,69 @@ class Fit(Curves, Displayed):
         >>> figure.savefig("arms.png")
         """
         given = self._read_time("given", given, None)
-        curves = list(group_curves(self.posterior, by, until, prob, simultaneous, given))
-        band = f"{100 * prob:g}% {'simultaneous ' * simultaneous}band"
-        return plot_curves(curves, by, self.model.sample.outcome, band, ax)
+        curves = list(group_curves(self._survival, by, until, prob, simultaneous, given))
+        return plot_curves(curves, by, self.model.sample.outcome, _band(prob, simultaneous), ax)
+
+    def plot_incidence(
+        self, by: str | None = None, *, until: float | None = None, ax: Axes | None = None
+    ) -> Figure:
+        """Stack the competing causes' fitted incidences, over Aalen and Johansen's estimates.
+
+        Each group gets a panel. The arguments are as in `plot_survival`. For one cause with its
+        band, plot `cumulative_incidence`.
+        """
+        curves = list(group_curves(self._incidences, by, until, 0.95))
+        return plot_stacked(curves, by, self.model.sample.outcome, ax)
+
+    def plot_mean_count(
+        self,
+        by: str | None = None,
+        *,
+        until: float | None = None,
+        prob: float = 0.95,
+        simultaneous: bool = False,
+        ax: Axes | None = None,
+    ) -> Figure:
+        """Plot the mean number of recurrent events and its band, over Nelson and Aalen's estimate.
+
+        The arguments are as in `plot_survival`.
+        """
+        curves = list(group_curves(self._counts, by, until, prob, simultaneous))
+        return plot_curves(curves, by, self.model.sample.outcome, _band(prob, simultaneous), ax)
+
+    def plot_hazard(
+        self,
+        by: str | None = None,
+        *,
+        cause: Hashable = None,
+        until: float | None = None,
+        width: float | None = None,
+        prob: float = 0.95,
+        ax: Axes | None = None,
+    ) -> Figure:
+        """Plot each group's `hazard` with its band, by default until 98% of the events.
+
+        ``cause`` and ``width`` are as in `hazard`, and the rest as in `plot_survival`.
+        """
+        outcome = self.model.sample.outcome
+        last = event_quantiles(outcome, [0.98]).item() or outcome.end
+        times = np.linspace(*plotted_span(outcome, None, last if until is None else until), 60)
+        hazard = self.hazard(standardise(by=by), times, width=width, cause=cause)
+        return hazard.plot(prob, ax=ax)
+
+    def plot_group_effects(
+        self,
+        name: str | None = None,
+        *,
+        cause: Hashable = None,
+        prob: float = 0.95,
+        ax: Axes | None = None,
+    ) -> Figure:
+        """Plot `group_effects` in order of size. Up to 30 groups are named, and subjects never."""
+        effects = self.group_effects(name, cause=cause)
+        caption = Caption(effects.title, f"{100 * prob:g}% interval", 0.0)
+        named = effects.groups.name != self.model.sample.id
+        return plot_ranked(effects.summary(prob), named, caption, ax)
 
     def posterior_predictive(
         self, draws: int = 200, *, extrapolate: bool = False, random_seed: int | None = None
@@ -361,7 +433,8 @@ class Fit(Curves, Displayed):
         """Write the fit to one netCDF file, which `gantr_pymc.load` and ArviZ can read.
 
         The file holds every training row's values in the columns that the model uses, and no row
-        labels. If writing fails, a file that was at ``path`` stays as it was.
+        labels. Subjects' ids become numbers, unless the formula or ``keep`` names their column.
+        If writing fails, a file that was at ``path`` stays as it was.
 
         Parameters
         ----------
@@ -390,7 +463,7 @@ class Fit(Curves, Displayed):
         self, newdata: pd.DataFrame, times: ArrayLike, extrapolate: bool
     ) -> tuple[Rows, np.ndarray]:
         sample = self.model.sample
-        rows = sample.design.encode(newdata)
+        rows = sample.read_new(newdata)
         times = sample.outcome.query(times, extrapolate=extrapolate)
         if not extrapolate:
             sample.warn_outside_strata(rows.strata, sample.outcome.origin, times.max())
@@ -402,7 +475,7 @@ class Fit(Curves, Displayed):
         return curves.rename("survival").assign_attrs(origin=outcome.origin)
 
     def _shown(self) -> list[Shown]:
-        heading = f"{type(self.model).__name__} fit: {self.model.sample.formula}"
+        heading = f"{self.model.family.__name__} fit: {self.model.sample.formula}"
         draws = f"{_METHODS[self.method]}, {self.posterior.count} draws, seed {self.random_seed}"
         terms = "".join(f"  {term}: {words}\n" for term, words in self.time_variation().items())
         effects = [f"Effects over time\n{terms}"] * bool(terms)

@@ -1,6 +1,7 @@
 """From a model to a checked fit."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,9 @@ import xarray as xr
 from pymc.variational import Approximation
 
 from gantr_pymc.backend.batches import thin
+from gantr_pymc.core.competing import Competing
 from gantr_pymc.core.model import SurvivalModel
+from gantr_pymc.core.multipliers import effect_names
 from gantr_pymc.core.posterior import Posterior, arrange
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.guards.interrupts import interruptible
@@ -29,6 +32,7 @@ from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.diagnostics.advice import check_fit
 
 _REHEARSED_ROWS, _REHEARSED_EVENTS = 20_000, 5000
+_CHECKED_GROUPS = 20
 
 
 @interruptible()
@@ -43,31 +47,57 @@ def fit_model(
     """Draw from the posterior, check the draws, and warn of what failed."""
     method = read_choice("method", method, "nuts", "map")
     draws, seed = read_count("draws", draws, 4, MAX_DRAWS), read_seed(random_seed)
+    with showing(progressbar):
+        fit = partial(_fitted, method=method, draws=draws, progressbar=progressbar, options=options)
+        if isinstance(model, Competing):
+            seeds = np.random.SeedSequence(seed).generate_state(len(model.causes)).tolist()
+            parts = zip(model.causes.values(), seeds, strict=True)
+            posterior, diagnosis = _paired(model, [fit(part, own) for part, own in parts])
+        else:
+            posterior, diagnosis = fit(model, seed)
+    return _concluded(posterior, diagnosis, method, seed, {"draws": draws, **options})
+
+
+def _fitted(
+    model: SurvivalModel,
+    seed: int,
+    method: str,
+    draws: int,
+    progressbar: bool,
+    options: dict[str, Any],
+) -> tuple[Posterior, Diagnosis]:
+    """Fit one PyMC model, again and again for as long as a failed check has a remedy."""
     guidance = model.guidance()
     if any(each.is_mixture for each in model.parameters.values()):
         guidance = replace(guidance, objection="A mixture prior can give several modes. Use NUTS.")
     if method == "map" and guidance.objection:
-        name = type(model).__name__
+        name = model.family.__name__
         raise ValueError(f"MAP makes no sense for this {name}. {guidance.objection}")
 
     search = Search(**guidance.mode) if guidance.peaked and not guidance.objection else None
     retries = {name: iter(changes) for name, changes in guidance.retries.items()}
-    with showing(progressbar):
-        while True:
-            graph, cuts = model.pymc_model, guidance.cuts
-            if method == "map":
-                rehearsal = None if cuts else _rehearsal(model)
-                tree = find_mode(graph, draws, seed, {**guidance.mode, **options}, cuts, rehearsal)
-            else:
-                tree = run_nuts(
-                    graph, draws, seed, progressbar, options, guidance.nuts, cuts, search
-                )
-            posterior, checks = _checked(model, tree, seed)
-            failed = (check.name for check in checks if not check.passed)
-            changes = next((each for name in failed for each in retries.get(name, ())), None)
-            if changes is None or not guidance.copyable:
-                return _concluded(posterior, checks, method, seed, {"draws": draws, **options})
-            model = model.replace(**changes)
+    while True:
+        graph, cuts = model.pymc_model, guidance.cuts
+        if method == "map":
+            rehearsal = None if cuts else _rehearsal(model)
+            tree = find_mode(graph, draws, seed, {**guidance.mode, **options}, cuts, rehearsal)
+        else:
+            tree = run_nuts(graph, draws, seed, progressbar, options, guidance.nuts, cuts, search)
+        posterior, checks = _checked(model, tree, seed)
+        failed = (check.name for check in checks if not check.passed)
+        changes = next((each for name in failed for each in retries.get(name, ())), None)
+        if changes is None or not guidance.copyable:
+            return _diagnosed(posterior, checks)
+        model = model.replace(**changes)
+
+
+def _paired(
+    model: Competing, fits: list[tuple[Posterior, Diagnosis]]
+) -> tuple[Posterior, Diagnosis]:
+    posteriors, diagnoses = zip(*fits, strict=True)
+    model = model.with_causes([each.model for each in posteriors])
+    diagnosis = Diagnosis.of_causes(dict(zip(model.causes, diagnoses, strict=True)))
+    return Posterior(model.paired(posteriors), model), diagnosis
 
 
 @interruptible()
@@ -99,14 +129,14 @@ def fit_from(model: SurvivalModel, result: Any, draws: int, random_seed: Seed) -
         tree["optimizer_result"], method = xr.Dataset({"pareto_k": np.nan}), "vi"
     options = {"draws": tree["posterior"].sizes["draw"]}
     tree.attrs["adopted"] = 1
-    return _concluded(*_checked(model, tree, seed), method, seed, options)
+    return _concluded(*_diagnosed(*_checked(model, tree, seed)), method, seed, options)
 
 
 def _rehearsal(model: SurvivalModel) -> Rehearsal | None:
     """For a registry, a part that is large enough to show where the peaks are."""
     sample, count = model.sample, len(model.sample.pooled.rows)
     wanted = max(_REHEARSED_ROWS, count * _REHEARSED_EVENTS // sample.pooled.outcome.event.sum())
-    if count < 3 * wanted or not model.guidance().copyable:
+    if count < 3 * wanted or not model.guidance().copyable or sample.design.random_effects:
         return None
     part = sample.subset(np.isin(sample.pooled.inverse, thin(count, wanted)))
     smaller = model.replace(data=part.as_saved(part.design.coding, model.settings()))
@@ -118,6 +148,9 @@ def _checked(model: SurvivalModel, tree: xr.DataTree, seed: int) -> tuple[Poster
     posterior = arrange(tree, model).with_latent_draws(np.random.default_rng([seed, 1]))
     if posterior.from_chains:
         variables = tree["posterior"].to_dataset().drop_vars(model.unidentified, errors="ignore")
+        # Among thousands of random effects, some would fail by chance alone.
+        levels = [f"{name}_level" for name in effect_names(model.sample.design)]
+        variables = variables.isel({x: thin(variables.sizes[x], _CHECKED_GROUPS) for x in levels})
         curves = posterior.probe.to_dataset(name="survival")
         checks = check_chains("parameters", variables)
         checks += check_chains("curves", curves, on_unit_scale=True)
@@ -128,11 +161,14 @@ def _checked(model: SurvivalModel, tree: xr.DataTree, seed: int) -> tuple[Poster
     return posterior, checks + model.checks(posterior)
 
 
-def _concluded(
-    posterior: Posterior, checks: list[Check], method: str, seed: int, options: dict[str, Any]
-) -> Fit:
+def _diagnosed(posterior: Posterior, checks: list[Check]) -> tuple[Posterior, Diagnosis]:
     misfits, tally = check_fit(posterior)
-    diagnosis = Diagnosis((*checks, *misfits), tally)
+    return posterior, Diagnosis((*checks, *misfits), tally)
+
+
+def _concluded(
+    posterior: Posterior, diagnosis: Diagnosis, method: str, seed: int, options: dict[str, Any]
+) -> Fit:
     for note in posterior.model.sample.notes:
         warn(note)
     if not diagnosis.passed:

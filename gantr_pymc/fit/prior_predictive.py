@@ -10,6 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gantr_pymc.backend.graphs import NUMPY_MODE, building
+from gantr_pymc.core.competing import Competing
+from gantr_pymc.core.draws import Draws
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.guards.interrupts import interruptible
@@ -38,7 +40,7 @@ class PriorPredictive(Curves):
         ax: Axes | None = None,
     ) -> Figure:
         """Plot some prior curves and their band. The arguments are as in `Fit.plot_survival`."""
-        curves = list(group_curves(self.posterior, by, until, prob))
+        curves = list(group_curves(self._survival, by, until, prob))
         return plot_drawn_curves(curves, by, self.model.sample.outcome, prob, ax, prior=True)
 
     def __repr__(self) -> str:
@@ -71,14 +73,22 @@ def prior_predictive(
         raise ValueError(f"Give a model, such as fit.model, not a {type(model).__name__}.")
     draws = read_count("draws", draws, 4, MAX_DRAWS)
     rng = np.random.default_rng(random_seed)
-    return PriorPredictive(
-        Posterior(draw_prior(model, draws, rng), model).with_latent_draws(rng, prior=True)
-    )
+    return PriorPredictive(Posterior(draw_prior(model, draws, rng, paths=True), model))
+
+
+def draw_prior(
+    model: SurvivalModel, draws: int, rng: np.random.Generator, *, paths: bool = False
+) -> xr.DataTree:
+    """Draws of the model's variables from their prior, in the groups that a posterior has."""
+    if isinstance(model, Competing):
+        parts = [draw_prior(part, draws, rng, paths=paths) for part in model.causes.values()]
+        return model.paired([Draws(tree) for tree in parts])
+    prior = Posterior(_draw_variables(model, draws, rng), model)
+    return (prior.with_latent_draws(rng, prior=True) if paths else prior).tree
 
 
 @building()
-def draw_prior(model: SurvivalModel, draws: int, rng: np.random.Generator) -> xr.DataTree:
-    """Draws of the model's variables from their prior, in the groups that a posterior has."""
+def _draw_variables(model: SurvivalModel, draws: int, rng: np.random.Generator) -> xr.DataTree:
     with warnings.catch_warnings(), np.errstate(all="ignore"), silenced("pymc"):
         # The potential is the likelihood, which is just what a prior leaves out.
         warnings.filterwarnings("ignore", "The effect of Potentials")

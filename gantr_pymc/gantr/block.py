@@ -11,7 +11,7 @@ from pymc.distributions.distribution import support_point
 from pytensor.graph.replace import clone_replace, graph_replace
 
 from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor, Variables, building
-from gantr_pymc.core.model import Guidance, Remedies
+from gantr_pymc.core.model import READING, Guidance, Remedies
 from gantr_pymc.core.parameters import Parameter
 from gantr_pymc.data import Sample, read_sample
 from gantr_pymc.data.columns import Frame
@@ -84,7 +84,7 @@ class BaselineHazard(GANTR):
         Takes a dict of the design's columns, as `Custom` does, and gives a tensor with one value
         for each row. That value depends on the row alone, and is near zero for a typical subject.
     **options
-        ``priors``, ``knots``, ``nodes``, ``weights`` and ``missing``, as for `GANTR`.
+        ``priors``, ``knots``, ``nodes``, ``weights``, ``missing`` and ``id``, as for `GANTR`.
 
     Examples
     --------
@@ -109,10 +109,12 @@ class BaselineHazard(GANTR):
         self.pymc_model = pm.modelcontext(None)
         if self.pymc_model.name or "spline_steps" in self.pymc_model.named_vars:
             raise ValueError("A model has room for one BaselineHazard, outside any named submodel.")
-        reading = {name: options.pop(name) for name in ("weights", "missing") if name in options}
+        reading = {name: options.pop(name) for name in READING if name in options}
         sample = read_sample(formula, data, **reading)
         if sample.design.strata:
             raise ValueError("BaselineHazard has one baseline, so it does not take strata().")
+        if sample.outcome.causes:
+            raise ValueError("BaselineHazard has one baseline, so it does not take Causes().")
         super().__init__(formula, sample, regression=_OwnRisk.traced(log_risk, sample), **options)
         own = [*self.pymc_model.unobserved_RVs]
         self.reported = (*(each.name for each in own), *self.reported)

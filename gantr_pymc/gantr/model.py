@@ -1,9 +1,9 @@
 """The GANTR model: a regression, a score distribution and a base measure, joined."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from gantr_pymc.backend.batches import mean_over
 from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
 from gantr_pymc.core.draws import Draws
 from gantr_pymc.core.model import Guidance, Remedies, SurvivalModel
+from gantr_pymc.core.multipliers import scale_parameters
 from gantr_pymc.core.parameters import Parameter
 from gantr_pymc.core.priors import Prior, format_numbers
 from gantr_pymc.data import Rows
@@ -53,6 +54,8 @@ class GANTR(SurvivalModel):
     ----------
     formula : str
         ``Surv(time, event) ~ terms``, or ``Surv(entry, time, event) ~ terms`` for delayed entry.
+        The left side may also be ``Causes(time, status, censored=code)`` or
+        ``Interval(left, right)``, and the terms may include ``(1 | group)`` and ``offset(x)``.
     data : DataFrame
         Never changed.
     risks : int, optional
@@ -86,6 +89,11 @@ class GANTR(SurvivalModel):
         Whole numbers, or the name of a column of them. A row counts as that many repeated rows.
     missing : {"raise", "drop"}
         What to do with rows that lack a covariate.
+    id : str or False, optional
+        The column that tells whose row each is, where subjects have several. False says that
+        rows which start where others stop are nevertheless separate people.
+    recurrent : bool
+        Whether a subject goes on after an event. Each subject then has a random effect.
 
     Examples
     --------
@@ -102,6 +110,14 @@ class GANTR(SurvivalModel):
     windows: Sequence[float] | None = None
     nodes: int | None = None
     recipe: Literal["paper"] | None = None
+
+    takes: ClassVar[tuple[str, ...]] = ("offset()", "(1 | group)")
+
+    @classmethod
+    def suited_to(cls, outcome: str) -> type:
+        from gantr_pymc.gantr import centre
+
+        return centre.Centre if cls is GANTR and outcome == "Interval" else cls
 
     def __post_init__(self, *data: Any) -> None:
         if self.recipe not in (None, "paper") or (self.recipe and self.base == "learned"):
@@ -158,12 +174,11 @@ class GANTR(SurvivalModel):
     @cached_property
     def reported(self) -> tuple[str, ...]:
         """The regression's parameters, delta, the scores' own if they are free, alpha, gamma."""
-        effects = [name for name, each in self._effects.items() if each.variable is None]
         scores = self._score.parameters(self.risk_names)
         shown = [name for name in scores if name == "delta" or not self.parameters[name].is_fixed]
         # Its draws span orders of magnitude, and ArviZ keeps the name alpha for a power.
         alpha = "alpha" if self.parameters["alpha"].is_fixed else "log_alpha"
-        return (*self.structure.regression.derived, *effects, *shown, alpha, "gamma")
+        return (*self._reported_effects, *shown, alpha, "gamma")
 
     @cached_property
     def unidentified(self) -> tuple[str, ...]:
@@ -171,12 +186,7 @@ class GANTR(SurvivalModel):
         return ("b", "b_raw", "b_raw_reference") if self._base == "homogeneous" else ()
 
     def log_likelihood(self, variables: dict[str, Tensor]) -> Tensor:
-        model = pm.modelcontext(None)
-        model.add_coord("risk", self.risk_names)
-        if self.structure.measures > 1:
-            model.add_coord("stratum", self.sample.design.strata)
-        variables |= self.structure.regression.declare(variables, self.sample)
-        variables |= self.structure.profile.declare(variables)
+        variables |= self._declare_structure(variables)
         if "log_alpha" in self.reported:
             pm.Deterministic("log_alpha", pt.log(variables["alpha"]))
         if "median" in self.parameters:
@@ -184,16 +194,14 @@ class GANTR(SurvivalModel):
         return self.measure().potential(variables)
 
     def rates(self, draws: xr.Dataset, rows: Rows) -> np.ndarray:
-        """f_i(beta, X): (draws, subject, risk)."""
+        """f_i(beta, X), without offsets and random effects: (draws, subject, risk)."""
         return self._rates(draws, rows.matrix, rows.strata)[0]
 
     def log_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
-        grid, owner, mu = (draws[name].to_numpy() for name in ("path_time", "path_stratum", "mu"))
-        rates = self.rates(draws, rows)
+        rates, path = self.rates(draws, rows), self._paths_at(draws, times)
 
         def logs(stratum: int, own: np.ndarray | slice) -> np.ndarray:
-            span = slice(*np.searchsorted(owner, [stratum, stratum + 1]))
-            return rates[:, own] @ -interpolate(grid[span], mu[:, span], times).mT
+            return rates[:, own] @ -path(stratum).mT
 
         if self.structure.measures == 1:
             return logs(0, slice(None))
@@ -310,6 +318,30 @@ class GANTR(SurvivalModel):
     def _effects(self) -> dict[str, Parameter]:
         return self.structure.regression.parameters(self.sample)
 
+    @property
+    def _reported_effects(self) -> tuple[str, ...]:
+        effects = [name for name, each in self._effects.items() if each.variable is None]
+        scales = scale_parameters(self.sample.design)
+        return (*self.structure.regression.derived, *effects, *scales)
+
+    def _declare_structure(self, variables: Variables) -> dict[str, Tensor]:
+        model = pm.modelcontext(None)
+        model.add_coord("risk", self.risk_names)
+        if self.structure.measures > 1:
+            model.add_coord("stratum", self.sample.design.strata)
+        declared = self.structure.regression.declare(variables, self.sample)
+        return declared | self.structure.profile.declare(variables)
+
+    def _paths_at(self, draws: xr.Dataset, times: np.ndarray) -> Callable[[int], np.ndarray]:
+        """A function from a measure's position to its mu(0, t]: (draws, time, risk)."""
+        grid, owner, mu = (draws[name].to_numpy() for name in ("path_time", "path_stratum", "mu"))
+
+        def path(stratum: int) -> np.ndarray:
+            span = slice(*np.searchsorted(owner, [stratum, stratum + 1]))
+            return interpolate(grid[span], mu[:, span], times)
+
+        return path
+
     def _remedies(self) -> Remedies:
         if self._base == "homogeneous":
             learn = 'Use base="learned", with no recipe=, in place of the homogeneous measure.'
@@ -317,7 +349,7 @@ class GANTR(SurvivalModel):
         level, baseline = Remedies.level, "Give knots= with more of them around that time."
         if self.knots is not None:
             baseline = "Leave out knots=, or add some around that time."
-        if self.parameters["alpha"].is_fixed:
+        if "alpha" in self.reported:
             level = "Leave alpha out of priors=: a small one suits only heavily tied times."
             baseline += " Or leave alpha out of priors=."
         varying = (
@@ -352,11 +384,15 @@ class GANTR(SurvivalModel):
         rates: Any = self.structure.regression.rates
         return OverDraws(lambda variables, *rows: [rates(variables, *rows, self.sample)])
 
+    def _training_rates(self, variables: Variables) -> Tensor:
+        rows = self.sample.pooled.rows
+        matrix, strata = as_data(rows.matrix, "rows.matrix"), as_data(rows.strata, "rows.strata")
+        rates = self.structure.regression.rates(variables, matrix, strata, self.sample)
+        return rates if rows.is_plain else (rates.T * pt.exp(self.shifts(variables))).T
+
     def _ingredients(self, nodes: int, variables: Variables) -> tuple[Tensor, ...]:
-        structure, rows, risks = self.structure, self.sample.pooled.rows, len(self.risk_names)
-        matrix = as_data(rows.matrix, "rows.matrix")
-        strata = as_data(rows.strata, "rows.strata")
-        rates = structure.regression.rates(variables, matrix, strata, self.sample)
+        structure, risks = self.structure, len(self.risk_names)
+        rates = self._training_rates(variables)
         scores = self._score.nodes(variables, 2 if self._paired else risks, nodes)
         if "median" in self.parameters:
             # The prior is on the centre's hazard, so that alpha and delta move without moving it.

@@ -12,8 +12,10 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from gantr_pymc.backend.graphs import NUMPY_MODE, building
+from gantr_pymc.core.multipliers import multipliers
 from gantr_pymc.data import at_risk_after
 from gantr_pymc.data.columns import as_frame
+from gantr_pymc.data.random_effects import ANY_GROUP
 from gantr_pymc.data.reading import refuse_unaligned
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.gantr.model import GANTR
@@ -62,11 +64,19 @@ def simulate(
     ['arm', 'karno', 'time', 'event']
     """
     model = getattr(source, "model", source)
-    if not isinstance(model, GANTR):
-        raise ValueError("simulate takes a GANTR model or a fit of one.")
-    sample, outcome, rng = model.sample, model.sample.outcome, np.random.default_rng(random_seed)
+    if (
+        not isinstance(model, GANTR)
+        or model.sample.outcome.lower is not None
+        or model.sample.outcome.recurrent
+    ):
+        raise ValueError(
+            "simulate takes a GANTR model or a fit of one, with no Causes(), Interval() or "
+            "recurrent=True."
+        )
+    sample, outcome = model.sample.subjects, model.sample.outcome
+    rng = np.random.default_rng(random_seed)
     newdata = None if newdata is None else as_frame(newdata)
-    count = int(outcome.weights.sum()) if newdata is None else len(newdata)
+    count = outcome.headcount if newdata is None else len(newdata)
     if count > _MOST_ROWS:
         raise ValueError(f"At most {_MOST_ROWS:,} subjects can be simulated, not {count:,}.")
     if newdata is None:
@@ -74,7 +84,9 @@ def simulate(
     if taken := {"entry", "time", "event"} & set(sample.design.inputs):
         raise ValueError(f"The simulated outcome would overwrite the covariates {sorted(taken)}.")
     refuse_unaligned(newdata=newdata, censoring=censoring, entry=entry)
-    rows = sample.design.encode(newdata)
+    rows = model.sample.read_new(newdata)
+    if len(rows) < count or (rows.groups is not None and (rows.groups == ANY_GROUP).any()):
+        raise ValueError("simulate takes one row for each subject, each in a group with a name.")
 
     def per_row(name: str, given: ArrayLike | None, default: float) -> np.ndarray:
         times = outcome.query(default if given is None else given, extrapolate=True)
@@ -95,6 +107,8 @@ def simulate(
     else:
         draw = source.posterior.draws.isel(sample=[rng.integers(source.posterior.count)])
     [line], [rates] = measure.lines(draw), model.rates(draw, rows)
+    if not rows.is_plain:  # the number of a draw decides the effects of its new groups
+        rates = rates * multipliers(draw.assign_coords(sample=[rng.integers(2**31)]), rows).T
     times = np.empty(count)
     for at, own in model.by_measure(rows).items():
         subjects = rates[own], start[own], limit[own]

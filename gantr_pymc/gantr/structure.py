@@ -11,7 +11,7 @@ from gantr_pymc.data import Outcome, Sample
 from gantr_pymc.gantr.baseline.bends import Bends
 from gantr_pymc.gantr.baseline.heterogeneity import strata_scales
 from gantr_pymc.gantr.baseline.knots import place_knots
-from gantr_pymc.gantr.baseline.pilot import Bins, find_heaps
+from gantr_pymc.gantr.baseline.pilot import Bins, date_events, find_heaps
 from gantr_pymc.gantr.baseline.profiles import Profile
 from gantr_pymc.gantr.baseline.steps import lay_steps
 from gantr_pymc.gantr.baseline.windows import Cox, Windows
@@ -81,6 +81,8 @@ def choose_structure(
 
     heaps = find_heaps(outcome)[0]
     heaps = heaps if knots is None else heaps[heaps == 0]
+    if outcome.lower is not None:
+        outcome, rows = date_events(outcome, rows)
     if windows is not None:
         peaks = _read_times("windows", windows, 1, outcome)
         if risks not in (None, len(peaks)) or len(peaks) > _MOST_RISKS:
@@ -93,7 +95,7 @@ def choose_structure(
         placed = Windows.spread(outcome, count, with_zero=True)
 
     bins, centred = Bins(outcome, rows.strata, max(strata, 1)), rows.matrix - design.center
-    cox = Cox(bins, centred, design.coding, placed)
+    cox = Cox(bins, centred, rows.offset, design.coding, placed)
     if windows is None and risks is None and len(placed.peaks) > 1:
         cox = cox.refined()
     if knots is None:
@@ -128,7 +130,7 @@ def _latent_risks(cox: Cox, planned: bool) -> LatentRisks:
 
 def _mix(sample: Sample) -> np.ndarray | None:
     """Each stratum's mean covariates, in the default priors' units."""
-    design, rows, weights = sample.design, sample.rows, sample.outcome.weights
+    design, rows, weights = sample.design, sample.rows, sample.counts
     if not design.names:
         return None
     totals = np.zeros((len(design.strata), len(design.names)))

@@ -125,6 +125,8 @@ def subpopulations(fit: Fit, along: str, at: Mapping[str, Any] | None = None) ->
     Subpopulations
     """
     model, posterior = fit.model, fit.posterior
+    if model.causes:
+        raise ValueError("subpopulations does not take Causes(). Fit one cause with Surv().")
     if not isinstance(model, GANTR):
         raise ValueError(f"Only GANTR has latent risks, and this is a {type(model).__name__}.")
     grid = _grid(model.sample, along, at or {})

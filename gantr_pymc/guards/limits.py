@@ -12,6 +12,7 @@ MAX_ROWS = 20_000_000
 #: Columns of the design, and rows times columns.
 MAX_COLUMNS, MAX_NUMBERS = 1000, 250_000_000
 MAX_LEVELS, MAX_STRATA = 100, 1000
+MAX_CAUSES, MAX_GROUPS = 20, 200_000
 MAX_FORMULA_LENGTH, MAX_TERMS = 20_000, 1000
 #: Draws or tuning steps over all chains.
 MAX_DRAWS = 1_000_000
@@ -47,9 +48,9 @@ def read_count(name: str, given: object, fewest: int, most: int) -> int:
     return int(given)
 
 
-def read_choice(name: str, given: str, *choices: str) -> str:
+def read_choice(name: str, given: str | None, *choices: str) -> str:
     """Check an option that names one of a few things."""
-    if given not in choices:
+    if given is None or given not in choices:
         raise ValueError(f"{name} must be one of {list(choices)}, not {given!r}.")
     return given
 

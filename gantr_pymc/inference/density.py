@@ -18,6 +18,7 @@ from gantr_pymc.backend.batches import chunks, run_all
 from gantr_pymc.backend.compiling import compile_gradient
 from gantr_pymc.backend.graphs import NUMPY_MODE, as_data, batched, building, fixed_parts
 from gantr_pymc.backend.linking import pack
+from gantr_pymc.inference.shrinking import Shrinking
 
 _SHORT_STEP = 1e-3
 
@@ -39,6 +40,8 @@ class LogDensity:
     ----------
     start : ndarray
         The model's initial point.
+    local : ndarray of bool
+        Which of its entries are random effects, in the coordinates of `Shrinking`.
     """
 
     @building()
@@ -63,6 +66,11 @@ class LogDensity:
         point = pm.compile([], starts, mode=NUMPY_MODE)()
         self._shapes = {v.name: np.shape(x) for v, x in zip(model.value_vars, point, strict=True)}
         self.start = np.concatenate([np.empty(0), *map(np.ravel, point)])
+        shrunk = [isinstance(model.rvs_to_transforms[x], Shrinking) for x in model.free_RVs]
+        self.local = np.repeat(np.array(shrunk, bool), [np.size(x) for x in point])
+        # The signs alternate by what the data say of each group, so that names play no part.
+        self._signs = (-1.0) ** self.start[self.local].round(8).argsort(kind="stable").argsort()
+        self.start[self.local], self._blur = 0, np.zeros(0)
 
         terms = [term.sum() for term in model.logp(jacobian=jacobian, sum=False)]
         prior, likelihood = terms[: len(free)], terms[len(free) :]
@@ -82,6 +90,32 @@ class LogDensity:
 
     def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """The value and the gradient."""
+        if not len(self._blur):
+            return self._exactly(point)
+        (up, rising), (down, falling) = map(self._exactly, [point + self._blur, point - self._blur])
+        return (up + down) / 2, (rising + falling) / 2
+
+    def blurred(self) -> Self:
+        """The density averaged over the random effects, whose peak is that of the other values.
+
+        A joint mode would miss how skewed the effects are, and over thousands of groups that adds
+        up. This is the normal variational bound. The effects are nearly independent, so two points
+        give each of them its own Gauss rule.
+        """
+        if not self.local.any():
+            return self
+        changed = copy(self)
+        changed._blur = np.zeros(len(self.start))
+        changed._blur[self.local] = self._signs
+        return changed
+
+    def sharp(self) -> Self:
+        """The density itself again."""
+        changed = copy(self)
+        changed._blur = np.zeros(0)
+        return changed
+
+    def _exactly(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         point, gradient = np.array(point).reshape(self.start.shape), np.empty(len(self.start))
         return self.function(point, gradient, self.address), gradient
 
@@ -117,15 +151,13 @@ class LogDensity:
         values, slopes = (np.array([x[at] for each in found for x in each]) for at in (0, 1))
         return values, slopes.reshape(points.shape)
 
-    def precision(self, point: np.ndarray, step: float) -> np.ndarray:
-        """Minus the Hessian, by differences: the likelihood has one derivative only."""
-        shifts = step * np.eye(len(point))
+    def bends(self, point: np.ndarray, directions: np.ndarray, step: float) -> np.ndarray:
+        """Minus the Hessian times each direction, by differences: there is one derivative only."""
+        ahead = self.at(point + step * directions)[1]
         # On large data the density is so nearly quadratic that one side of a short step is enough.
         if self.is_large and step <= _SHORT_STEP:
-            matrix = (self(point)[1] - self.at(point + shifts)[1]) / step
-        else:
-            matrix = (self.at(point - shifts)[1] - self.at(point + shifts)[1]) / (2 * step)
-        return (matrix + matrix.T) / 2
+            return (self(point)[1] - ahead) / step
+        return (self.at(point - step * directions)[1] - ahead) / (2 * step)
 
     def unravel(self, points: Any) -> dict[str, Any]:
         """Split the last axis into the model's value variables."""

@@ -14,7 +14,8 @@ from gantr_pymc.backend.graphs import as_data
 from gantr_pymc.guards.limits import read_count
 from gantr_pymc.inference.cut_search import search_cuts
 from gantr_pymc.inference.density import LogDensity, fixed_values
-from gantr_pymc.inference.peaks import Laplace, Summit, carry_over, explore, follow, weighty
+from gantr_pymc.inference.laplace import Laplace
+from gantr_pymc.inference.peaks import Summit, carry_over, explore, follow, weighty
 from gantr_pymc.inference.skew import draw_near
 
 
@@ -71,7 +72,7 @@ def _over_starts(
     draws: int,
     rng: np.random.Generator,
 ) -> xr.DataTree:
-    target = LogDensity(model, search.jacobian, search.initvals)
+    target = _target(model, search, search.initvals)
     source = target
     if rehearsal:
         smaller = LogDensity(rehearsal.model, search.jacobian, search.initvals, rehearsal.power)
@@ -105,7 +106,7 @@ def _over_cuts(
     held = as_data(np.median(values))
     given = pm.do(model, {name: held}, make_interventions_shared=False)
     others = {key: value for key, value in (search.initvals or {}).items() if key != name}
-    target = LogDensity(given, search.jacobian, others)
+    target = _target(given, search, others)
     gaps = search_cuts(target, model[name], values, search.maxiter)
 
     best = gaps[0]
@@ -123,6 +124,16 @@ def _over_cuts(
     for key, value in {name: best.middle, "log_density": best.height, "starts": 1}.items():
         peaks[key] = (("chain", "draw"), [[value]])
     return _gather(target, posterior, peaks, best.summit, normals[0])
+
+
+def _target(model: pm.Model, search: Search, initvals: dict[str, Any] | None) -> LogDensity:
+    density = LogDensity(model, search.jacobian, initvals)
+    if density.local.any() and not search.jacobian:
+        raise ValueError(
+            "Random effects have no mode on their natural scale, which jacobian=False and "
+            'recipe="paper" ask for. Leave that out, or use NUTS.'
+        )
+    return density.blurred()
 
 
 def _laplace(full: LogDensity, summit: Summit, search: Search) -> Laplace:

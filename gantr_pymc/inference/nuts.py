@@ -24,7 +24,7 @@ _DEFAULTS: dict[str, Any] = {"chains": 4, "tune": 500, "target_accept": 0.9, "nu
 _FIXED = {"model", "draws", "random_seed", "progressbar", "return_inferencedata", "var_names"}
 _OPTIONS = sorted({*inspect.signature(pm.sample).parameters, *_DEFAULTS} - _FIXED - {"kwargs"})
 _NUTPIE_OPTIONS = {"chains", "tune", "cores", "nuts", "initvals"}
-_MOST_CHAINS = 1000
+_MOST_CHAINS, _MANY_EFFECTS = 1000, 50
 # Where the peaks have been made round, there is little left to tune.
 # Paths then follow a normal exactly, so on one the steps would grow until each was a reflection.
 _ROUND = {"adaptation": "diag", "exact_normal_trajectory": True, "max_step_size": 0.9}
@@ -138,7 +138,8 @@ def _run_nutpie(
     overlay = Overlay(density, peaks, smooth=smooth)
     nuts = {"maxdepth" if key == "max_treedepth" else key: value for key, value in nuts.items()}
     # A baseline's coefficients are correlated. Learning that takes a third off the steps.
-    tries = [{"adaptation": "low_rank", **settings, **nuts}]
+    adaptation = "low_rank" if density.local.sum() < _MANY_EFFECTS else "diag"
+    tries = [{"adaptation": adaptation, **settings, **nuts}]
     if smooth:
         quick = {**_ROUND, **settings, **nuts}
         quick |= {name: value for name, value in _QUICK.items() if name not in chosen}

@@ -22,7 +22,7 @@ from gantr_pymc.backend.batches import one_blas_thread
 from gantr_pymc.backend.compiling import ARGUMENTS
 from gantr_pymc.backend.linking import SOURCE, address_of, by_address, pack, unpacking
 from gantr_pymc.inference.density import LogDensity
-from gantr_pymc.inference.peaks import Laplace
+from gantr_pymc.inference.laplace import Laplace, LowRank
 from gantr_pymc.inference.tails import fit_tails, stretch
 from gantr_pymc.kernel.compiling import borrowing, forgiving, inlined
 
@@ -32,7 +32,7 @@ _FREEDOM = 10.0
 _DOUBLES, _TABLE = numba.types.CPointer(numba.float64), numba.float64[:, ::1]
 _stretch = inlined(stretch)
 _call = by_address(numba.float64, ARGUMENTS)
-_unpack = unpacking(numba.types.Tuple([numba.intp[::1], *[_TABLE] * 3, *[_TABLE.copy(ndim=3)] * 2]))
+_unpack = unpacking(numba.types.Tuple([numba.intp[::1], *[_TABLE] * 4, *[_TABLE.copy(ndim=3)] * 2]))
 
 
 class Overlay:
@@ -52,12 +52,16 @@ class Overlay:
     ) -> None:
         self.density, self._given, size = density, start, len(density.start)
         self._centres = np.reshape([each.point for each in peaks], (-1, size))
-        self._spreads = np.reshape([each.spread for each in peaks], (-1, size, size))
-        self._tails = fit_tails(density, peaks[0]) if smooth else np.zeros((2, size))
-        logs = np.array([[each.log_mass for each in peaks], np.linalg.slogdet(self._spreads)[1]])
+        self._spreads = [each.spread for each in peaks]
+        self._tails = fit_tails(density.blurred(), peaks[0]) if smooth else np.zeros((2, size))
         addresses = np.array([address_of(density.function, ARGUMENTS), density.address], np.intp)
-        matrices = self._spreads, np.linalg.inv(self._spreads)
-        self._arrays = addresses, self._centres, logs, self._tails.copy(), *matrices
+        if peaks and isinstance(lone := peaks[0].spread, LowRank):
+            logs, gains, matrices = np.zeros((2, 1)), lone.gains[None], [lone.axes[None].copy()] * 2
+        else:
+            spreads = np.reshape(np.array(self._spreads), (len(peaks), size, size))
+            logs = np.array([[each.log_mass for each in peaks], np.linalg.slogdet(spreads)[1]])
+            gains, matrices = np.zeros((0, 0)), [spreads, np.linalg.inv(spreads)]
+        self._arrays = addresses, self._centres, logs, self._tails.copy(), gains, *matrices
         self._packed = pack(self._arrays)
 
     def sample(self, **options: Any) -> xr.DataTree:
@@ -113,7 +117,7 @@ class Overlay:
 @numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
 def _terms(z: np.ndarray, address: int, terms: np.ndarray, slopes: np.ndarray) -> None:
     """Each peak's log term, and its gradient in z."""
-    (function, data), centres, logs, tails, spreads, inverses = _unpack(address)
+    (function, data), centres, logs, tails, gains, spreads, inverses = _unpack(address)
     work, jacobian = np.empty((7 + len(centres), len(z))), 0.0
     stretched, speed, bend = work[-1], work[-2], work[-3]
     for i in range(len(z)):
@@ -121,7 +125,7 @@ def _terms(z: np.ndarray, address: int, terms: np.ndarray, slopes: np.ndarray) -
         jacobian += np.log(speed[i])
     x, slope, gap, weights = work[0], work[1], work[2], np.empty(len(centres))
     for k in range(len(centres)):
-        _affine(spreads[k], stretched, 1.0, centres[k], x)
+        _spread(spreads[k], gains, stretched, centres[k], x)
         terms[k] = _call(function, (x, slope, data)) + jacobian
         if len(centres) > 1:
             for j in range(len(centres)):
@@ -140,9 +144,24 @@ def _terms(z: np.ndarray, address: int, terms: np.ndarray, slopes: np.ndarray) -
                 for i in range(len(z)):
                     slope[i] += ((j == k) - weights[j]) * work[3 + j, i]
         gap[:] = 0.0
-        _affine(spreads[k], slope, 1.0, gap, slopes[k])
+        _spread(spreads[k], gains, slope, gap, slopes[k])
         for i in range(len(z)):
             slopes[k, i] = slopes[k, i] * speed[i] + bend[i] / speed[i]
+
+
+@borrowing
+def _spread(
+    matrix: np.ndarray, gains: np.ndarray, x: np.ndarray, shift: np.ndarray, out: np.ndarray
+) -> None:
+    """``shift + x @ spread``. With ``gains``, the matrix holds the axes of a `LowRank`."""
+    if not len(gains):
+        return _affine(matrix, x, 1.0, shift, out)
+    for i in range(len(out)):
+        out[i] = shift[i] + x[i]
+    for row in range(len(matrix)):
+        scale = gains[0, row] * np.dot(matrix[row], x)
+        for i in range(len(out)):
+            out[i] += scale * matrix[row, i]
 
 
 @borrowing
@@ -175,7 +194,7 @@ def _normalise(logs: np.ndarray) -> float:
 def _log_density(size: int, point: Any, gradient: Any, value: Any, address: int) -> int:
     """nutpie's callback. Any positive code means a point that is impossible."""
     z, out = numba.carray(point, (size,)), numba.carray(gradient, (size,))
-    (function, data), centres, _, _, _, _ = _unpack(address)
+    (function, data), centres, _, _, _, _, _ = _unpack(address)
     count = len(centres)
     if count:
         shares, slopes = np.empty(count), np.empty((count, len(z)))

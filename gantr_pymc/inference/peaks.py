@@ -1,9 +1,9 @@
-"""Climbing a log density to its peaks, and fitting a normal distribution to each."""
+"""Climbing a log density to its peaks."""
 
 import warnings
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -16,9 +16,8 @@ from gantr_pymc.backend.batches import end_if_stopped, run_all
 from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor, building
 from gantr_pymc.guards.progress import waiting
 from gantr_pymc.inference.density import LogDensity
+from gantr_pymc.inference.laplace import Laplace, Spread
 
-# In a direction with no curvature, the approximation is cut off at this standard deviation.
-_WIDEST = 3.0
 #: A peak this far below the highest, in log density, has no weight to speak of.
 NEGLIGIBLE = 12.0
 _ROUGH_STEPS, _STEP = 40, 1e-4
@@ -33,49 +32,8 @@ class Summit:
     climbs: int = 1
 
 
-@dataclass(frozen=True, eq=False)
-class Laplace:
-    """The normal distribution ``point + spread @ standard normal`` that matches a peak.
-
-    Attributes
-    ----------
-    spread : (size, size)
-        Symmetric, so that each axis stays as near one variable as it can.
-    log_mass : float
-        The log of the area under the peak, up to a constant.
-    least_curvature : float
-        Negative if the point is a saddle.
-    """
-
-    point: np.ndarray
-    spread: np.ndarray
-    log_mass: float
-    least_curvature: float
-
-    @classmethod
-    def at(cls, density: LogDensity, point: np.ndarray, step: float) -> Self:
-        """Measure the curvature by differences of the gradient over ``step``."""
-        precision = density.precision(point, step)
-        if not np.isfinite(precision).all():
-            raise ValueError("The model is impossible at or beside its best point. Check priors.")
-        curvatures, axes = np.linalg.eigh(precision)
-        widths = np.maximum(curvatures, _WIDEST**-2) ** -0.5
-        log_mass = density(point)[0] + np.log(widths).sum()
-        return cls(point, axes * widths @ axes.T, log_mass, curvatures.min(initial=np.inf))
-
-    def distance(self, density: LogDensity, point: np.ndarray) -> float:
-        """How many standard deviations from a peak the point is, by what Newton's step gains.
-
-        The gain is measured, not predicted, because the gradient does not vanish at a kink.
-        """
-        height, gradient = density(point)
-        step = self.spread @ (gradient @ self.spread)
-        best = np.nanmax([density(point + share * step)[0] for share in 0.5 ** np.arange(6)])
-        return float(np.sqrt(2 * max(best - height, 0)))
-
-
 def climb(
-    density: LogDensity, start: np.ndarray, maxiter: int, spread: np.ndarray | None = None
+    density: LogDensity, start: np.ndarray, maxiter: int, spread: Spread | None = None
 ) -> Summit:
     """Go uphill with ``pm.find_MAP``, in coordinates in which a `Laplace.spread` is round.
 
@@ -95,7 +53,7 @@ def climb(
 
 
 def follow(
-    density: LogDensity, start: np.ndarray, maxiter: int, spread: np.ndarray | None = None
+    density: LogDensity, start: np.ndarray, maxiter: int, spread: Spread | None = None
 ) -> Summit:
     """`climb` by the same L-BFGS-B but with no graph, for trials that come by the dozen."""
     slope = _Slope(density, start, spread)
@@ -110,7 +68,7 @@ def explore(density: LogDensity, starts: int, jitter: float, maxiter: int) -> li
     """The distinct peaks reached from the initial point and around it, the highest first."""
     # The jitter is fixed so that the mode does not depend on the seed.
     shifts = np.random.default_rng(0).uniform(-jitter, jitter, (starts, len(density.start)))
-    start, others, spread = density.start, density.start + shifts[1:], None
+    start, others, spread = density.start, density.start + shifts[1:] * ~density.local, None
     with waiting("Climbing"):
         if density.is_large:
             # Large data fix some directions far more tightly than others, so a plain climb crawls.
@@ -164,11 +122,11 @@ def _is_parted(density: LogDensity, lower: Summit, higher: Summit) -> bool:
 class _Slope(Op):
     """The density and its gradient, as functions of a move from ``start``."""
 
-    def __init__(self, density: LogDensity, start: np.ndarray, spread: np.ndarray | None) -> None:
+    def __init__(self, density: LogDensity, start: np.ndarray, spread: Spread | None) -> None:
         self.density, self.start, self.spread = density, start, spread
 
     def point(self, move: np.ndarray) -> np.ndarray:
-        return self.start + (move if self.spread is None else self.spread @ move)
+        return self.start + (move if self.spread is None else move @ self.spread)
 
     def limits(self, maxiter: int) -> dict[str, float]:
         """In round coordinates, the gradient is the distance left in standard deviations."""

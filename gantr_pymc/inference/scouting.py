@@ -7,9 +7,10 @@ from scipy.spatial.distance import cdist
 
 from gantr_pymc.backend.batches import run_all
 from gantr_pymc.inference.density import LogDensity
+from gantr_pymc.inference.laplace import Laplace, LowRank
 from gantr_pymc.inference.mode import Search
 from gantr_pymc.inference.overlay import Overlay
-from gantr_pymc.inference.peaks import NEGLIGIBLE, Laplace, explore, weighty
+from gantr_pymc.inference.peaks import NEGLIGIBLE, explore, weighty
 
 # A peak's normal costs a gradient for each value, and each peak a gradient at every step.
 _MOST_VALUES, _SCOUTS = 500, 6
@@ -22,16 +23,18 @@ _SHRINKAGE = 0.15
 
 def find_peaks(density: LogDensity, search: Search, seed: int) -> tuple[list[Laplace], bool]:
     """Normals for the peaks that hold the mass, and whether there is just one, which is smooth."""
-    if len(density.start) > _MOST_VALUES:
+    if (~density.local).sum() > _MOST_VALUES:
         return [], False
-    summits = explore(density, search.starts, search.jitter, search.maxiter)
+    summits = explore(density.blurred(), search.starts, search.jitter, search.maxiter)
     near = [each.point for each in weighty(summits)]
     try:
-        best = Laplace.at(density, near[0], search.hessian_step)
+        best = Laplace.at(density.blurred(), near[0], search.hessian_step)
     except ValueError:  # the density ends beside its mode
         return [], False
     if len(near) == 1 and best.least_curvature > 0:
         return [best], True
+    if isinstance(best.spread, LowRank):  # too many random effects to give each hill a normal
+        return [], False
 
     # Curvature says little at a kink, or on a bump. Short chains show the hills beneath.
     runs = run_all(partial(_scout, density, seed), _far_apart(near), "Scouting the peaks")

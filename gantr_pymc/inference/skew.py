@@ -7,7 +7,7 @@ errors of many coefficients add up in a curve.
 import numpy as np
 
 from gantr_pymc.inference.density import LogDensity
-from gantr_pymc.inference.peaks import Laplace
+from gantr_pymc.inference.laplace import Laplace, Spread
 
 _PAIRS = 32
 _TRIAL_MOVES, _LEAST_ACCEPTED = 25, 0.75
@@ -26,14 +26,14 @@ def draw_near(
     if count * size == 0:
         return np.empty((count, size))
     centre = _recentred(density, normal, rng)
-    chain = _Chain(density, centre, normal.spread, rng)
+    chain = _Chain(density.sharp(), centre, normal.spread, rng)
     for steps in _STEP_COUNTS:
         if steps * density.data_size > _MOST_WORK or not np.isfinite(chain.height):
             break
         accepted = np.mean([chain.move(steps) for _ in range(_TRIAL_MOVES)])
         if accepted >= _LEAST_ACCEPTED:
             return chain.run(count, steps)
-    return centre + rng.standard_normal((count, size)) @ normal.spread.T
+    return centre + rng.standard_normal((count, size)) @ normal.spread
 
 
 def _recentred(density: LogDensity, normal: Laplace, rng: np.random.Generator) -> np.ndarray:
@@ -42,17 +42,18 @@ def _recentred(density: LogDensity, normal: Laplace, rng: np.random.Generator) -
     That average is quadratic in the spread, so it is taken at half of it, where no far draw can
     overflow. Opposite points cancel all but the skew.
     """
-    shifts = rng.standard_normal((_PAIRS, len(normal.point))) @ normal.spread.T / 2
+    # A blurred density has been averaged over its random effects already.
+    shifts = (rng.standard_normal((_PAIRS, len(normal.point))) * ~density.local) @ normal.spread / 2
     slopes = density.at(normal.point + np.vstack([shifts, -shifts]))[1]
     step = 4 * slopes.mean(axis=0) @ normal.spread
-    return normal.point + normal.spread @ np.clip(np.nan_to_num(step), -2, 2)
+    return normal.point + np.clip(np.nan_to_num(step), -2, 2) @ normal.spread
 
 
 class _Chain:
     """Hamiltonian Monte Carlo that follows the normal exactly, and steps only for the remainder."""
 
     def __init__(
-        self, density: LogDensity, centre: np.ndarray, spread: np.ndarray, rng: np.random.Generator
+        self, density: LogDensity, centre: np.ndarray, spread: Spread, rng: np.random.Generator
     ) -> None:
         self._density, self._centre, self._spread, self._rng = density, centre, spread, rng
         self._place = np.zeros(len(centre))
@@ -65,7 +66,7 @@ class _Chain:
             for _ in range(2 if steps * self._density.data_size < _LITTLE_WORK else 1):
                 self.move(steps)
             row[:] = self._place
-        return self._centre + places @ self._spread.T
+        return self._centre + places @ self._spread
 
     def move(self, steps: int) -> float:
         """Try about a quarter turn, which for a normal gives a fresh draw. Returns its chance."""
@@ -86,5 +87,5 @@ class _Chain:
         return chance
 
     def _at(self, place: np.ndarray) -> tuple[float, np.ndarray]:
-        height, slope = self._density(self._centre + self._spread @ place)
+        height, slope = self._density(self._centre + place @ self._spread)
         return height, slope @ self._spread + place

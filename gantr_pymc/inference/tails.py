@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from gantr_pymc.inference.density import LogDensity
-from gantr_pymc.inference.peaks import Laplace
+from gantr_pymc.inference.laplace import Laplace, unit_vectors
 
 # A stretch sets in about this far out.
 _ONSET = 2.0
@@ -32,8 +32,12 @@ def stretch(
 
 
 def fit_tails(density: LogDensity, peak: Laplace) -> np.ndarray:
-    """The left and right gains, (2, axis), that match the tails of the density along each axis."""
-    points = peak.point + _PLACES[_PLACES != 0, None, None] * peak.spread.T
+    """The left and right gains, (2, axis), that match the tails of the density along each axis.
+
+    Random effects are left as they are.
+    """
+    axes, gains = unit_vectors(~density.local) @ peak.spread, np.zeros((2, len(peak.point)))
+    points = peak.point + _PLACES[_PLACES != 0, None, None] * axes
     falls = density(peak.point)[0] - density.at(points.reshape(-1, len(peak.point)))[0]
     falls = np.clip(np.nan_to_num(falls, nan=np.inf), 0, 1e4).reshape(len(points), -1)
     # The signed root of the fall is a straight line for a normal, and bends gently for others.
@@ -44,5 +48,5 @@ def fit_tails(density: LogDensity, peak: Laplace) -> np.ndarray:
         found.append(
             np.interp(special.ndtr(ends), (heights.cumsum() - heights / 2) / heights.sum(), grid)
         )
-    gains = (found - ends) / (stretch(ends, 1, 1)[0] - ends)
-    return np.clip(gains.T, 0, _MOST_GAIN)
+    gains[:, ~density.local] = ((found - ends) / (stretch(ends, 1, 1)[0] - ends)).T
+    return np.clip(gains, 0, _MOST_GAIN)

@@ -1,4 +1,4 @@
-"""Survival curves with their bands, over Kaplan-Meier and a table of the numbers at risk."""
+"""Fitted curves with their bands, over a plain estimate and a table of the numbers at risk."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from gantr_pymc.data import KaplanMeier, Outcome, at_risk
+from gantr_pymc.data import KaplanMeier, Outcome, Turnbull, at_risk
 from gantr_pymc.plots.canvas import COLOURS, add_legend, as_typed, figure_of, new_axes
 
 # More marks of censoring than this in one curve would only thicken it.
@@ -36,10 +36,18 @@ def plot_curves(
     """Draw the groups' curves. ``whole`` is the outcome of all the rows together."""
     ax = new_axes(ax, 7, 4.4 + 0.2 * len(curves))
     for curve, colour in zip(curves, COLOURS, strict=False):
-        _draw_kaplan_meier(ax, curve.outcome, color=colour, lw=0.8, alpha=0.8)
+        _draw_estimate(ax, curve, color=colour, lw=0.8, alpha=0.8)
         ax.plot(curve.times, curve.mean, color=colour, lw=2)
-    _finish(ax, curves, title, whole, band, "Kaplan-Meier; | is censored")
-    _add_at_risk_table(ax, curves)
+    _finish(
+        ax,
+        curves,
+        title,
+        whole,
+        band,
+        estimate_name(whole) + "; | is censored" * (whole.lower is None),
+    )
+    if whole.lower is None:  # inside an interval, nobody is known to be at risk
+        _add_at_risk_table(ax, curves)
     return figure_of(ax)
 
 
@@ -59,7 +67,7 @@ def plot_drawn_curves(
         if prior:
             ax.plot(curve.times, curve.mean, color=colour, lw=2)
         else:
-            _draw_kaplan_meier(ax, curve.outcome, color=colour, lw=2)
+            _draw_estimate(ax, curve, color=colour, lw=2)
     band, thin = (
         ("the prior", "Prior draws") if prior else ("simulated studies", "Some of those studies")
     )
@@ -67,13 +75,29 @@ def plot_drawn_curves(
     return figure_of(ax)
 
 
-def _draw_kaplan_meier(ax: Axes, outcome: Outcome, **style: Any) -> None:
+def estimate_name(outcome: Outcome) -> str:
+    """The plain estimate that suits an outcome."""
+    if outcome.lower is not None:
+        return "Turnbull"
+    return "Nelson-Aalen" if outcome.recurrent else "Kaplan-Meier"
+
+
+def _draw_estimate(ax: Axes, curve: GroupCurve, **style: Any) -> None:
+    outcome, start = curve.outcome, curve.times[0]
+    if outcome.lower is not None:
+        # Between two bounds the estimate may fall anywhere, so it is drawn straight.
+        bounds = Turnbull(outcome)
+        level = np.interp(start, bounds.times, bounds.survival) if start > 0 else 1
+        ax.plot(bounds.times, bounds.survival / max(level, 1e-9), **style)
+        return
     estimate = KaplanMeier(outcome)
+    values = np.r_[0, estimate.mean_counts()] if outcome.recurrent else np.r_[1, estimate.survival]
     steps = np.r_[outcome.origin, estimate.times, outcome.end]
-    ax.step(steps, np.r_[1, estimate.at(steps[1:])], where="post", **style)
+    ax.step(steps, np.append(values, values[-1]), where="post", **style)
     censored = np.unique(outcome.time[~outcome.event & outcome.informative])
     if len(censored) <= _MOST_MARKS:
-        ax.plot(censored, estimate.at(censored), "|", color=style["color"], ms=8, mew=1)
+        heights = values[estimate.times.searchsorted(censored, "right")]
+        ax.plot(censored, heights, "|", color=style["color"], ms=8, mew=1)
 
 
 def _finish(
@@ -87,9 +111,13 @@ def _finish(
     handles += [Patch(color="0.4", alpha=0.2, lw=0), Line2D([], [], color="0.4", lw=0.8)]
     add_legend(ax, handles, [*(curve.label for curve in curves), band, thin], title)
     start, end = min(c.times[0] for c in curves), max(c.times[-1] for c in curves)
-    given = f", given survival to {start:g}" if start else ""
-    ax.set(xlim=(start, end), ylim=(0, 1.02), xlabel=as_typed(whole.label))
-    ax.set_ylabel(f"Survival probability{given}")
+    ax.set(xlim=(start, end), xlabel=as_typed(whole.label))
+    if whole.recurrent:
+        ax.set(ylim=(0, 1.05 * max(c.upper.max() for c in curves)), ylabel="Mean number of events")
+    else:
+        given = f", given survival to {start:g}" if start else ""
+        name = "Probability of no event" if whole.causes else "Survival probability"
+        ax.set(ylim=(0, 1.02), ylabel=name + given)
 
 
 def _add_at_risk_table(ax: Axes, curves: Sequence[GroupCurve]) -> None:

@@ -23,6 +23,7 @@ from gantr_pymc.plots.canvas import (
 
 # With fewer times than this, joining them up would suggest a curve that was not computed.
 _FEWEST_JOINED = 10
+_MOST_NAMED = 30
 
 
 class Caption(NamedTuple):
@@ -94,6 +95,21 @@ def plot_forests(forests: list[tuple[pd.DataFrame, list[str], list[bool], Captio
     for forest, ax in zip(forests, axes, strict=True):
         plot_forest(*forest, ax)
     return figure
+
+
+def plot_ranked(table: pd.DataFrame, named: bool, caption: Caption, ax: Axes | None) -> Figure:
+    """The rows of a summary from the highest estimate down, as a forest if they are few."""
+    table = table.sort_values("estimate", ascending=False)
+    if named and len(table) <= _MOST_NAMED:
+        return plot_forest(table, list(table.index), [True] * len(table), caption, ax)
+    ax, ranks = new_axes(ax, 7, 4.2), np.arange(1, len(table) + 1)
+    width = min(1.5, 200 / len(table))
+    ax.vlines(ranks, table["lower"], table["upper"], color=COLOURS[0], lw=width, alpha=0.5)
+    ax.plot(ranks, table["estimate"], ".", color=COLOURS[0], ms=4)
+    ax.axhline(0, **GUIDE)
+    ax.set_title(as_typed(caption.title), fontsize="medium")
+    ax.set(xlabel="Rank", ylabel=f"Estimate and {caption.note}")
+    return figure_of(ax)
 
 
 def _in_figures(values: np.ndarray) -> list[str]:

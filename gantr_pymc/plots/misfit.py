@@ -37,7 +37,9 @@ def plot_misfit(panels: list[Panel], edges: np.ndarray, time_label: str, note: s
         )
         ax.set_ylabel("ratio to everyone's" if at else "ratio", fontsize=9)
     axes[-1, 0].set_xlabel(f"{as_typed(time_label)}, in periods of about equally many events")
-    figure.suptitle(f"Observed over expected events, with 95% intervals{note}", fontsize=11)
+    figure.suptitle(
+        f"Observed over expected events, with 95% intervals{as_typed(note)}", fontsize=11
+    )
     return figure
 
 

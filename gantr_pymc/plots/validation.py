@@ -28,7 +28,8 @@ def plot_calibration(table: pd.DataFrame, title: str, prob: float, ax: Axes | No
 def plot_comparison(table: pd.DataFrame, metrics: list[str], reference: str) -> Figure:
     """Each model's difference from the reference in each metric, with two standard errors."""
     size = (1.5 + 3 * len(metrics), 1.5 + 0.35 * len(table))
-    figure, axes = plt.subplots(1, len(metrics), figsize=size, sharey=True, layout="constrained")
+    figure = plt.figure(figsize=size, layout="constrained")
+    axes = figure.subplots(1, len(metrics), sharey=True, squeeze=False)[0]
     for ax, metric in zip(axes, metrics, strict=True):
         gap, reach = table[f"{metric}_diff"], 2 * table[f"{metric}_diff_se"]
         new_axes(ax, *size).axvline(0, **GUIDE)

@@ -196,7 +196,8 @@ def conditional_terms(
     integrals = special.logsumexp(logs, axis=2)
     chances = np.exp(logs - integrals[..., None])
     mean = (chances * z).sum(axis=2)
-    cumulants = [mean, *((chances * (z - mean[..., None]) ** k).sum(axis=2) for k in (2, 3))]
+    gaps = z - mean[..., None]
+    cumulants = [mean, np.vecdot(chances * gaps, gaps), np.vecdot(chances * gaps, gaps * gaps)]
 
     def over_cell(k: int, r: np.ndarray) -> np.ndarray:
         return masses[:, [k]] * (special.psi(tilts[:, [k]]) - special.psi(tilts[:, [k]] - r))

@@ -7,7 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 
-from gantr_pymc.backend.batches import chunks
+from gantr_pymc.backend.batches import chunks, run_all
 from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
 from gantr_pymc.core.model import Guidance, Remedies
 from gantr_pymc.core.parameters import POSITIVE, Parameter, coefficients
@@ -131,11 +131,14 @@ class BetaStacy(Rival):
             own = self._process(variables, line)
             return [own.risk, own.precision * own.hazards, own.tilts, *own.jumps(), own.log_levels]
 
-        evaluate, terms = OverDraws(ingredients), []
-        for part in chunks(draws.sizes["sample"], _WIDTH * len(outcome)):
+        evaluate = OverDraws(ingredients)
+
+        def terms(part: slice) -> np.ndarray:
             risk, masses, tilts, *jumps = evaluate(draws.isel(sample=part))
-            terms.append(conditional_terms(line, risk, masses, tilts, jumps))
-        return np.vstack(terms)[:, inverse]
+            return conditional_terms(line, risk, masses, tilts, jumps)
+
+        parts = chunks(draws.sizes["sample"], _WIDTH * len(outcome))
+        return np.vstack(run_all(terms, parts, "Weighing the draws"))[:, inverse]
 
     def guidance(self) -> Guidance:
         remedies = Remedies(
@@ -149,7 +152,7 @@ class BetaStacy(Rival):
 
     def _process(self, variables: Variables, line: Places) -> Process:
         covariates = as_data(self.covariates(self.sample.pooled.rows), "rows.covariates")
-        risk = pt.exp(self.linear_predictor(variables, covariates))
+        risk = pt.exp(self.linear_predictor(variables, covariates) + self.shifts(variables))
         return Process(line, Weibull.of(variables), variables["precision"], risk)
 
     @cached_property

@@ -9,7 +9,7 @@ import numpy as np
 import pytensor.tensor as pt
 import xarray as xr
 
-from gantr_pymc.backend.batches import chunks
+from gantr_pymc.backend.batches import chunks, run_all
 from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
 from gantr_pymc.data import Rows
 from gantr_pymc.rivals.rival import TINY, Rival, first_positive_time
@@ -30,6 +30,8 @@ class IndependentRival(Rival):
 
     A subclass supplies `default_parameters`, `declare`, `lifetimes` and `width`.
     """
+
+    takes = (*Rival.takes, "Interval()")
 
     @abstractmethod
     def declare(self, variables: Variables) -> dict[str, Tensor]:
@@ -64,7 +66,10 @@ class IndependentRival(Rival):
     def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
         outcome, _, inverse = self.sample.pooled
         parts = chunks(draws.sizes["sample"], len(outcome) * self.width(2))
-        return np.vstack([self._terms(draws.isel(sample=part))[0] for part in parts])[:, inverse]
+        terms = run_all(
+            lambda at: self._terms(draws.isel(sample=at))[0], parts, "Weighing the draws"
+        )
+        return np.vstack(terms)[:, inverse]
 
     def _pointwise(self, variables: Variables) -> Tensor:
         """The log-likelihood of one subject of each pooled row."""
@@ -72,22 +77,43 @@ class IndependentRival(Rival):
         distinct, row = np.unique(self.covariates(rows), axis=0, return_inverse=True)
         lifetimes = self.lifetimes(variables, as_data(distinct, "rows.covariates"))
 
-        def log_distribution(row: Tensor, time: Tensor) -> Tensor:
-            return pt.log(TINY - pt.expm1(pt.minimum(lifetimes.log_survival(row, time), 0)))
+        def at(function: Callable[..., Tensor], chosen: np.ndarray, times: np.ndarray) -> Tensor:
+            return function(as_data(row[chosen]), as_data(times[chosen]))
 
-        at_zero = outcome.event & (outcome.time == 0)
-        first = np.full(len(outcome), first_positive_time(outcome))
+        def shifts(chosen: np.ndarray) -> Tensor:
+            return self.shifts(variables)[as_data(np.flatnonzero(chosen))]
+
+        def log_survival(chosen: np.ndarray, times: np.ndarray) -> Tensor:
+            logs = at(lifetimes.log_survival, chosen, times)
+            return logs if rows.is_plain else logs * pt.exp(shifts(chosen))
+
+        def log_density(chosen: np.ndarray, times: np.ndarray) -> Tensor:
+            logs = at(lifetimes.log_density, chosen, times)
+            if rows.is_plain:
+                return logs
+            shift = shifts(chosen)
+            return logs + shift + pt.expm1(shift) * at(lifetimes.log_survival, chosen, times)
+
+        def log_between(chosen: np.ndarray, times: np.ndarray) -> Tensor:
+            """The chance of an event by these times, given survival to the lower bounds."""
+            logs = log_survival(chosen, times)
+            if (late := lower[chosen] > 0).any():
+                logs -= as_data(late) * log_survival(chosen, np.where(lower > 0, lower, times))
+            return pt.log(TINY - pt.expm1(pt.minimum(logs, 0)))
+
+        lower = outcome.time if outcome.lower is None else outcome.lower
+        upper = np.where(outcome.time > 0, outcome.time, first_positive_time(outcome))
+        vague = outcome.event & (lower < upper)
         kinds = [
-            (outcome.event & ~at_zero, lifetimes.log_density, outcome.time, 1),
-            (outcome.informative & ~outcome.event, lifetimes.log_survival, outcome.time, 1),
-            (outcome.informative & (outcome.start >= 0), lifetimes.log_survival, outcome.entry, -1),
-            (at_zero, log_distribution, first, 1),
+            (outcome.event & ~vague, log_density, outcome.time, 1),
+            (outcome.informative & (vague | ~outcome.event) & (lower > 0), log_survival, lower, 1),
+            (outcome.informative & (outcome.start >= 0), log_survival, outcome.entry, -1),
+            (vague, log_between, upper, 1),
         ]
         terms = pt.zeros(as_data(len(outcome)))
         for chosen, function, times, sign in kinds:
             if chosen.any():
-                values = function(as_data(row[chosen]), as_data(times[chosen]))
-                terms = terms[as_data(np.flatnonzero(chosen))].inc(sign * values)
+                terms = terms[as_data(np.flatnonzero(chosen))].inc(sign * function(chosen, times))
         return terms
 
     def _on_grid(

@@ -20,6 +20,8 @@ class Rival(SurvivalModel):
     #: Priors that govern how far other parameters may stray. MAP needs them fixed.
     hyperparameters: ClassVar[tuple[str, ...]] = ()
 
+    takes: ClassVar[tuple[str, ...]] = ("offset()", "(1 | group)")
+
     def __post_init__(self, *data: Any) -> None:
         super().__post_init__(*data)
         if self.sample.design.strata:

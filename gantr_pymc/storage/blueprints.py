@@ -46,7 +46,7 @@ def write_blueprint(model: SurvivalModel) -> dict[str, Any]:
     given = {name: getattr(model, name) for name in model.options} | {"priors": model.priors}
     parts = {"given": given, "settings": model.settings(), "coding": model.sample.design.coding}
     written = {name: to_json(part, _write_object) for name, part in parts.items()}
-    return {"class": _class_name(type(model)), **written}
+    return {"class": _class_name(model.family), **written}
 
 
 def read_blueprint(

@@ -36,6 +36,8 @@ def save(fit: Fit, path: str | os.PathLike[str], keep: str | Sequence[str]) -> N
     sample, tally = fit.model.sample, fit.diagnose().tally
     asked = [each for names in (sample.weighting, keep) for each in _names(names)]
     columns = select(sample.frame, dict.fromkeys([*sample.columns, *asked]))
+    if sample.id and sample.id not in (*sample.design.inputs, *asked):
+        columns = columns.assign(**{sample.id: sample.outcome.owner})  # they may identify people
     data, frame = pack_frame(columns.reset_index(drop=True))
     data["weights"] = ("row", sample.outcome.weights)
     _, times = fit.model.sample.probe
@@ -43,6 +45,7 @@ def save(fit: Fit, path: str | os.PathLike[str], keep: str | Sequence[str]) -> N
         "formula": sample.formula,
         "frame": frame,
         "reading": {name: getattr(sample, name) for name in ("dropped", "weighting", "missing")},
+        "subjects": {"id": sample.id, "recurrent": sample.outcome.recurrent},
         "model": write_blueprint(fit.model),
         "method": fit.method,
         "random_seed": fit.random_seed,
@@ -50,6 +53,7 @@ def save(fit: Fit, path: str | os.PathLike[str], keep: str | Sequence[str]) -> N
         "versions": fit.versions,
         "checks": [asdict(check) for check in fit.diagnose().checks],
         "tally": tally and tally.to_json(),
+        "causes": {name: each.to_json() for name, each in fit.diagnose().causes.items()},
         "witness": {"times": times.tolist(), "survival": witness(fit.posterior, times).tolist()},
     }
     rebuilt = rebuild_sample(data, about)
@@ -73,9 +77,8 @@ def rebuild_sample(data: xr.Dataset, about: dict[str, Any]) -> Sample:
     frame = unpack_frame(data, about["frame"])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # given when the model was first built
-        sample = read_sample(
-            about["formula"], frame, weights=data["weights"].to_numpy(), saved=True
-        )
+        reading = {"weights": data["weights"].to_numpy(), **about["subjects"]}
+        sample = read_sample(about["formula"], frame, saved=True, **reading)
     return replace(sample, **about["reading"])
 
 
@@ -141,7 +144,8 @@ def load(
             misfits, tally = check_fit(posterior)
         else:
             misfits, tally = [], about["tally"] and Tally.from_json(about["tally"])
-        diagnosis = Diagnosis((*checks, *misfits), tally)
+        causes = {name: Tally.from_json(each) for name, each in about["causes"].items()}
+        diagnosis = Diagnosis((*checks, *misfits), tally, causes)
         details = (about["method"], about["random_seed"], from_json(about["options"]))
         fit = Fit(posterior, diagnosis, *details, about["versions"])
         curves = witness(posterior, np.array(about["witness"]["times"]))

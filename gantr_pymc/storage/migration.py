@@ -29,8 +29,9 @@ def about_from_format_1(about: dict[str, Any], weights: np.ndarray) -> dict[str,
     for column in about["frame"]["column"]:
         for part in column.keys() & {"values", "levels"}:  # bytes were written as their repr
             column[part] = [_from_repr(each) for each in column[part]]
-    reading = {"dropped": about["dropped"], "weighting": bool((weights != 1).any())}
-    return about | {"reading": reading | {"missing": "drop" if about["dropped"] else "raise"}}
+    reading: dict[str, Any] = {"dropped": about["dropped"], "weighting": bool((weights != 1).any())}
+    reading["missing"] = "drop" if about["dropped"] else "raise"
+    return about | {"reading": reading, "subjects": {}, "causes": {}}
 
 
 def _from_repr(value: Any) -> Any:

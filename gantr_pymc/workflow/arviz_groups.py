@@ -38,10 +38,10 @@ def for_arviz(posterior: Posterior, seed: int) -> xr.DataTree:
     )
     if not posterior.from_chains:
         return tree
-    joint, sample = tree["sample_stats"][JOINT], posterior.model.sample
+    joint, sample = tree["sample_stats"][JOINT], posterior.model.sample.subjects
     counts = sample.outcome.weights * sample.outcome.informative
-    has_terms = type(posterior.model).leave_one_out is not SurvivalModel.leave_one_out
-    if not has_terms or posterior.count * counts.sum() > MOST_TERMS:
+    size = max(counts.sum(), len(posterior.model.sample.rows))
+    if not posterior.model.has_loo or posterior.count * size > MOST_TERMS:
         tree["log_likelihood"] = joint_only(posterior)
         return tree
     rows = np.arange(len(counts)).repeat(counts)
@@ -64,7 +64,8 @@ def joint_only(posterior: Posterior) -> xr.Dataset:
 
 
 def _shared_terms(posterior: Posterior, rows: np.ndarray) -> np.ndarray:
-    terms = posterior.model.leave_one_out(posterior.draws)[:, rows]
+    model = posterior.model
+    terms = model.sample.by_subject(model.leave_one_out(posterior.draws))[:, rows]
     rest = posterior.tree["sample_stats"][JOINT].to_numpy().ravel() - terms.sum(axis=1)
     terms += (rest - rest.mean())[:, None] / len(rows)
     return terms

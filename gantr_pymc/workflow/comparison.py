@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from gantr_pymc.plots.display import Displayed, Shown
 from gantr_pymc.plots.validation import plot_comparison
 from gantr_pymc.workflow.metrics import Metric
-from gantr_pymc.workflow.validation import NO_BRIER, Candidate, CrossValidation, validate_all
+from gantr_pymc.workflow.validation import Candidate, CrossValidation, validate_all
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,7 +97,7 @@ class Comparison(Displayed):
             first.describe(),
             f"Differences are each model minus {self._reference(None)}.",
         ]
-        lines += [table, *[NO_BRIER] * bool(first.outcome.entry.any())]
+        lines += [table, *[first.no_brier] * bool(first.no_brier)]
         problems = self.refits["problem"].items()
         lines += [f"{name}, fold {fold}: {text}" for (name, fold), text in problems if text]
         return lines
@@ -120,7 +120,8 @@ def compare(
     models : dict of str to SurvivalModel, Fit or callable
         All on the same rows and outcome. A fit is refitted with its own method and options. A
         function ``predict(training, test, times)`` stands for a model from another library: it
-        takes two data frames and returns the test rows' survival, (row, time).
+        takes two data frames and returns the test rows' survival, (row, time). With competing
+        causes it returns their incidences, (row, cause, time), with the causes sorted by name.
     folds, times, random_seed, n_jobs, progressbar, **options
         As in `cross_validate`.
 

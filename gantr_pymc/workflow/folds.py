@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gantr_pymc.data import Outcome, Sample
+from gantr_pymc.data import Outcome, Sample, event_quantiles
 from gantr_pymc.data.columns import per_row, read_columns
 from gantr_pymc.guards.limits import read_count
-from gantr_pymc.guards.messages import listing
+from gantr_pymc.guards.messages import listing, refuse_rows
 
-_TIMES = 30
+_TIMES, _EVENTS_BETWEEN = 30, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,10 @@ class Folds:
     def spread(self, sample: Sample) -> Sample:
         """The sample with one row for each entry."""
         entries = sample.subset(self.positions)
-        return replace(entries, outcome=replace(entries.outcome, weights=self.weights))
+        outcome = replace(entries.outcome, weights=self.weights)
+        if outcome.subject is not None:  # a weighted subject's copies in two folds are two people
+            outcome = replace(outcome, subject=outcome.subject * len(self.labels) + self.codes)
+        return replace(entries, outcome=outcome)
 
 
 def make_folds(sample: Sample, folds: int | str | ArrayLike, seed: int) -> Folds:
@@ -50,27 +53,37 @@ def make_folds(sample: Sample, folds: int | str | ArrayLike, seed: int) -> Folds
         raise ValueError(
             "Every row has the same fold, so nothing is left to fit. Give two or more."
         )
+    parted = codes != codes[sample.first_rows(None)][sample.outcome.owner]
+    mend = "A subject is held out whole, so give all its rows one fold."
+    refuse_rows(parted, sample.frame.index, "A subject changes its fold", mend)
     return Folds(np.arange(len(codes)), sample.outcome.weights, codes, labels.tolist())
 
 
-def _deal(sample: Sample, count: int, seed: int) -> Folds:
+def _deal(whole: Sample, count: int, seed: int) -> Folds:
     """Deal shuffled subjects out like cards, events first, so that folds are alike in both."""
-    outcome = sample.outcome
+    sample, outcome = whole.subjects, whole.subjects.outcome
+    # By the kind of event, or by how many there were.
+    events = np.bincount(whole.outcome.owner, whole.outcome.event)
+    kind = events if outcome.cause is None else outcome.cause
     count = read_count("folds", count, 2, int(outcome.weights.sum()))
     # Sorting first makes the folds independent of the order in which the rows came.
     order = np.argsort(sample.pooled.inverse, kind="stable")
     order = np.random.default_rng(seed).permutation(order)
-    order = order[np.argsort(~outcome.event[order], kind="stable")]
+    order = order[np.argsort(-kind[order], kind="stable")]
     dealt = np.append(0, np.cumsum(outcome.weights[order]))
     held = np.diff((dealt[:, None] + np.arange(count)[::-1]) // count, axis=0)[np.argsort(order)]
+    held = held[whole.outcome.owner]
     positions, codes = np.nonzero(held)
     return Folds(positions, held[positions, codes], codes, list(range(count)))
 
 
-def scoring_times(outcome: Outcome, folds: Folds, times: ArrayLike | None) -> np.ndarray:
+def scoring_times(
+    outcome: Outcome, folds: Folds, times: ArrayLike | None, throughout: bool = False
+) -> np.ndarray:
     """The given times, or 30 from the 10th to the 90th percentile of events, within every fold.
 
-    ``outcome`` has one row for each entry of ``folds``.
+    ``outcome`` has one row for each entry of ``folds``. For a likelihood, the default times run
+    ``throughout`` follow-up, with like numbers of events between them.
     """
     training = [outcome[folds.codes != code] for code in range(len(folds.labels))]
     for label, part in zip(folds.labels, training, strict=True):
@@ -85,6 +98,9 @@ def scoring_times(outcome: Outcome, folds: Folds, times: ArrayLike | None) -> np
                 f"out {listing(outside)}. Ask for times in that range."
             )
         return times
+    if throughout:
+        levels = np.linspace(0, 1, np.clip(outcome.events // _EVENTS_BETWEEN, 2, _TIMES))
+        return np.unique(np.clip([first, *event_quantiles(outcome, levels[1:]), last], first, last))
     lower, upper = _event_percentiles(outcome, np.array([0.1, 0.9]))
     if max(lower, first) > min(upper, last):
         raise ValueError("The folds share no follow-up in which events happen. Use other folds.")

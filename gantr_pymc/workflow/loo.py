@@ -35,6 +35,7 @@ def loo_scores(posterior: Posterior, draws: int | None) -> Any:
     mend = "Use cross_validate, or fewer draws=."
     refuse_large(mend, draws=picks.size, rows=len(sample.rows))
     found = posterior.model.leave_one_out(posterior.draws.isel(sample=picks.to_numpy().ravel()))
+    found, sample = sample.by_subject(found), sample.subjects
     terms = xr.DataArray(found.reshape(*picks.shape, -1), picks.coords, (*picks.dims, "subject"))
     # A row that adds nothing has no tail to smooth, and no score.
     terms = terms.isel(subject=sample.outcome.informative)
@@ -50,8 +51,8 @@ def loo_scores(posterior: Posterior, draws: int | None) -> Any:
         result = az.loo(tree, pointwise=True)
     if result.warning:
         warn(
-            f"LOO is unreliable for {(result.pareto_k > result.good_k).sum().item()} rows, whose "
-            f"Pareto k is above {result.good_k:.2g}. Use cross_validate.",
+            f"LOO is unreliable for {(result.pareto_k > result.good_k).sum().item()} subjects, "
+            f"whose Pareto k is above {result.good_k:.2g}. Use cross_validate.",
             FitWarning,
         )
     labels = sample.rows.labels[sample.outcome.informative]
@@ -74,7 +75,7 @@ def compare_loo(fits: Mapping[str, Fit], **options: Any) -> pd.DataFrame:
     """
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise ValueError("Give two or more fits by name. A bare score does not say what it is of.")
-    families = {name: type(fit.model).__name__ for name, fit in fits.items()}
+    families = {name: fit.model.family.__name__ for name, fit in fits.items()}
     if len(set(families.values())) > 1:
         raise ValueError(
             f"LOO scores of different model families are not comparable: {families}. One may "

@@ -1,6 +1,7 @@
 """How well predicted survival curves match held-out outcomes.
 
-Throughout, ``survival`` is (row, time), and a censoring tied with an event comes after it.
+Throughout, ``survival`` is (row, time), and a censoring tied with an event comes after it. With
+competing causes, ``incidence`` is (row, cause, time).
 """
 
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from gantr_pymc.data import KaplanMeier, Outcome
+from gantr_pymc.data import KaplanMeier, Outcome, at_risk_after
 from gantr_pymc.guards.limits import MAX_STRATA, check_prob, read_count
 
 #: In the log score no outcome is less likely than this, so that one row cannot decide it.
@@ -36,6 +37,11 @@ class Metric:
         value = np.average(terms, weights=weights)
         return cls(float(value), (terms - value) / weights.sum(), weights)
 
+    def by_subject(self, owner: np.ndarray) -> Self:
+        """The same metric, where rows with one ``owner`` are one subject."""
+        first = np.unique(owner, return_index=True)[1]
+        return type(self)(self.value, np.bincount(owner, self.influence), self.weights[first])
+
     @property
     def standard_error(self) -> float:
         """The sampling error that comes from the held-out subjects."""
@@ -46,16 +52,28 @@ class Metric:
 
 
 def brier_terms(
-    outcome: Outcome, survival: np.ndarray, times: np.ndarray, events_first: bool = True
+    outcome: Outcome,
+    survival: np.ndarray,
+    times: np.ndarray,
+    events_first: bool = True,
+    incidence: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Squared errors, weighted by the inverse probability of not being censored: (row, time)."""
+    """Squared errors, weighted by the inverse probability of not being censored: (row, time).
+
+    With competing causes they are summed over the causes' incidences.
+    """
     if outcome.entry.any():
         raise ValueError("The Brier score is not defined with delayed entry. Use the log score.")
     dead, alive = _status_weights(outcome, times, events_first)
-    return dead * survival**2 + alive * (1 - survival) ** 2
+    if incidence is None:
+        return dead * survival**2 + alive * (1 - survival) ** 2
+    squares = (incidence**2).sum(axis=1)
+    return dead * (1 - 2 * _own_cause(outcome, incidence) + squares) + alive * squares
 
 
-def log_terms(outcome: Outcome, survival: np.ndarray, times: np.ndarray) -> np.ndarray:
+def log_terms(
+    outcome: Outcome, survival: np.ndarray, times: np.ndarray, incidence: np.ndarray | None = None
+) -> np.ndarray:
     """The log probability of each row's fate in the intervals that it begins at risk: (row,).
 
     The intervals end at ``times``. Those censored within one hand their weight to the others who
@@ -65,15 +83,73 @@ def log_terms(outcome: Outcome, survival: np.ndarray, times: np.ndarray) -> np.n
     before = np.column_stack([np.ones(len(outcome)), survival[:, :-1]])
     lives = np.divide(survival, before, out=np.zeros_like(survival), where=before > 0)
     lives = np.clip(lives, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
-    entry = outcome.start
+    entry, shares = outcome.start, _cause_shares(outcome, incidence, len(times))
     terms = np.zeros(len(outcome))
     # With delayed entry, folds differ in where their curves start. Only ratios are comparable.
     for at in range(int(outcome.entry.any()), len(times)):
         began = (entry <= starts[at]) & (starts[at] < outcome.time)
         dead, alive = _status_weights(outcome[began], times[[at]])
         chance = lives[began, at]
-        terms[began] += dead[:, 0] * np.log1p(-chance) + alive[:, 0] * np.log(chance)
+        falling = np.log1p(-chance) + np.log(shares[began, at])
+        terms[began] += dead[:, 0] * falling + alive[:, 0] * np.log(chance)
     return terms
+
+
+def intensity_terms(
+    outcome: Outcome, rises: np.ndarray, times: np.ndarray, incidence: np.ndarray | None = None
+) -> np.ndarray:
+    """Each row's Poisson log-likelihood, given the ``rises`` of its hazard between the times.
+
+    A row is judged only while its covariates hold, so nothing about its future is given away.
+    """
+    rises = np.maximum(rises, LEAST_PROBABILITY)
+    overlap = np.diff(np.clip(times, outcome.entry[:, None], outcome.time[:, None])) / np.diff(
+        times
+    )
+    cell = times.searchsorted(outcome.time) - 1
+    scored = np.flatnonzero(outcome.event & (cell >= 0) & (cell < len(times) - 1))
+    shares = _cause_shares(outcome, incidence, len(times))[:, 1:]
+    terms = -(overlap * rises).sum(axis=1)
+    terms[scored] += np.log(rises * shares)[scored, cell[scored]]
+    return terms
+
+
+def interval_terms(outcome: Outcome, survival: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """The log probability of each row's interval, with a constant hazard between the times.
+
+    An exact time stands for the span between the two times around it.
+    """
+    assert outcome.lower is not None
+    hazards, rows = -np.log(np.maximum(survival, 1e-300)), np.arange(len(outcome))
+
+    def cell(moments: np.ndarray) -> np.ndarray:
+        return np.clip(times.searchsorted(moments) - 1, 0, len(times) - 2)
+
+    def hazard(moments: np.ndarray) -> np.ndarray:
+        at = cell(moments)
+        share = (moments - times[at]) / np.diff(times)[at]
+        found = hazards[rows, at] + share * np.diff(hazards)[rows, at]
+        return np.where(moments < 0, 0, found.clip(0))
+
+    exact, at = outcome.event & ~outcome.vague, cell(outcome.time)
+    widened = exact & (outcome.time > 0)
+    lower = np.where(widened, np.maximum(times[at], outcome.entry), at_risk_after(outcome.lower))
+    upper = np.where(widened, np.maximum(times[at + 1], outcome.time), outcome.time)
+    entry, reached, ended = (hazard(x.clip(-1)) for x in (outcome.start, lower, upper))
+    chances = np.where(outcome.event, -np.expm1(reached - ended), 1) * np.exp(entry - reached)
+    return np.log(np.maximum(chances, LEAST_PROBABILITY))
+
+
+def _own_cause(outcome: Outcome, incidence: np.ndarray) -> np.ndarray:
+    return incidence[np.arange(len(outcome)), outcome.cause]
+
+
+def _cause_shares(outcome: Outcome, incidence: np.ndarray | None, times: int) -> np.ndarray:
+    """The chance that an event in the span up to each time has the row's own cause."""
+    if incidence is None:
+        return np.ones((len(outcome), times))
+    steps = np.diff(incidence, prepend=0).clip(1e-300)
+    return np.maximum(_own_cause(outcome, steps) / steps.sum(axis=1), LEAST_PROBABILITY)
 
 
 def concordance(
@@ -88,7 +164,7 @@ def concordance(
     columns = np.minimum(np.searchsorted(times, time), len(times) - 1)
     right, pairs = np.zeros((2, len(outcome)))
     for rows, events in _like_events(outcome, columns, folds):
-        values, first, last = survival[:, columns[events[0]]], *time[events[[0, -1]]]
+        values, first, last = survival[:, columns[events[0]]], time[events[0]], time[events[-1]]
         # Most rows are at risk of all these events or of none, and a sort serves them.
         throughout = (entry[rows] < first) & (time[rows] > last)
         for own, others, sign in (events, rows[throughout], -1), (rows[throughout], events, 1):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from itertools import product
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -12,9 +13,11 @@ from gantr_pymc.fit.fit import Fit
 from gantr_pymc.guards.files import replacing
 from gantr_pymc.guards.progress import waiting
 from gantr_pymc.plots.chains import plot_chains
+from gantr_pymc.plots.curves import estimate_name
 from gantr_pymc.plots.page import Page
 from gantr_pymc.results.estimand import Estimand
 from gantr_pymc.results.estimand.bands import training_groups
+from gantr_pymc.results.estimand.replicates import why_not_replicated
 from gantr_pymc.workflow.scenarios import ScenarioStudy
 
 _MOST_PANELS = 12
@@ -34,19 +37,20 @@ def write_report(
     by = _default_grouping(sample) if by is None else by
     estimands = [estimands] if isinstance(estimands, Estimand) else estimands
     with replacing(path) as draft, plt.ioff(), waiting("Writing the report"):
-        page = Page(f"{type(fit.model).__name__} fit")
+        page = Page(f"{fit.model.family.__name__} fit")
         page.code(sample.formula)
         page.text(diagnosis.verdict, "passed" if diagnosis.passed else "failed")
         page.heading("Data")
         page.table(_data_table(sample, by))
         page.heading("Model and priors")
         page.code(repr(fit.model))
-        _add_results(page, fit, by, estimands)
+        _add_curves(page, fit, by)
+        _add_results(page, fit, estimands)
         page.heading("Checks")
         page.table(diagnosis.table().rename_axis(None))
-        if diagnosis.tally is not None:
+        for cause in diagnosis.causes or [None] * (diagnosis.tally is not None):
             page.figure(
-                diagnosis.plot(),
+                diagnosis.plot(cause),
                 "Ratios near one mean that the fit follows the data. About one interval in twenty "
                 "may miss by chance. Shading marks the worst span that failed a check.",
             )
@@ -68,7 +72,7 @@ def write_report(
 
 def _default_grouping(sample: Sample) -> str | None:
     """The first covariate with few enough values to plot, which is usually the treatment."""
-    counts = sample.frame[list(sample.design.inputs)].nunique()
+    counts = sample.frame[list(sample.design.formula.covariates)].nunique()
     return next((str(name) for name, n in counts.items() if n <= _MOST_DEFAULT_GROUPS), None)
 
 
@@ -78,15 +82,26 @@ def _data_table(sample: Sample, by: str | None) -> pd.DataFrame:
         parts = training_groups(sample, by).items()
         rows += [(f"{by} = {label}", sample.outcome[at]) for label, at in parts]
     columns = ["subjects", "events", "time at risk", "first entry", "last follow-up"]
-    values = [(o.weights.sum(), o.events, o.exposure, o.origin, o.end) for _, o in rows]
-    return pd.DataFrame(values, [label for label, _ in rows], columns)
+    values = [(o.headcount, o.events, o.exposure, o.origin, o.end) for _, o in rows]
+    table = pd.DataFrame(values, [label for label, _ in rows], columns)
+    for at, name in enumerate(sample.outcome.causes):
+        table.insert(2 + at, f"of {name}", [outcome.of_cause(at).events for _, outcome in rows])
+    return table if sample.outcome.lower is None else table.drop(columns="time at risk")
 
 
-def _add_results(page: Page, fit: Fit, by: str | None, estimands: Sequence[Estimand]) -> None:
+def _add_curves(page: Page, fit: Fit, by: str | None) -> None:
+    sample, outcome = fit.model.sample, fit.model.sample.outcome
     page.heading("Curves")
-    page.figure(fit.plot_survival(by), "Each group's average fitted curve, over Kaplan-Meier.")
-    studies = min(100, _MOST_SIMULATED // int(fit.model.sample.outcome.weights.sum()))
-    if studies >= _FEWEST_STUDIES:
+    if outcome.causes:
+        page.figure(fit.plot_incidence(by), "The fitted incidences, over Aalen-Johansen.")
+    figure = fit.plot_mean_count(by) if outcome.recurrent else fit.plot_survival(by)
+    page.figure(figure, f"Each group's average fitted curve, over {estimate_name(outcome)}.")
+    for effect, cause in product(sample.design.random_effects, outcome.causes or [None]):
+        page.figure(fit.plot_group_effects(effect.name, cause=cause), "The groups' own effects.")
+    studies = min(100, _MOST_SIMULATED // outcome.headcount)
+    if reason := why_not_replicated(sample):
+        page.text(reason)
+    elif studies >= _FEWEST_STUDIES:
         page.figure(
             fit.plot_predictive(by, draws=studies),
             f"Kaplan-Meier from the data, among those of {studies} studies simulated from the "
@@ -94,6 +109,9 @@ def _add_results(page: Page, fit: Fit, by: str | None, estimands: Sequence[Estim
         )
     else:
         page.text("The predictive check is slow at this size. Make it with plot_predictive().")
+
+
+def _add_results(page: Page, fit: Fit, estimands: Sequence[Estimand]) -> None:
     if estimands:
         page.heading("Estimands")
     for estimand in estimands:
@@ -112,7 +130,7 @@ def _add_chains(page: Page, fit: Fit) -> None:
     entries = [(label, values) for label, values in posterior.reported() if np.ptp(values) > 0]
     middle = posterior.probe.isel(subject=0, time=posterior.probe.sizes["time"] // 2)
     entries = entries[: _MOST_PANELS - 1]
-    entries.append((f"a subject's S({middle['time'].item():.4g})", middle.to_numpy().ravel()))
+    entries.append((f"a subject's curve at {middle['time'].item():.4g}", middle.to_numpy().ravel()))
     columns = {label: posterior.label(values) for label, values in entries}
     for figure, caption in plot_chains(columns, posterior.tree["sample_stats"].to_dataset()):
         page.figure(figure, caption)

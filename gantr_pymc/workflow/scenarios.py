@@ -153,13 +153,7 @@ def _changed(model: SurvivalModel, name: str, changes: Mapping[str, Any]) -> Sur
         if structure:
             bare = model.replace(**structure, priors={})
             model = bare.replace(priors=dict(_still_used(model.priors, bare)))
-        priors = dict(model.priors)
-        for key in changes.keys() - options:
-            prior = changes[key]
-            priors[key] = (
-                model.parameters[key].with_prior(key, prior).to_json() if key in priors else prior
-            )
-        return model.replace(priors=priors)
+        return model.with_priors({key: changes[key] for key in changes.keys() - options})
     except ValueError as error:
         raise ValueError(f"In the scenario {name!r}: {error}") from error
 
@@ -167,6 +161,9 @@ def _changed(model: SurvivalModel, name: str, changes: Mapping[str, Any]) -> Sur
 def _still_used(priors: Mapping[str, Any], model: SurvivalModel) -> Iterator[tuple[str, Any]]:
     """Another structure may lack a parameter or a term, as one risk lacks delta."""
     for name, prior in priors.items():
+        if name in model.causes:
+            yield name, dict(_still_used(prior, model.causes[name]))
+            continue
         parameter = model.parameters.get(name)
         if parameter and isinstance(prior, dict) and not isinstance(prior.get("dist"), str):
             known = {*parameter.terms, *itertools.chain(*parameter.coords.values())}

@@ -13,19 +13,24 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from gantr_pymc.backend.batches import thin
+from gantr_pymc.core.competing import Competing
 from gantr_pymc.core.model import SurvivalModel
+from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import Outcome, Sample
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.guards.limits import read_seed
 from gantr_pymc.plots.display import Displayed, Shown
 from gantr_pymc.plots.validation import plot_calibration
 from gantr_pymc.results.diagnostics import Diagnosis
+from gantr_pymc.results.estimand.curves import Incidences, MeanCounts
 from gantr_pymc.workflow.folds import make_folds, scoring_times
 from gantr_pymc.workflow.metrics import (
     Metric,
     brier_terms,
     calibration_table,
     concordance,
+    intensity_terms,
+    interval_terms,
     log_terms,
 )
 from gantr_pymc.workflow.refits import Refit, Task, report_problems, run_refits, tabulate
@@ -37,7 +42,6 @@ type Candidate = SurvivalModel | Fit | Predictor
 # In shorter intervals a step curve such as Cox's often gives an event no chance at all.
 _LOG_SCORE_TIMES = 6
 _MAP_DRAWS = 200
-NO_BRIER = "There is no Brier score with delayed entry: it needs every subject seen from the start."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,18 +52,38 @@ class CrossValidation(Displayed):
     ----------
     survival : DataArray, (subject, time)
         Each row's mean curve from the fit that did not see it, or NaN if that fit failed. The
-        coordinate ``fold`` tells which fit that was.
+        coordinate ``fold`` tells which fit that was. Where events recur, it is that of a
+        Poisson process with the predicted mean count.
     outcome : Outcome
         What happened to those rows.
     refits : DataFrame
         For each fold, whether its fit passed its checks, what went wrong, and its seconds.
     random_seed : int
+    incidence : DataArray, (subject, cause, time), optional
+        The same for the competing causes.
+    by_row : bool
+        Whether covariates change or events recur, so that each row is scored on its own span.
     """
 
     survival: xr.DataArray
     outcome: Outcome
     refits: pd.DataFrame
     random_seed: int
+    incidence: xr.DataArray | None = None
+    by_row: bool = False
+
+    @property
+    def no_brier(self) -> str:
+        """Why there is no Brier score, if there is none."""
+        if self.by_row:
+            reason = "where covariates change or events recur"
+        elif self.outcome.lower is not None:
+            reason = "with intervals: it needs each subject's state at every time"
+        elif self.outcome.entry.any():
+            reason = "with delayed entry: it needs every subject seen from the start"
+        else:
+            return ""
+        return f"There is no Brier score {reason}."
 
     @property
     def times(self) -> np.ndarray:
@@ -86,8 +110,11 @@ class CrossValidation(Displayed):
             unbiased. If not, they come from Kaplan-Meier with the event indicator flipped, as
             in many published scores. The two differ only where times are tied.
         """
+        if self.no_brier:
+            raise ValueError(f"{self.no_brier} Use the log score.")
         curves = self.survival.to_numpy()
-        terms = brier_terms(self.outcome, curves, self.times, events_first)[self.predicted]
+        terms = brier_terms(self.outcome, curves, self.times, events_first, self._incidence)
+        terms = terms[self.predicted]
         values = np.average(terms, axis=0, weights=self.outcome.weights[self.predicted])
         return pd.Series(values, pd.Index(self.times, name="time"), name="brier")
 
@@ -106,6 +133,11 @@ class CrossValidation(Displayed):
         prob : float
             The level of Kaplan-Meier's confidence interval.
         """
+        if self.by_row or self.outcome.lower is not None:
+            raise ValueError(
+                "Calibration is against Kaplan-Meier, so it does not take Interval(), recurrent "
+                "events or covariates that change. Use fit.diagnose().plot()."
+            )
         at = self._position(time)
         outcome, curves = self.outcome[self.predicted], self.survival.values[self.predicted]
         predicted = curves[:, at]
@@ -132,16 +164,38 @@ class CrossValidation(Displayed):
     def scores(self, rows: np.ndarray) -> dict[str, Metric]:
         """The scores over some rows, with censoring weights that come from all of them."""
         curves, weights = self.survival.to_numpy(), self.outcome.weights[rows]
-        found = {}
-        if not self.outcome.entry.any():
-            terms = brier_terms(self.outcome, curves, self.times).mean(axis=1)
+        if self.outcome.lower is not None:
+            terms = interval_terms(self.outcome, curves, self.times)
+            return {"log_score": Metric.mean(terms[rows], weights)}
+        folds = pd.factorize(self.survival["fold"].to_numpy()[rows])[0]
+        if self.by_row:
+            return self._scores_by_row(rows, folds)
+        found, incidence = {}, self._incidence
+        if not self.no_brier:
+            terms = brier_terms(self.outcome, curves, self.times, incidence=incidence).mean(axis=1)
             found["brier"] = Metric.mean(terms[rows], weights)
         ends = thin(len(self.times), _LOG_SCORE_TIMES)
-        terms = log_terms(self.outcome, curves[:, ends], self.times[ends])
+        incidence = None if incidence is None else incidence[..., ends]
+        terms = log_terms(self.outcome, curves[:, ends], self.times[ends], incidence)
         found["log_score"] = Metric.mean(terms[rows], weights)
-        folds = pd.factorize(self.survival["fold"].to_numpy()[rows])[0]
         pairs = concordance(self.outcome[rows], curves[rows], self.times, folds)
         return found | {"concordance": pairs}
+
+    def _scores_by_row(self, rows: np.ndarray, folds: np.ndarray) -> dict[str, Metric]:
+        """Each event is set against the hazards that the rows at risk had at its time."""
+        outcome, curves = self.outcome[rows], self.survival.to_numpy()[rows]
+        rises = -np.diff(np.log(np.maximum(curves, 1e-300)))
+        incidence = None if self._incidence is None else self._incidence[rows]
+        terms = np.bincount(outcome.owner, intensity_terms(outcome, rises, self.times, incidence))
+        # Rounded, so that rows with one hazard are tied whatever came before.
+        pairs = concordance(outcome, -rises.round(12), self.times[1:], folds).by_subject(
+            outcome.owner
+        )
+        return {"log_score": Metric.mean(terms, pairs.weights), "concordance": pairs}
+
+    @property
+    def _incidence(self) -> np.ndarray | None:
+        return None if self.incidence is None else self.incidence.to_numpy()
 
     @cached_property
     def _metrics(self) -> dict[str, Metric]:
@@ -165,7 +219,7 @@ class CrossValidation(Displayed):
 
     def _shown(self) -> list[Shown]:
         lines = [self.describe(), self.summary().round(4)]
-        lines += [NO_BRIER] * bool(self.outcome.entry.any())
+        lines += [self.no_brier] * bool(self.no_brier)
         lines += [f"Fold {at}: {text}" for at, text in self.refits["problem"].items() if text]
         return lines
 
@@ -188,10 +242,11 @@ def cross_validate(
         A fit is refitted with its own method and options.
     folds : int, str or array_like
         A number of random folds with like shares of events, the name of a column of labels, or
-        one label for each row.
+        one label for each row. With ``id=``, subjects are held out whole.
     times : array_like, optional
         By default, 30 from the 10th to the 90th percentile of the event times, kept within the
-        follow-up of every fold's training data.
+        follow-up of every fold's training data. With intervals, recurrent events or covariates
+        that change, they cover all of that follow-up.
     random_seed : int, optional
         Sets the folds and the fits.
     n_jobs : int, optional
@@ -230,7 +285,14 @@ def validate_all(
     seed = read_seed(seed)
     split = make_folds(sample, folds, seed)
     whole = split.spread(sample)
-    grid = scoring_times(whole.outcome, split, times)
+    models = [model for model, _ in refitted.values() if isinstance(model, SurvivalModel)]
+    by_row = any(model.sample.is_dynamic for model in models)
+    throughout = by_row or sample.outcome.lower is not None
+    grid = scoring_times(whole.outcome, split, times, throughout)
+    if throughout and len(grid) < 2:
+        raise ValueError("These scores are of the spans between the times, so give two or more.")
+    # Unless rows are scored, a subject's first stands for all, and has the subject's outcome.
+    scored, first = (whole, slice(None)) if by_row else (whole.subjects, whole.first_rows(None))
 
     tasks: dict[tuple[str, int], Task] = {}
     for name, (model, settings) in refitted.items():
@@ -242,15 +304,20 @@ def validate_all(
     report_problems({f"{name}, fold {split.labels[at]}": r for (name, at), r in refits.items()})
 
     def collect(parts: list[Refit]) -> CrossValidation:
-        curves = np.full((len(split.codes), len(grid)), np.nan)
+        causes = list(sample.outcome.causes)
+        curves = np.full((len(split.codes), 1 + len(causes), len(grid)), np.nan)
         for code, refit in enumerate(parts):
             if not refit.error:
                 curves[split.codes == code] = refit.value
-        coords = {"subject": whole.rows.labels, "time": grid}
-        survival = xr.DataArray(curves, coords, list(coords), name="survival")
-        survival["fold"] = ("subject", pd.Index(split.labels).to_numpy()[split.codes])
+        coords = {"subject": scored.rows.labels, "time": grid}
+        survival = xr.DataArray(curves[first, 0], coords, list(coords), name="survival")
+        survival["fold"] = ("subject", pd.Index(split.labels).to_numpy()[split.codes[first]])
+        dims = ("subject", "cause", "time")
+        incidence = xr.DataArray(curves[first, 1:], coords | {"cause": causes}, dims, "incidence")
         table = tabulate(dict(zip(split.labels, parts, strict=True)), "fold")
-        return CrossValidation(survival, whole.outcome, table, seed)
+        return CrossValidation(
+            survival, scored.outcome, table, seed, incidence if causes else None, by_row
+        )
 
     codes = range(len(split.labels))
     return {name: collect([refits[name, code] for code in codes]) for name in candidates}
@@ -263,12 +330,13 @@ def shared_sample(models: Mapping[str, Any]) -> Sample:
         raise ValueError("Give at least one of this package's models, which brings the data.")
     (first, sample), *others = samples.items()
     for name, other in others:
-        tables = (np.c_[each.identity(), each.weights] for each in (sample.outcome, other.outcome))
+        tables = (np.c_[x.identity(), x.weights, x.owner] for x in (sample.outcome, other.outcome))
         if not np.array_equal(*tables):
             raise ValueError(
                 f"{first!r} ({len(sample.rows)} rows) and {name!r} ({len(other.rows)} rows) have "
                 "different outcomes, so their scores are not comparable. Give them the same rows "
-                "in the same order and time unit, and drop incomplete rows beforehand."
+                "in the same order and time unit, with the same id=, and drop incomplete rows "
+                "beforehand."
             )
     return sample
 
@@ -299,11 +367,26 @@ def _hold_out(
         if options.get("method") == "map":  # the curves are the mode's, so draws serve only checks
             options = options | {"draws": min(options.get("draws", _MAP_DRAWS), _MAP_DRAWS)}
         fit = model.replace(data=training).fit(progressbar=False, **options)
-        curves, diagnosis = fit.posterior.mean(test.rows, times), fit.diagnose()
+        curves, diagnosis = _predicted(fit.posterior, test, times), fit.diagnose()
     else:
         repeated = training.repeated().frame
         curves = np.asarray(model(repeated, test.frame.copy(), times.copy()), float)
-    shape = (len(test.rows), len(times))
-    if curves.shape != shape or not np.all((curves >= 0) & (curves <= 1 + 1e-9)):
+        if test.outcome.causes and curves.ndim == 3:
+            curves = np.concatenate([1 - curves.sum(axis=1, keepdims=True), curves], axis=1)
+    layers = (1 + len(test.outcome.causes),) * bool(test.outcome.causes)
+    shape = (len(test.rows), *layers, len(times))
+    if curves.shape != shape or not np.all((curves >= -1e-9) & (curves <= 1 + 1e-9)):
         raise ValueError(f"The curves must be probabilities of shape {shape}, with no NaN.")
-    return curves, diagnosis
+    return curves.reshape(len(curves), -1, len(times)), diagnosis
+
+
+def _predicted(posterior: Posterior, test: Sample, times: np.ndarray) -> np.ndarray:
+    """Each row's mean curve, (row, time), or with competing causes (row, 1 + cause, time)."""
+    model, rows = posterior.model, test.as_population(test.rows)
+    if isinstance(model, Competing):
+        return (
+            Incidences(posterior.tree, model).mean(rows, times).reshape(len(rows), -1, len(times))
+        )
+    if test.outcome.recurrent:
+        return np.exp(-MeanCounts(posterior.tree, model).mean(rows, times))
+    return posterior.mean(rows, times)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from formulaic.transforms import TRANSFORMS
 
+from gantr_pymc.data.formula.bars import GROUPED_BY
 from gantr_pymc.guards.messages import suggestion
 
 ARITHMETIC: dict[type, Callable] = {
@@ -74,14 +75,19 @@ _FROM_R = {
     **dict.fromkeys(["ns", "rcs", "pspline", "s"], "For a natural spline, write cr({0}, df=4)."),
     **dict.fromkeys(
         ["cluster", "frailty", "frailty.gamma", "frailty.gaussian"],
-        "Write strata({0}) to give each group its own baseline, or C({0}) for its own effect. "
-        "Neither gives robust errors or a random effect, which need a PyMC model of your own.",
+        "For a random effect of each group, write (1 | {0}). If the groups are subjects with "
+        "several rows, pass id= in its place.",
     ),
     "tt": "Write plain {0}: GANTR lets its effect vary in time, and the summary says if it does.",
     "strat": "Write strata({0}).",
-    "offset": "Write plain {0}, and fix its coefficient at 1 with priors=.",
     "cut": "Make the bands a column with pd.cut.",
     "ifelse": "For an indicator, write I({0}).",
+}
+
+_LONE = {
+    "strata": ("strata()", "strata(site)"),
+    "offset": ("offset()", "offset(log(rate))"),
+    GROUPED_BY: ("A random effect", "(1 | site)"),
 }
 
 _OPERATORS = (*ARITHMETIC, *LOGIC, *ORDERINGS, *MATCHES)
@@ -168,8 +174,8 @@ class Expression:
 
     def _check_call(self, call: ast.Call) -> None:
         name = function_name(call)
-        if name == "strata":
-            raise ValueError("strata() must be a term of its own, as in ~ age + strata(site).")
+        if name in _LONE:
+            raise ValueError("{} must be a term of its own, as in ~ age + {}.".format(*_LONE[name]))
         if name in _FROM_R:
             first = self.source(call.args[0]) if call.args else "x"
             raise ValueError(f"{name}() is R's spelling. {_FROM_R[name].format(first)}")

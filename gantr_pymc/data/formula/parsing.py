@@ -3,34 +3,57 @@
 import ast
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
 
 from formulaic import Formula, SimpleFormula
 from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor
 
+from gantr_pymc.data.formula.bars import GROUPED_BY, replace_bars
 from gantr_pymc.data.formula.expression import Expression, function_name
 from gantr_pymc.data.formula.operators import refuse_explosion
 from gantr_pymc.guards.limits import MAX_FORMULA_LENGTH, MAX_TERMS, refuse_over
 
-_SHAPE = "Write Surv(time, event) ~ terms, or Surv(entry, time, event) ~ terms."
+_SHAPE = (
+    "Write Surv(time, event) ~ terms, or Surv(entry, time, event) ~ terms. The left side may also "
+    'be Causes(time, status, censored="code") or Interval(left, right).'
+)
+_CODES = (
+    'State the code for censoring, as in Causes(time, status, censored="alive") or censored=0. '
+    "Several codes go in a list, and censored=None says that nobody is censored."
+)
 _STRING_OR_BACKTICKS = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`([^`]+)`""")
 
 
 @dataclass(frozen=True)
 class SurvivalFormula:
-    """The checked parts of a formula. Each term is the product of its factors."""
+    """The checked parts of a formula. Each term is the product of its factors.
+
+    ``Surv`` and ``Causes`` have an ``event``. ``Interval`` has a ``lower`` bound in its place, and
+    ``time`` is the upper one. ``censored`` holds the codes that are no cause, for ``Causes`` alone.
+    """
 
     entry: Expression | None
     time: Expression
-    event: Expression
-    terms: tuple[tuple[Expression, ...], ...]
-    strata: tuple[Expression, ...]
+    event: Expression | None = None
+    lower: Expression | None = None
+    censored: tuple[Any, ...] | None = None
+    terms: tuple[tuple[Expression, ...], ...] = ()
+    strata: tuple[Expression, ...] = ()
+    offsets: tuple[Expression, ...] = ()
+    random_effects: tuple[tuple[str, ...], ...] = ()
+
+    @property
+    def left_side(self) -> list[Expression]:
+        """The arguments of the outcome, in their order."""
+        return [part for part in (self.entry, self.lower, self.time, self.event) if part]
 
     @property
     def outcome_columns(self) -> tuple[str, ...]:
         """The data columns that the left side reads."""
-        return _columns(part for part in (self.entry, self.time, self.event) if part)
+        return _columns(self.left_side)
 
     @property
     def factors(self) -> dict[str, Expression]:
@@ -39,13 +62,18 @@ class SurvivalFormula:
 
     @property
     def right_side(self) -> list[Expression]:
-        """The factors, then the arguments of ``strata()``."""
-        return [*self.factors.values(), *self.strata]
+        """The factors, then the arguments of ``strata()`` and ``offset()``."""
+        return [*self.factors.values(), *self.strata, *self.offsets]
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        """The data columns that `right_side` reads."""
+        return _columns(self.right_side)
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        """The data columns that the right side reads."""
-        return _columns(self.right_side)
+        """Those, and the columns of the random effects."""
+        return tuple(dict.fromkeys(chain(self.covariates, *self.random_effects)))
 
 
 def parse_formula(text: str) -> SurvivalFormula:
@@ -62,6 +90,7 @@ def parse_formula(text: str) -> SurvivalFormula:
 def _parse(text: str) -> SurvivalFormula:
     plain, quoted = hide_backticks(text)
     plain = re.sub(r"\bas\.(?=factor\()", "", plain)  # or Python's "as" would hide the advice
+    plain = replace_bars(plain)
     try:
         refuse_explosion(plain)
         parsed = Formula(plain)
@@ -77,13 +106,44 @@ def _parse(text: str) -> SurvivalFormula:
 
     refuse_over(len(right) - 1, MAX_TERMS, "terms in the formula", "Use fewer interactions.")
 
-    match [_tree(factor) for term in left for factor in term.factors]:
-        case [ast.Call(func=ast.Name(id="Surv"), args=parts, keywords=[])] if len(parts) in (2, 3):
-            *entry, time, event = (Expression(part, quoted) for part in parts)
-        case _:
-            raise ValueError(f"Cannot read the outcome of the formula {text!r}. {_SHAPE}")
+    outcome = _read_left([_tree(factor) for term in left for factor in term.factors], quoted)
+    if outcome is None:
+        raise ValueError(f"Cannot read the outcome of the formula {text!r}. {_SHAPE}")
+    return _read_right(outcome, right, quoted)
 
-    terms, strata = [], []
+
+def _read_left(trees: list[ast.expr], quoted: dict[str, str]) -> SurvivalFormula | None:
+    match trees:
+        case [ast.Call(func=ast.Name(id=name), args=parts, keywords=named)] if len(parts) in (2, 3):
+            entry, first, second = [None, *(Expression(part, quoted) for part in parts)][-3:]
+        case _:
+            return None
+    assert first
+    assert second
+    match name, named:
+        case "Surv", []:
+            return SurvivalFormula(entry, first, second)
+        case "Interval", []:
+            return SurvivalFormula(entry, second, lower=first)
+        case "Causes", [ast.keyword(arg="censored", value=codes)]:
+            return SurvivalFormula(entry, first, second, censored=_read_codes(codes))
+        case "Causes", _:
+            raise ValueError(_CODES)
+    return None
+
+
+def _read_codes(tree: ast.expr) -> tuple[Any, ...]:
+    try:
+        codes = ast.literal_eval(tree)
+    except ValueError as error:
+        raise ValueError(_CODES) from error
+    return () if codes is None else tuple(codes) if isinstance(codes, list | tuple) else (codes,)
+
+
+def _read_right(
+    outcome: SurvivalFormula, right: SimpleFormula, quoted: dict[str, str]
+) -> SurvivalFormula:
+    terms, strata, offsets, random_effects = [], [], [], {}
     for term in right:
         match [_tree(factor) for factor in term.factors]:
             case [ast.Constant(value=1)]:
@@ -92,9 +152,22 @@ def _parse(text: str) -> SurvivalFormula:
                 if call.keywords or not call.args:
                     raise ValueError("strata() takes only columns, as in strata(site, sex).")
                 strata += [Expression(argument, quoted) for argument in call.args]
+            case [ast.Call(args=[argument], keywords=[]) as call] if (
+                function_name(call) == "offset"
+            ):
+                offsets.append(Expression(argument, quoted))
+            case [ast.Call() as call] if function_name(call) == GROUPED_BY:
+                columns = _columns(Expression(argument, quoted) for argument in call.args)
+                random_effects[frozenset(columns)] = columns
             case trees:
                 terms.append(tuple(Expression(tree, quoted) for tree in trees))
-    return SurvivalFormula(entry[0] if entry else None, time, event, tuple(terms), tuple(strata))
+    return replace(
+        outcome,
+        terms=tuple(terms),
+        strata=tuple(strata),
+        offsets=tuple(offsets),
+        random_effects=tuple(random_effects.values()),
+    )
 
 
 def hide_backticks(text: str) -> tuple[str, dict[str, str]]:

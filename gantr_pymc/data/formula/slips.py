@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from gantr_pymc.data.columns import find_levels, is_text, read_columns, select
+from gantr_pymc.data.formula.bars import replace_bars
 from gantr_pymc.data.formula.evaluator import Evaluator
 from gantr_pymc.data.formula.expression import MATCHES, Expression
 from gantr_pymc.data.formula.operators import refuse_arithmetic
@@ -36,7 +37,7 @@ def refuse_lost_terms(text: str, frame: pd.DataFrame) -> None:
         column = select(frame, [name])[name]
         return column.dtype.kind not in "iuf" or column.nunique() <= 2
 
-    refuse_arithmetic(plain, spell, is_group)
+    refuse_arithmetic(replace_bars(plain), spell, is_group)
 
 
 def refuse_outcome_as_covariate(formula: SurvivalFormula) -> None:
@@ -49,7 +50,7 @@ def refuse_outcome_as_covariate(formula: SurvivalFormula) -> None:
     ]
     known = {name for part in [formula.entry, *subtracted] if part for name in part.columns}
     exits = (set(time.columns) - known) or set(time.columns)
-    exits |= set(formula.event.columns) - known
+    exits |= set(formula.outcome_columns) - known
     if used := [name for name in formula.inputs if name in exits]:
         raise ValueError(
             f"The outcome's own {listing(used)} cannot be on the right side, where its effect "
@@ -60,7 +61,7 @@ def refuse_outcome_as_covariate(formula: SurvivalFormula) -> None:
 
 def refuse_absent_values(formula: SurvivalFormula, frame: pd.DataFrame) -> None:
     """Refuse a comparison with a value that never occurs, which is nearly always misspelt."""
-    for part in filter(None, [formula.entry, formula.time, formula.event, *formula.right_side]):
+    for part in [*formula.left_side, *formula.right_side]:
         for node, values in _comparisons(part.tree):
             compared = Expression(node, part.quoted)
             given = select(frame, compared.columns).dropna()

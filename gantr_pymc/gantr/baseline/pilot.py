@@ -3,14 +3,19 @@
 Where the baseline and the effects need to bend is read from those fits.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import ndimage, sparse
 from scipy.special import xlogy
 
-from gantr_pymc.data import Outcome, event_counts
+from gantr_pymc.data import Outcome, Rows, Turnbull, event_counts, telling_ties
 
 _MOST_RANKS, _EVEN_BINS = 250, 100
 _NEIGHBOURS, _HEAP_DEVIANCE, _MOST_HEAPS = 11, 8.0, 100
+# Among intervals, a heap is an exact time with so many events, and such a share of them all.
+_HEAP_EVENTS, _HEAP_SHARE = 5, 0.02
+_DATES, _DATING_ROUNDS = 4, 20
 
 
 class Bins:
@@ -66,8 +71,15 @@ class Bins:
 def find_heaps(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
     """Times with far more events than the event times around them, and how many more.
 
-    Such are a renewal date, a visit among deaths that are dated exactly, and time zero.
+    Such are a renewal date, a visit among deaths that are dated exactly, and time zero. With
+    intervals there is no measure to take ordinary ties, so any large tie of exact times is one.
     """
+    if outcome.lower is not None:
+        exact = outcome[~outcome.vague]
+        times, counts = event_counts(exact)
+        large = counts >= max(_HEAP_EVENTS, _HEAP_SHARE * outcome.events)
+        chosen = (times == 0) | (large & np.isin(times, telling_ties(exact)))
+        return times[chosen], counts[chosen]
     times, counts = event_counts(outcome)
     usual = ndimage.median_filter(counts, _NEIGHBOURS, mode="mirror")
     misfit = np.where(counts >= 3 * usual, deviance(counts, usual), 0)
@@ -75,6 +87,16 @@ def find_heaps(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
     worst = np.argsort(-misfit, kind="stable")[:_MOST_HEAPS]
     heaps = np.sort(worst[misfit[worst] > _HEAP_DEVIANCE])
     return times[heaps], (counts - usual)[heaps]
+
+
+def date_events(outcome: Outcome, rows: Rows) -> tuple[Outcome, Rows]:
+    """The rows with each event in an interval shared among a few likely times, for quick fits."""
+    rough, vague = Turnbull(outcome, _DATING_ROUNDS), outcome.vague
+    dates = [rough.quantiles(level)[vague] for level in (np.arange(_DATES) + 0.5) / _DATES]
+    taken = np.append(np.flatnonzero(~vague), np.tile(np.flatnonzero(vague), _DATES))
+    time = np.concatenate([outcome.time[~vague], *dates])
+    weights: np.ndarray = (outcome.weights / np.where(vague, _DATES, 1))[taken]
+    return replace(outcome[taken], time=time, weights=weights), rows[taken]
 
 
 def deviance(observed: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -114,6 +136,7 @@ def _bin_ends(outcome: Outcome) -> np.ndarray:
     # A rounded time stands for the whole unit before it. Splitting that would invent a spike.
     marks = np.append(origin, times)
     unit = np.quantile(np.diff(marks), 0.1, method="lower") * (1 + 1e-6)
+    unit = unit if outcome.lower is None else np.inf  # between visits nothing is seen
     after = np.clip(np.searchsorted(marks, others * (1 + 1e-9)), 1, len(times))
     others = np.maximum(np.minimum(others, marks[after] - unit), marks[after - 1])
     return np.unique(outcome.query(np.r_[origin, ranks, others]))

@@ -81,7 +81,15 @@ class Cox:
         The log partial likelihood at its mode, with a weak penalty.
     """
 
-    def __init__(self, bins: Bins, centred: np.ndarray, coding: Coding, windows: Windows) -> None:
+    def __init__(
+        self,
+        bins: Bins,
+        centred: np.ndarray,
+        shifts: np.ndarray | None,
+        coding: Coding,
+        windows: Windows,
+    ) -> None:
+        self._shifts = shifts
         self.bins, self.coding, self.windows = bins, coding, windows
         self._centred, self._hats = centred, windows.hats(bins.middles)
         self._columns, self._weights = centred @ coding.root, bins.outcome.weights[bins.rows]
@@ -121,7 +129,9 @@ class Cox:
             each for each in finer if len(self.windows.peaks) < len(each.peaks) <= _MOST_WINDOWS
         )
         fits = run_all(
-            partial(Cox, self.bins, self._centred, self.coding), finer, "Placing windows"
+            partial(Cox, self.bins, self._centred, self._shifts, self.coding),
+            finer,
+            "Placing windows",
         )
         best = max([self, *fits], key=lambda fit: fit.height - _PRICE * len(fit.windows.peaks))
         return self if best is self else best.refined()
@@ -155,6 +165,8 @@ class Cox:
     def _rates_at(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         slopes = point.reshape(self._columns.shape[1], len(self._axes)) @ self._axes
         logs = self._columns @ slopes
+        if self._shifts is not None:
+            logs += self._shifts[:, None]
         return slopes, fast_exp(np.clip(logs, -30, 30, out=logs))
 
     def _mixed(self, values: np.ndarray) -> np.ndarray:

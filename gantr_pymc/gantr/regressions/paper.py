@@ -116,5 +116,5 @@ def _only_covariate(regression: Regression, sample: Sample) -> np.ndarray:
 
 
 def _five_numbers(z: np.ndarray, sample: Sample) -> np.ndarray:
-    levels, weights = np.linspace(0, 1, 5), sample.outcome.weights
+    levels, weights = np.linspace(0, 1, 5), sample.counts
     return np.quantile(z, levels, weights=weights, method="inverted_cdf")

@@ -1,12 +1,15 @@
 """All the checks on one fit, and their verdict in plain words."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from gantr_pymc.data.columns import as_label
+from gantr_pymc.guards.limits import read_choice
 from gantr_pymc.inference.checks import Check
 from gantr_pymc.plots.display import Displayed, Shown, Verdict
 from gantr_pymc.plots.misfit import Panel, plot_misfit
@@ -18,10 +21,24 @@ _MOST_TERMS, _MOST_GROUPS = 4, 5
 
 @dataclass(frozen=True, repr=False)
 class Diagnosis(Displayed):
-    """All the checks of one fit, and the observed and expected events behind some of them."""
+    """All the checks of one fit, and the observed and expected events behind some of them.
+
+    With competing causes, those counts are in ``causes``, by name.
+    """
 
     checks: tuple[Check, ...]
     tally: Tally | None = None
+    causes: Mapping[str, Tally] = field(default_factory=dict)
+
+    @classmethod
+    def of_causes(cls, parts: Mapping[str, "Diagnosis"]) -> Self:
+        """The checks on the model of each cause, together."""
+        checks = tuple(
+            replace(check, name=f"{check.name}, for {name}")
+            for name, part in parts.items()
+            for check in part.checks
+        )
+        return cls(checks, None, {name: x.tally for name, x in parts.items() if x.tally})
 
     @property
     def passed(self) -> bool:
@@ -49,17 +66,28 @@ class Diagnosis(Displayed):
         """One row for each check."""
         return pd.DataFrame(self.checks).set_index("name").drop(columns="advice")
 
-    def plot(self) -> Figure:
-        """Observed over expected events through time, for everyone and in the worst terms."""
-        if self.tally is None:
+    def plot(self, cause: Hashable = None) -> Figure:
+        """Observed over expected events through time, for everyone and in the worst terms.
+
+        Of competing causes it shows one, by default that which is fitted worst.
+        """
+        tally, note = self.tally, ""
+        if self.causes:
+            worst = max(self.causes, key=lambda name: _severity(self.causes[name]))
+            name = read_choice("cause", worst if cause is None else as_label(cause), *self.causes)
+            tally, note = self.causes[name], f", for {name}"
+        if tally is None:
             raise ValueError("This fit has no expected events to plot. Fit the model again.")
-        tally, panels = self.tally, list(_panels(self.tally))
-        note = f": the worst {_MOST_TERMS} of {len(tally.terms)} terms"
-        note *= len(tally.terms) > _MOST_TERMS
+        panels, count = list(_panels(tally)), len(tally.terms)
+        note += f": the worst {_MOST_TERMS} of {count} terms" * (count > _MOST_TERMS)
         return plot_misfit(panels[: 1 + _MOST_TERMS], np.array(tally.edges), tally.time_label, note)
 
     def _shown(self) -> list[Shown]:
         return [self.table().rename_axis(None), "", Verdict(self.verdict, self.passed)]
+
+
+def _severity(tally: Tally) -> float:
+    return max(each.severity for each in find_misfits(tally))
 
 
 def _panels(tally: Tally) -> Iterator[Panel]:

@@ -8,7 +8,14 @@ import xarray as xr
 from gantr_pymc.backend.batches import chunks
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.posterior import Posterior
-from gantr_pymc.data import Outcome, Rows, distinct_rows, event_counts, risk_set_sizes
+from gantr_pymc.data import (
+    Outcome,
+    Rows,
+    at_risk_after,
+    distinct_rows,
+    event_counts,
+    risk_set_sizes,
+)
 
 # Even one draw is no noisier than the counts are, so large data can do with few.
 _FEWEST_DRAWS, _MOST_DRAWS, _MOST_VALUES = 4, 32, 4_000_000
@@ -18,13 +25,12 @@ _EXITS = np.linspace(0, 1, 9)
 _CERTAIN = 1e12
 
 
-def expected_events(
-    posterior: Posterior, ends: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Positions of training rows, and one subject's expected events in each cell: (row, cell).
+def expected_events(posterior: Posterior, ends: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+    """Positions of training rows, and one subject's seen and expected events: each (row, cell).
 
     The cells end at ``ends``, and the first is the origin alone. A subject gains the rise in its
-    cumulative hazard while at risk, and 1 - exp(-jump) for each jump at which it is at risk.
+    cumulative hazard while at risk, and 1 - exp(-jump) for each jump at which it is at risk. An
+    event in an interval is spread over that as the fit would have it.
     """
     model, outcome = posterior.model, posterior.model.sample.outcome
     points = _points(outcome, ends)
@@ -32,7 +38,7 @@ def expected_events(
     distinct = model.sample.rows[first]
     count = int(np.clip(_MOST_VALUES // (len(distinct) * len(points)), _FEWEST_DRAWS, _MOST_DRAWS))
     draws = _central_draws(posterior, count)
-    entered, left = _places(model, draws, points)
+    entered, opened, left = _places(model, draws, points)
     firsts = np.append(0, np.searchsorted(points, ends[:-1], side="right"))
 
     # In order of exit, so that no chunk needs its curves after its last row has left.
@@ -43,12 +49,41 @@ def expected_events(
         times = points[: np.searchsorted(points, outcome.time[rows[-1]]) + 1]
         some, inverse = np.unique(kinds[rows], return_inverse=True)
         rises, chances = _steps(model, draws, distinct[some], times)
-        starts = np.arange(len(times)) - 1
-        covered = (left[rows, None] - starts).clip(0, 1) - (entered[rows, None] - starts).clip(0, 1)
-        present = (outcome.start[rows, None] < times) & (times <= outcome.time[rows, None])
-        events = np.zeros((len(rows), len(points)))
-        events[:, : len(times)] = covered * rises[inverse] + present * chances[inverse]
-        yield rows, np.add.reduceat(events, firsts, axis=1)
+        own, steps = outcome[rows], (times, rises[inverse], chances[inverse])
+        seen, due = np.zeros((2, len(rows), len(points)))
+        due[:, : len(times)] = sum(_met(*steps, entered[rows], left[rows], own.start, own.time))
+        seen[np.arange(len(rows)), points.searchsorted(own.time)] = own.event
+        if own.lower is not None and (vague := own.vague).any():
+            inside = _met(*steps, opened[rows], left[rows], at_risk_after(own.lower), own.time)
+            shares, excess = _spread_event(*(each[vague] for each in inside))
+            seen[vague, : len(times)] = shares
+            due[vague, : len(times)] -= excess
+        yield rows, *(np.add.reduceat(each, firsts, axis=1) for each in (seen, due))
+
+
+def _met(
+    times: np.ndarray,
+    rises: np.ndarray,
+    chances: np.ndarray,
+    first: np.ndarray,
+    last: np.ndarray,
+    start: np.ndarray,
+    end: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rises and chances in (start, end], whose places among the times are first and last."""
+    cells = np.arange(len(times)) - 1
+    covered = (last[:, None] - cells).clip(0, 1) - (first[:, None] - cells).clip(0, 1)
+    return covered * rises, ((start[:, None] < times) & (times <= end[:, None])) * chances
+
+
+def _spread_event(rises: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where in its interval the fit puts an event, and the hazard there that it was gone before."""
+    met = rises + chances
+    hazards = rises - np.log1p(-chances.clip(0, 1 - 1e-12))
+    totals = hazards.cumsum(axis=1)
+    whole = np.maximum(-np.expm1(-totals[:, -1:]), 1e-12)
+    shares = np.exp(hazards - totals) * -np.expm1(-hazards) / whole
+    return shares, met - (shares - met * np.exp(-totals[:, -1:]) / whole).clip(0)
 
 
 def _points(outcome: Outcome, ends: np.ndarray) -> np.ndarray:
@@ -64,16 +99,16 @@ def _points(outcome: Outcome, ends: np.ndarray) -> np.ndarray:
 
 def _central_draws(posterior: Posterior, count: int) -> xr.Dataset:
     """Draws whose mean hazard is the fit's."""
-    if posterior.mode is None:
+    if posterior.peak is None:
         return posterior.thinned(count)
     # The mode, since a normal approximation overstates the mean hazard wherever events are few.
-    modes = posterior.mode.isel(sample=np.zeros(count, int)).assign_coords(sample=range(count))
+    modes = posterior.peak.isel(sample=np.zeros(count, int)).assign_coords(sample=range(count))
     latent = posterior.model.latent_draws(modes, np.random.default_rng(0))
-    return modes.assign(latent.data_vars) if latent.data_vars else posterior.mode
+    return modes.assign(latent.data_vars) if latent.data_vars else posterior.peak
 
 
 def _hazards(model: SurvivalModel, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
-    return np.minimum(-model.log_survival(draws, rows, times), _CERTAIN)
+    return np.minimum(-model.survival(draws, rows, times, log=True), _CERTAIN)
 
 
 def _just_before(points: np.ndarray) -> np.ndarray:
@@ -95,12 +130,13 @@ def _steps(
 
 
 def _places(model: SurvivalModel, draws: xr.Dataset, points: np.ndarray) -> np.ndarray:
-    """Each row's entry and exit as a fractional position among the points: (2, row).
+    """Each row's entry, lower bound and exit as a fractional position among the points: (3, row).
 
     The fraction is that of a few rows' hazard. Plain time would mislead where the hazard is steep.
     """
     outcome, (rows, _) = model.sample.outcome, model.sample.probe
-    moments = np.stack([outcome.entry, outcome.time]).clip(points[0], points[-1])
+    lower = outcome.time if outcome.lower is None else outcome.lower
+    moments = np.stack([outcome.entry, lower, outcome.time]).clip(points[0], points[-1])
     times = np.unique(np.concatenate([moments.ravel(), points, _just_before(points)]))
     few = draws.isel(sample=slice(_FEWEST_DRAWS))
     parts = chunks(len(times), 16 * _FEWEST_DRAWS * len(rows))

@@ -10,7 +10,6 @@ from scipy import sparse
 from gantr_pymc.data import Sample
 from gantr_pymc.data.columns import is_text, read_columns
 from gantr_pymc.data.formula.expression import function_name
-from gantr_pymc.data.formula.parsing import parse_formula
 from gantr_pymc.guards.limits import MAX_LEVELS
 
 #: A factor's levels, a number's few values, its ranges, an interaction's combinations, or strata.
@@ -34,8 +33,7 @@ def find_groupings(sample: Sample) -> list[Grouping]:
 
     They come from the data's own columns, so no reference level, origin or unit plays a part.
     """
-    formula, weights = parse_formula(sample.formula), sample.outcome.weights
-    weights = weights * sample.outcome.informative
+    formula, weights = sample.design.formula, sample.counts
     factors = formula.factors.values()
     coded = {name for each in factors if function_name(each.tree) == "C" for name in each.columns}
     names = list(dict.fromkeys(name for each in factors for name in each.columns))

@@ -84,16 +84,16 @@ def tally_events(posterior: Posterior) -> Tally:
     members = sparse.csc_array(members.multiply(outcome.weights))
 
     observed, expected = np.zeros((2, members.shape[0], len(ends)))
-    for rows, events in expected_events(posterior, ends):
-        some, exits = members[:, rows], np.searchsorted(ends, outcome.time[rows])
-        observed += some @ (outcome.event[rows, None] & (exits[:, None] == np.arange(len(ends))))
-        expected += some @ events
+    for rows, *counts in expected_events(posterior, ends):
+        some = members[:, rows]
+        observed += some @ counts[0]
+        expected += some @ counts[1]
 
     edges = np.append(ends[0], ends)
     if observed[0, 0] == 0 or expected[0, 0] == 0:
         # A smooth model takes an event at zero for one before the first positive time.
-        for counts in (observed, expected):
-            counts[:, 1] += counts[:, 0]
+        for table in (observed, expected):
+            table[:, 1] += table[:, 0]
         observed, expected, edges = observed[:, 1:], expected[:, 1:], ends
 
     seen, due = (tuple(map(tuple, counts.tolist())) for counts in (observed, expected))

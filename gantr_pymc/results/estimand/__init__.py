@@ -1,9 +1,9 @@
 """From draws of survival curves to answers.
 
 Each method of `questions.Curves` says at which times it needs the curves and how it reduces them
-to a number. `populations` gives the curves of the subjects or averages that were asked about, and
-an `Estimand` holds the draws, contrasts them and summarises them last. `bands` and `replicates`
-give whole curves, for plots.
+to a number, which `estimating` then does. `curves` has those other than survival, and `populations`
+gives the subjects or averages that were asked about. An `Estimand` holds the draws, contrasts them
+and summarises them last. `bands` and `replicates` give whole curves, for plots.
 """
 
 from gantr_pymc.results.estimand.estimand import Estimand

@@ -33,7 +33,10 @@ def condense(
     first, inverse = distinct_rows(*variants)
     shares = np.bincount(inverse, weights) / weights.sum()
     count = _MATCHED_DRAWS + _CHECKED_DRAWS
-    if len(first) * posterior.count * len(times) <= _LITTLE_WORK or posterior.count < 2 * count:
+    if (
+        len(first) * posterior.count * posterior.width(times) <= _LITTLE_WORK
+        or posterior.count < 2 * count
+    ):
         return first, shares
 
     draws = posterior.thinned(count)
@@ -41,10 +44,10 @@ def condense(
 
     def curves(positions: np.ndarray) -> np.ndarray:
         """(draw, variant and time, row)."""
-        found = [posterior.model.survival(draws, rows[positions], times).mT for rows in variants]
+        found = [posterior.curves(draws, rows[positions], times).mT for rows in variants]
         return np.concatenate(found, axis=1)
 
-    parts = chunks(len(first), count * len(times) * len(variants))
+    parts = chunks(len(first), count * posterior.width(times) * len(variants))
     totals = run_all(lambda part: curves(first[part]) @ shares[part], parts, "Averaging the rows")
     target = np.sum(totals, axis=0)
     allowed = TOLERANCE * target.std(axis=0) + 1e-9

@@ -67,6 +67,8 @@ class Estimand(Displayed):
         For a quantile, the time beyond which it counts as not reached.
     null : float or None
         For a contrast, the value that means no effect.
+    spans : ndarray, (2, point), or None
+        For a hazard, the interval around each time that it is the average over.
     """
 
     name: str
@@ -80,6 +82,7 @@ class Estimand(Displayed):
     skewed: bool = False
     horizon: float | None = None
     null: float | None = None
+    spans: np.ndarray | None = None
 
     @property
     def draws(self) -> xr.DataArray:
@@ -132,13 +135,16 @@ class Estimand(Displayed):
             ``estimate`` is the posterior mean, the median for quantiles and ratios, or the value
             at the mode for a MAP fit. A contrast adds ``P(>0)`` or ``P(>1)``, and a quantile
             adds ``P(not reached)``. Draws with no answer, such as a ratio of two zeros, are left
-            out, and ``P(undefined)`` gives their share if there are any.
+            out, and ``P(undefined)`` gives their share if there are any. A hazard adds the ends
+            of its interval, ``from`` and ``to``.
         """
         parts = [self._summarise(block, prob, simultaneous) for _, block in self._blocks()]
         table = pd.DataFrame({key: np.vstack([p[key] for p in parts]).ravel() for key in parts[0]})
         table = table if table[_UNDEFINED].any() else table.drop(columns=_UNDEFINED)
         if self.points is None:
             return table.set_axis(self.groups)
+        if self.spans is not None:
+            table["from"], table["to"] = np.tile(self.spans, len(self.groups))
         groups = self.groups.repeat(len(self.points))
         levels = [groups.get_level_values(at) for at in range(groups.nlevels)]
         points = self.points[np.tile(np.arange(len(self.points)), len(self.groups))]

@@ -2,12 +2,21 @@
 
 import numpy as np
 
-from gantr_pymc.data import KaplanMeier, Outcome, event_counts, event_quantiles, telling_ties
+from gantr_pymc.data import (
+    KaplanMeier,
+    Outcome,
+    event_counts,
+    event_quantiles,
+    risk_set_sizes,
+    telling_ties,
+)
 
 # Smaller drops of Kaplan-Meier are treated as slope.
 _LEAST_DROP = 0.004
 #: An extrapolated search goes on for this many lengths of follow-up.
 FARTHEST = 256
+# A smaller jump brings nearly its own size in events.
+_LARGE_JUMP = 0.02
 
 
 def quadrature(outcome: Outcome, start: float, end: float) -> tuple[np.ndarray, np.ndarray]:
@@ -35,6 +44,62 @@ def steps(outcome: Outcome, start: float, end: float) -> np.ndarray:
     large |= event_counts(outcome)[1] >= max(2, _LEAST_DROP * outcome.events)
     large |= np.isin(curve.times, telling_ties(outcome))
     return curve.times[large & (start < curve.times) & (curve.times <= end)]
+
+
+def sharing_times(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
+    """The ends of cells in which the causes' hazards keep their ratios, and the ties among them."""
+    each = [outcome.of_cause(at) for at in range(len(outcome.causes))]
+    ties = np.unique(np.concatenate([telling_ties(own) for own in (outcome, *each)]))
+    span, levels = outcome.end - outcome.origin, np.linspace(0, 1, 13)
+    points = [
+        _spread(outcome, outcome.origin, outcome.end, 16),
+        *(event_quantiles(own, levels) for own in each),
+        outcome.end + span * np.geomspace(2**-6, FARTHEST, 29),
+        np.append(ties, np.nextafter(ties[ties > 0], 0)),
+    ]
+    return np.unique(np.concatenate(points)), np.append(0, ties)
+
+
+def count_jumps(outcome: Outcome) -> np.ndarray:
+    """The times at which so many subjects have an event that each having one at most matters."""
+    times, counts = event_counts(outcome)
+    large = (counts > 1) & (counts >= _LARGE_JUMP * risk_set_sizes(outcome, times))
+    return np.union1d(times[large], telling_ties(outcome))
+
+
+def hazard_spans(outcome: Outcome, times: np.ndarray, width: float | None) -> np.ndarray:
+    """The start and end of a short interval around each time: (2, time).
+
+    By default it holds about twice the root of the number of events, unless that would reach far.
+    It does not split the usual gap before an event, which a rounded time stands for.
+    """
+    origin, (seen, counts) = outcome.origin, event_counts(outcome)
+    times, end = times.clip(origin), np.where(times > outcome.end, np.inf, outcome.end)
+    if width is not None:
+        return np.array([(times - width / 2).clip(origin), np.minimum(times + width / 2, end)])
+    seen, counts = seen[seen > origin], counts[seen > origin]
+    clock = np.append(origin, seen if len(seen) else outcome.end)
+    ranks = np.append(0, counts.cumsum() if len(seen) else 1)
+    rank, some, unit = np.interp(times, clock, ranks), np.sqrt(ranks[-1]), np.median(np.diff(clock))
+    earlier, later = (np.interp(rank + step, ranks, clock) for step in (-some, some))
+    half = (
+        np.minimum(np.where(times > clock[-1], np.inf, later - earlier), (times - origin) / 2) / 2
+    )
+    first, middle = np.interp([some, ranks[-1] / 2], ranks, clock) - origin
+    stop = np.minimum(np.maximum(times + half, origin + min(first, middle / 10)), end)
+
+    def gap_around(moments: np.ndarray) -> tuple[np.ndarray, ...]:
+        at = np.clip(clock.searchsorted(moments), 1, len(clock) - 1)
+        opens = np.maximum(clock[at] - unit, clock[at - 1])
+        return (opens <= moments) & (moments <= clock[at]), opens, clock[at]
+
+    # The allowance keeps rounding error, and so the unit of time, from deciding on a gap.
+    inside, opens, _ = gap_around((times - half) * (1 + 1e-9))
+    start = np.where(inside, opens, times - half)
+    inside, _, closes = gap_around(stop * (1 - 1e-9))
+    return outcome.query(np.r_[start, np.where(inside, closes, stop)], extrapolate=True).reshape(
+        2, -1
+    )
 
 
 def crossing_times(times: np.ndarray, hazards: np.ndarray, levels: np.ndarray) -> np.ndarray:

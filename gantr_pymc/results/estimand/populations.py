@@ -22,6 +22,7 @@ from gantr_pymc.data.columns import (
     read_columns,
     select,
 )
+from gantr_pymc.data.random_effects import ANY_GROUP
 from gantr_pymc.guards.limits import MAX_ROWS, refuse_over
 from gantr_pymc.guards.messages import listing, refuse_rows
 from gantr_pymc.results.estimand.condensing import condense
@@ -50,10 +51,10 @@ class Groups(NamedTuple):
 def find_groups(posterior: Posterior, newdata: Subjects, times: np.ndarray) -> Groups:
     """Each row of a data frame, or each average of a standardisation, with its curves."""
     if not isinstance(newdata, Standardisation):
-        rows = posterior.model.sample.design.encode(newdata)
+        rows = posterior.model.sample.read_new(newdata)
         return Groups(
             rows.index.to_flat_index().rename(rows.index.name or "subject"),
-            "",
+            _unseen_groups(posterior.model.sample.design, rows),
             rows.strata,
             lambda some, reduce: posterior.reduced(rows[some], times, reduce),
             lambda some: np.log(posterior.mean(rows[some], times)),
@@ -65,13 +66,26 @@ def find_groups(posterior: Posterior, newdata: Subjects, times: np.ndarray) -> G
         averages += [(rows[kept], shares, times) for rows in variants]
     return Groups(
         labels,
-        f", {newdata.describe(posterior.model.sample.design)}",
+        f", {newdata.describe(posterior.model.sample)}"
+        + _unseen_groups(posterior.model.sample.design, *(rows for rows, _, _ in averages)),
         np.concatenate([rows.strata for rows, _, _ in averages]),
         lambda some, reduce: np.stack(
             [reduce(np.log(posterior.average(*averages[at]))) for at in some], axis=1
         ),
         lambda some: np.log([posterior.average_mean(*averages[at]) for at in some]),
     )
+
+
+def _unseen_groups(design: Design, *parts: Rows) -> str:
+    """For a title, so that a misspelt group does not pass for a known one."""
+    found = ""
+    for at, effect in enumerate(design.random_effects):
+        codes = np.concatenate([rows.groups[:, at] for rows in parts if rows.groups is not None])
+        new = len(np.unique(codes[codes < ANY_GROUP]))
+        found += f", with {new} new group{'s' * (new > 1)} of {effect.name}" * (new > 0)
+        averaged = (codes == ANY_GROUP).all() and not effect.personal
+        found += f", over all groups of {effect.name}" * bool(averaged)
+    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +98,12 @@ class Standardisation:
     weights: str | ArrayLike | None
     subgroups: Sequence[str] = ()
 
-    def describe(self, design: Design) -> str:
+    def describe(self, sample: Sample) -> str:
         """Whom the average is over, in words, and where subgroups must look alike."""
-        whom = "the training rows" if self.over is None else f"{len(self.over):,} rows"
+        design, unit = sample.design, "subjects" if sample.id else "rows"
+        count = 0 if self.over is None else len(sample.first_rows(self.over))
+        whom = f"the training {unit}" if self.over is None else f"{count:,} {unit}"
+        whom += " as they were at entry" * sample.changes
         within = by_label(self.by) if self.by else "subgroup" * bool(self.subgroups)
         crossed = [reads for reads in design.reads.values() if reads & self.settings.keys()]
         alike = [name for name in self.subgroups if not any(name in each for each in crossed)]
@@ -98,7 +115,8 @@ class Standardisation:
     def resolve(self, sample: Sample) -> tuple[pd.Index, list[tuple[list[Rows], np.ndarray]]]:
         """A label for each average, and each population's rows under each setting, with weights."""
         frame = sample.frame if self.over is None else self.over
-        weights = self._read_weights(frame, sample)
+        first = sample.first_rows(self.over)
+        frame, weights = frame.iloc[first], self._read_weights(frame, sample)[first]
         values = {name: _values(name, given, sample) for name, given in self.settings.items()}
         count = math.prod(map(len, values.values()))
         refuse_over(count * len(frame), MAX_ROWS * 5, "rows to average", "Set fewer values.")
@@ -109,7 +127,7 @@ class Standardisation:
         for one in combinations:
             for name, value in zip(values, one, strict=True):
                 used[name] = value
-            variants.append(sample.design.encode(used))
+            variants.append(sample.as_population(sample.design.encode(used)))
         names = [
             one[0] if len(one) == 1 else ", ".join(map(str, one)) or "All" for one in combinations
         ]
@@ -130,7 +148,7 @@ class Standardisation:
         for name in self.subgroups:
             levels = split_by(frame, name, _MOST_LEVELS)
             parts |= {f"{name} = {level}": rows for level, rows in levels.items()}
-        counts = sample.outcome.weights if self.over is None else np.ones(len(frame), int)
+        counts = sample.subjects.outcome.weights if self.over is None else np.ones(len(frame), int)
         return {f"{label} (n = {counts[rows].sum()})": rows for label, rows in parts.items()}
 
     def _read_weights(self, frame: pd.DataFrame, sample: Sample) -> np.ndarray:
@@ -160,7 +178,8 @@ def standardise(
         A covariate to set, for everyone, to each of its levels in turn; or a dict from
         covariates to the values to set. Without it, the rows are averaged as they are.
     over : DataFrame, optional
-        The population. By default it is the training rows, with their weights.
+        The population. By default it is the training rows, with their weights. With ``id=``, each
+        subject counts once, with the covariates of its first row.
     by : str or list of str, optional
         A column, or several to cross. Each level gets its own averages, over its own rows.
     weights : str or array_like, optional

@@ -1,29 +1,32 @@
 """The questions that can be put to draws of survival curves, from a posterior or a prior."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gantr_pymc.backend.batches import chunks
 from gantr_pymc.backend.routines import fast_exp
+from gantr_pymc.core.competing import Competing
 from gantr_pymc.core.model import SurvivalModel
+from gantr_pymc.core.multipliers import effect_names
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import event_quantiles
+from gantr_pymc.data.causes import ONE_KIND, find_cause
+from gantr_pymc.guards.limits import read_choice
+from gantr_pymc.results.estimand.curves import CauseHazards, Incidences, MeanCounts
 from gantr_pymc.results.estimand.estimand import Block, Estimand
-from gantr_pymc.results.estimand.grids import FARTHEST, crossing_times, quadrature, tracing_times
-from gantr_pymc.results.estimand.populations import Subjects, find_groups
-
-
-class About(NamedTuple):
-    """An estimand's short name, its title, and the labels of its values if it has several."""
-
-    name: str
-    title: str
-    points: pd.Index | None = None
+from gantr_pymc.results.estimand.estimating import About, estimate, labelled
+from gantr_pymc.results.estimand.grids import (
+    FARTHEST,
+    crossing_times,
+    hazard_spans,
+    quadrature,
+    tracing_times,
+)
+from gantr_pymc.results.estimand.populations import Subjects
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,7 +53,8 @@ class Curves:
         Parameters
         ----------
         newdata : DataFrame or Standardisation
-            One row for each subject, or averages over a population from `standardise`.
+            One row for each subject, or averages over a population from `standardise`. With
+            ``id=``, a subject may have a history of rows, each with its start and stop.
         times : array_like
         given : float, optional
             Condition on survival to this time. An average is then over its survivors.
@@ -66,12 +70,11 @@ class Curves:
         >>> fit.survival_at(gantr.standardise("arm"), 100).summary()["estimate"].round(2).tolist()
         [0.43, 0.39]
         """
-        times = self.model.sample.outcome.query(times, extrapolate=extrapolate)
-        given = self._read_time("given", given, extrapolate)
-        if given is not None and times.min() < given:
-            raise ValueError(f"times must not be before given={given:g}, as {times.min():g} is.")
+        times, given = self._read_times(times, given, extrapolate)
         about = About("survival", "Survival", pd.Index(times, name="time"))
-        return self._estimate(about, newdata, times, lambda h: fast_exp(-h), given, extrapolate)
+        return estimate(
+            self._survival, about, newdata, times, lambda h: fast_exp(-h), given, extrapolate
+        )
 
     def rmst(
         self,
@@ -102,16 +105,13 @@ class Curves:
         >>> days.summary()["estimate"].round().to_dict()
         {40: 65.0, 80: 168.0}
         """
-        outcome, given = self.model.sample.outcome, self._read_time("given", given, extrapolate)
-        start = outcome.origin if given is None else given
-        end = self._read_time("tau", tau, extrapolate)
-        if end is None or end <= start:
-            raise ValueError(f"tau must be a time after {start:g}, not {tau}.")
-        nodes, weights = quadrature(outcome, start, end)
-        about = About("rmst", f"Restricted mean survival from {start:g} to {end:g}")
-        return self._estimate(
-            about, newdata, nodes, lambda h: fast_exp(-h) @ weights[:, None], given, extrapolate
-        )
+        span, nodes, weights, given = self._read_area(tau, given, extrapolate)
+        about = About("rmst", f"Restricted mean survival {span}")
+
+        def area(hazards: np.ndarray) -> np.ndarray:
+            return fast_exp(-hazards) @ weights[:, None]
+
+        return estimate(self._survival, about, newdata, nodes, area, given, extrapolate)
 
     def quantile(
         self,
@@ -161,12 +161,55 @@ class Curves:
         about = About("median", "Median survival time")
         return self._quantiles(about, newdata, np.array([0.5]), given, extrapolate)
 
+    def hazard(
+        self,
+        newdata: Subjects,
+        times: ArrayLike,
+        *,
+        width: float | None = None,
+        cause: Hashable = None,
+        extrapolate: bool = False,
+    ) -> Estimand:
+        """The hazard, or for recurrent events their rate, per unit of time.
+
+        Curves may jump, so this is its average over a short interval around each time, which the
+        summary gives. For a population it is the hazard among those who are still at risk.
+
+        Parameters
+        ----------
+        width : float, optional
+            The intervals' length, within follow-up. By default they are shorter where events are
+            more frequent, and none depends on the other times.
+        cause : label, optional
+            One of the competing causes. By default, all of them together.
+        newdata, times, extrapolate
+            As in `survival_at`.
+
+        Returns
+        -------
+        Estimand
+
+        Examples
+        --------
+        >>> fit.hazard(gantr.standardise(), [30, 200]).summary()["estimate"].round(3).tolist()
+        [0.011, 0.007]
+        """
+        outcome, width = self.model.sample.outcome, self._read_time("width", width, True)
+        if width == 0:
+            raise ValueError("width must be above zero, since a curve that jumps has no slope.")
+        times = outcome.query(times, extrapolate=extrapolate)
+        title = "Rate of events" if outcome.recurrent else "Hazard"
+        about = About("hazard", title, pd.Index(times, name="time"))
+        spans = hazard_spans(outcome, times, width)
+        return replace(self._hazards(about, newdata, spans, cause, extrapolate), spans=spans)
+
     def hazard_ratio(
         self,
         newdata: Subjects,
         breaks: ArrayLike | None = None,
         *,
         reference: Hashable = None,
+        cause: Hashable = None,
         extrapolate: bool = False,
     ) -> Estimand:
         """Each group's average hazard in each interval, over that of the reference.
@@ -181,8 +224,8 @@ class Curves:
             intervals share the first 95% of the events equally.
         reference : label, optional
             By default, the first row or group.
-        newdata, extrapolate
-            As in `survival_at`.
+        newdata, cause, extrapolate
+            As in `hazard`.
 
         Returns
         -------
@@ -203,11 +246,133 @@ class Curves:
         if len(times) < 2 or (np.diff(times) <= 0).any():
             raise ValueError(f"breaks must be two or more times in rising order, not {breaks}.")
         about = About("hazard", "Hazard", pd.IntervalIndex.from_breaks(times, name="interval"))
-        hazards = self._estimate(
-            about, newdata, times, lambda h: np.diff(h) / np.diff(times), None, extrapolate
-        )
+        spans = np.array([times[:-1], times[1:]])
+        hazards = self._hazards(about, newdata, spans, cause, extrapolate)
         title = hazards.title.replace("Hazard", "Hazard ratio in each interval", 1)
         return replace(hazards.ratio(reference=reference), title=title)
+
+    def cumulative_incidence(
+        self,
+        newdata: Subjects,
+        times: ArrayLike,
+        *,
+        cause: Hashable = None,
+        given: float | None = None,
+        extrapolate: bool = False,
+    ) -> Estimand:
+        """F_k(t), the probability of an event of one of the competing causes by each time.
+
+        In every draw, survival and the causes' incidences add up to one.
+
+        Parameters
+        ----------
+        cause : label
+            As the data name it.
+        newdata, times, given, extrapolate
+            As in `survival_at`.
+
+        Returns
+        -------
+        Estimand
+        """
+        outcome, (times, given) = (
+            self.model.sample.outcome,
+            self._read_times(times, given, extrapolate),
+        )
+        at = find_cause(outcome, cause)
+        title = f"Cumulative incidence of {outcome.causes[at]}"
+        about = About("incidence", title, pd.Index(times, name="time"))
+        return estimate(
+            self._incidences, about, newdata, times, lambda f: f[..., at, :], given, extrapolate
+        )
+
+    def time_lost(
+        self,
+        newdata: Subjects,
+        tau: float,
+        *,
+        cause: Hashable = None,
+        given: float | None = None,
+        extrapolate: bool = False,
+    ) -> Estimand:
+        """The mean time before ``tau`` that is lost to one cause: the integral of its incidence.
+
+        The causes' losses and `rmst` add up to the whole span.
+
+        Parameters
+        ----------
+        cause : label
+            As the data name it.
+        newdata, tau, given, extrapolate
+            As in `rmst`.
+
+        Returns
+        -------
+        Estimand
+        """
+        outcome = self.model.sample.outcome
+        at = find_cause(outcome, cause)
+        span, nodes, weights, given = self._read_area(tau, given, extrapolate)
+        about = About("time_lost", f"Time lost to {outcome.causes[at]} {span}")
+
+        def area(incidences: np.ndarray) -> np.ndarray:
+            return incidences[..., at, :] @ weights[:, None]
+
+        return estimate(self._incidences, about, newdata, nodes, area, given, extrapolate)
+
+    def mean_count(
+        self,
+        newdata: Subjects,
+        times: ArrayLike,
+        *,
+        given: float | None = None,
+        extrapolate: bool = False,
+    ) -> Estimand:
+        """The expected number of recurrent events by each time, over subjects like these.
+
+        Parameters
+        ----------
+        given : float, optional
+            Count from this time.
+        newdata, times, extrapolate
+            As in `survival_at`.
+
+        Returns
+        -------
+        Estimand
+        """
+        times, given = self._read_times(times, given, extrapolate)
+        about = About("mean_count", "Mean number of events", pd.Index(times, name="time"))
+        return estimate(self._counts, about, newdata, times, lambda n: n, given, extrapolate)
+
+    def group_effects(self, name: str | None = None, *, cause: Hashable = None) -> Estimand:
+        """Each training group's random effect: its log hazard ratio to the median of all groups.
+
+        Parameters
+        ----------
+        name : str, optional
+            What stands after the bar, if there are several random effects.
+        cause : label, optional
+            With competing causes, each has effects of its own.
+
+        Returns
+        -------
+        Estimand
+        """
+        sample, draws, of = self.model.sample, self.posterior.draws, ""
+        names = [each.name for each in sample.design.random_effects]
+        if not names:
+            raise ValueError("This model has no random effect. Add one as in ~ arm + (1 | centre).")
+        at = names.index(
+            read_choice("name", names[0] if not name and not names[1:] else name, *names)
+        )
+        if cause is not None or sample.outcome.causes:
+            own = find_cause(sample.outcome, cause)
+            draws, of = [*self._competing.split(draws)][own][1], f" on {sample.outcome.causes[own]}"
+        effects = draws[effect_names(sample.design)[at]].to_numpy()[..., None]
+        about = About("effect", f"Effect of {names[at]}{of}, as a log hazard ratio")
+        levels = sample.design.random_effects[at].levels.rename(names[at])
+        return labelled(self.posterior, about, levels, Block(effects, effects, None).take)
 
     def _quantiles(
         self,
@@ -225,53 +390,72 @@ class Curves:
         def reduce(hazards: np.ndarray) -> np.ndarray:
             return np.stack([crossing_times(times, hazards, -np.log1p(-q)) for q in levels], -1)
 
-        return self._estimate(about, newdata, times, reduce, given, extrapolate, horizon=end)
+        return estimate(self._survival, about, newdata, times, reduce, given, extrapolate, end)
 
-    def _estimate(
-        self,
-        about: About,
-        newdata: Subjects,
-        times: np.ndarray,
-        reduce: Callable[[np.ndarray], np.ndarray],
-        given: float | None,
-        extrapolate: bool,
-        horizon: float | None = None,
+    def _hazards(
+        self, about: About, newdata: Subjects, spans: np.ndarray, cause: Hashable, extrapolate: bool
     ) -> Estimand:
-        """Reduce each group's curve, in every draw.
+        """The average hazard over each of the ``spans``, which are (2, span)."""
+        outcome, curves = self.model.sample.outcome, self.posterior
+        if cause is not None:
+            at = find_cause(outcome, cause)
+            curves = CauseHazards(curves.tree, self._competing, at, spans)
+            about = about._replace(title=f"{about.title} of {outcome.causes[at]}")
+        elif outcome.recurrent:
+            curves = self._counts
+        elif outcome.causes:
+            about = about._replace(title=f"{about.title} of any cause")
 
-        ``reduce`` takes the cumulative hazards -log S at ``times``, counted from ``given``. It maps
-        (..., time) to (..., point). What it leaves infinite is only known to be beyond ``horizon``.
-        """
-        posterior, sample = self.posterior, self.model.sample
-        needed = times if given is None else np.append(times, given)
-        groups = find_groups(posterior, newdata, needed)
+        def reduce(totals: np.ndarray) -> np.ndarray:
+            start, end = np.split(totals, 2, axis=-1)
+            return np.maximum(end - start, 0) / (spans[1] - spans[0])
 
-        def from_logs(logs: np.ndarray) -> np.ndarray:
-            with np.errstate(all="ignore"):  # given a time that nobody reaches, the answer is NaN
-                return reduce(-logs if given is None else logs[..., -1:] - logs[..., :-1])
+        return estimate(curves, about, newdata, spans.ravel(), reduce, None, extrapolate)
 
-        def source(some: np.ndarray) -> Block:
-            with np.errstate(divide="ignore"):
-                high, mode = groups.reduced(some, from_logs), None
-                if posterior.mode is not None:
-                    parts = chunks(len(some), len(needed))
-                    mode = np.vstack([from_logs(groups.log_mean(some[part])) for part in parts])
-            return Block(high if horizon is None else np.minimum(high, horizon), high, mode)
-
-        start, sizes = given or sample.outcome.origin, posterior.tree["posterior"].sizes
-        title = about.title + f", given survival to {start:g}" * (start > 0) + groups.described
-        estimand = Estimand(
-            about.name, title, groups.labels, about.points, sample.outcome.label,
-            (sizes["chain"], sizes["draw"]), posterior.fingerprint, source,
-            skewed=horizon is not None, horizon=horizon,
-        ).settled()  # fmt: skip
-        if sample.design.strata and not extrapolate:
-            # A quantile's search runs to the end, but only the curve up to its answer matters.
-            reach = needed if horizon is None else estimand.summary()["estimate"].to_numpy()
-            sample.warn_outside_strata(
-                groups.strata, start, reach[np.isfinite(reach)].max(initial=0)
+    @property
+    def _survival(self) -> Posterior:
+        if self.model.sample.outcome.recurrent:
+            raise ValueError(
+                "These events recur, so the model gives counts and rates of events. "
+                "Use mean_count, plot_mean_count, hazard or hazard_ratio."
             )
-        return estimand
+        return self.posterior
+
+    @property
+    def _competing(self) -> Competing:
+        if not isinstance(self.model, Competing):
+            raise ValueError(ONE_KIND)
+        return self.model
+
+    @cached_property
+    def _incidences(self) -> Incidences:
+        return Incidences(self.posterior.tree, self._competing)
+
+    @cached_property
+    def _counts(self) -> MeanCounts:
+        if not self.model.sample.outcome.recurrent:
+            raise ValueError("A mean count needs events that recur: pass recurrent=True and id=.")
+        return MeanCounts(self.posterior.tree, self.model)
+
+    def _read_times(
+        self, times: ArrayLike, given: float | None, extrapolate: bool
+    ) -> tuple[np.ndarray, float | None]:
+        times = self.model.sample.outcome.query(times, extrapolate=extrapolate)
+        given = self._read_time("given", given, extrapolate)
+        if given is not None and times.min() < given:
+            raise ValueError(f"times must not be before given={given:g}, as {times.min():g} is.")
+        return times, given
+
+    def _read_area(
+        self, tau: float, given: float | None, extrapolate: bool
+    ) -> tuple[str, np.ndarray, np.ndarray, float | None]:
+        """The span of an integral in words, its nodes and weights, and ``given``."""
+        outcome, given = self.model.sample.outcome, self._read_time("given", given, extrapolate)
+        start = outcome.origin if given is None else given
+        end = self._read_time("tau", tau, extrapolate)
+        if end is None or end <= start:
+            raise ValueError(f"tau must be a time after {start:g}, not {tau}.")
+        return f"from {start:g} to {end:g}", *quadrature(outcome, start, end), given
 
     def _read_time(self, name: str, time: float | None, extrapolate: bool | None) -> float | None:
         if np.ndim(time):  # type: ignore[arg-type]

@@ -88,7 +88,7 @@ def event_times(
     def study(at: int) -> np.ndarray:
         draw, found = posterior.draws.isel(sample=[picks[at]]), np.empty(len(outcome))
         for part in chunks(len(outcome), 4 * len(times)):
-            logs = posterior.model.log_survival(draw, subjects.rows[part], times)[0]
+            logs = posterior.curves(draw, subjects.rows[part], times, log=True)[0]
             hazards, entry = np.minimum(-logs, 1e100), outcome.start[part]
             levels = _at_entry(times, hazards, entry) + thresholds[at, part]
             reached = crossing_times(times, hazards, levels)
@@ -123,7 +123,19 @@ def _censoring_times(outcome: Outcome, rng: np.random.Generator) -> np.ndarray:
     return np.where(outcome.event, drawn, outcome.time)
 
 
+def why_not_replicated(sample: Sample) -> str:
+    """What keeps studies like this one from being simulated, if anything does."""
+    if sample.outcome.lower is not None:
+        return "Studies with Interval() cannot be simulated, since their visits are not known."
+    if sample.is_dynamic:
+        return "Studies with recurrent events, gaps or covariates that change are not simulated."
+    return ""
+
+
 def _one_row_each(sample: Sample, draws: int) -> Sample:
+    if reason := why_not_replicated(sample):
+        raise ValueError(f"{reason} Use diagnose().plot() to set the fit against its data.")
+    sample = sample.subjects
     read_count("draws", draws, 1, MAX_DRAWS)
     refuse_large("Ask for fewer draws=.", draws=draws, subjects=int(sample.outcome.weights.sum()))
     return sample.repeated()

@@ -1,0 +1,260 @@
+"""Competing causes, as one model of the same family for each cause.
+
+The causes share no parameter, so their posteriors are independent. Each is fitted on its own, and
+their draws are then paired.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from gantr_pymc.backend.routines import fast_exp
+from gantr_pymc.core.draws import Draws
+from gantr_pymc.core.model import READING, Guidance, SurvivalModel
+from gantr_pymc.core.parameters import Parameter
+from gantr_pymc.data import Rows, Sample, read_sample
+from gantr_pymc.data.causes import facing, find_cause
+from gantr_pymc.data.columns import Frame, as_label
+
+_OF_PEAKS = ["log_density", "starts"]
+_ALONG_DRAWS = ("chain", "draw", "sample")
+_ADDED_STATISTICS = ("energy", "lp", "joint_log_likelihood", "n_steps")
+_WORST_STATISTICS = ("diverging", "tree_depth", "reached_max_treedepth")
+
+
+class Competing(SurvivalModel):
+    """What any family gives for ``Causes(time, status, censored=...) ~ terms``.
+
+    An option holds for every cause, unless it is a dict by cause. So does an entry of ``priors``,
+    unless its key is a cause, and its value the priors for that cause alone.
+
+    Attributes
+    ----------
+    causes : dict of str to SurvivalModel
+        The model of each cause's own hazard.
+    """
+
+    def __init__(
+        self, family: type[SurvivalModel], formula: str, data: Frame, **options: Any
+    ) -> None:
+        reading = {name: options.pop(name) for name in READING if name in options}
+        sample = data if isinstance(data, Sample) else read_sample(formula, data, **reading)
+        self.family, self.formula, self.sample = family, formula, sample
+        priors, names = dict(options.pop("priors", None) or {}), sample.outcome.causes
+        own = {as_label(key): priors.pop(key) for key in [*priors] if as_label(key) in names}
+        parts = [
+            self._part(at, options, priors, own.get(name, {})) for at, name in enumerate(names)
+        ]
+        if unknown := [name for name in priors if not any(name in x.parameters for x in parts)]:
+            raise ValueError(
+                f"Unknown priors {unknown}. This model has {list(parts[0].parameters)}, and the "
+                f"causes {list(names)}."
+            )
+        self._hold(parts)
+
+    def _part(self, at: int, options: dict, shared: dict, own: Mapping) -> SurvivalModel:
+        outcome, kept = facing(self.sample.outcome, at)
+        sample = replace(self.sample.subset(kept), outcome=outcome, notes=(), resolved={})
+        chosen = {}
+        for name, given in options.items():
+            if isinstance(given, Mapping):
+                given = {find_cause(self.sample.outcome, key): x for key, x in given.items()}
+            if not isinstance(given, Mapping) or at in given:
+                chosen[name] = given[at] if isinstance(given, Mapping) else given
+        if self.sample.resolved:
+            saved = self.sample.resolved["causes"][at]
+            sample = replace(sample, resolved=saved)
+            chosen = {name: x for name, x in saved.items() if name not in ("priors", "structure")}
+        bare = self.family(self.formula, sample, **chosen)
+        # A cause with few events may have one risk, and so lack some parameters.
+        usable = {
+            name: x for name, x in shared.items() if name in (*bare.parameters, *bare.reported)
+        }
+        part = bare.with_priors(usable) if usable else bare
+        return part.with_priors(own) if own else part
+
+    def _hold(self, parts: Sequence[SurvivalModel]) -> None:
+        self.causes = dict(zip(self.sample.outcome.causes, parts, strict=True))
+        self.priors = {name: part.priors for name, part in self.causes.items() if part.priors}
+        self.parameters, self.options = self.default_parameters(), parts[0].options
+        self.reported = tuple(dict.fromkeys(name for part in parts for name in part.reported))
+        for option in self.options:
+            values = {name: getattr(part, option) for name, part in self.causes.items()}
+            first = getattr(parts[0], option)
+            same = all(np.array_equal(value, first) for value in values.values())
+            setattr(self, option, first if same else values)
+
+    def with_causes(self, parts: Sequence[SurvivalModel]) -> Self:
+        """This model, with the causes' models as their fits left them."""
+        changed = copy(self)
+        changed._hold(parts)
+        return changed
+
+    def with_priors(self, changes: Mapping[str, Any]) -> Self:
+        """Each cause keeps its other priors."""
+        changed = self.replace(priors=changes)
+        pairs = zip(self.causes.values(), changed.causes.values(), strict=True)
+        return self.with_causes([old.with_priors(new.priors) for old, new in pairs])
+
+    def default_parameters(self) -> dict[str, Parameter]:
+        return {k: x for part in self.causes.values() for k, x in part.parameters.items()}
+
+    def log_likelihood(self, variables: dict[str, Any]) -> Any:
+        raise ValueError(
+            "Competing causes are fitted one by one, so they have no joint PyMC model. "
+            f"Use each one's, as in model.causes[{next(iter(self.causes))!r}].pymc_model."
+        )
+
+    @cached_property
+    def pymc_model(self) -> pm.Model:
+        """Refused: each of `causes` has its own."""
+        return self.log_likelihood({})
+
+    def split(self, draws: xr.Dataset) -> Iterator[tuple[SurvivalModel, xr.Dataset]]:
+        """Each cause's model, and its draws under their own names."""
+        for at, part in enumerate(self.causes.values()):
+            own = draws[["sample", *(x for x in draws.data_vars if str(x).startswith(_prefix(at)))]]
+            yield part, own.rename({x: x.removeprefix(_prefix(at)) for x in _own_names(own)})
+
+    def log_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
+        return self.survival(draws, rows, times, log=True)
+
+    def survival(
+        self,
+        draws: xr.Dataset,
+        rows: Rows,
+        times: np.ndarray,
+        *,
+        log: bool = False,
+        mean: bool = False,
+    ) -> np.ndarray:
+        """The chance of no event of any cause."""
+        logs = self.cause_logs(draws, rows, times, mean=mean).sum(axis=0)
+        return logs if log else fast_exp(logs)
+
+    def cause_logs(
+        self, draws: xr.Dataset, rows: Rows, times: np.ndarray, *, mean: bool = False
+    ) -> np.ndarray:
+        """Minus each cause's cumulative hazard: (cause, draws, subject, time).
+
+        Their random effects are independent, so each may be averaged over on its own.
+        """
+        parts = self.split(draws)
+        return np.stack([x.survival(own, rows, times, log=True, mean=mean) for x, own in parts])
+
+    def mean_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
+        return np.prod([x.mean_survival(own, rows, times) for x, own in self.split(draws)], axis=0)
+
+    @property
+    def has_loo(self) -> bool:
+        return all(part.has_loo for part in self.causes.values())
+
+    def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
+        terms = np.zeros((draws.sizes["sample"], len(self.sample.rows)))
+        for at, (part, own) in enumerate(self.split(draws)):
+            terms[:, facing(self.sample.outcome, at)[1]] += part.leave_one_out(own)
+        return terms
+
+    def time_variation(self, draws: xr.Dataset) -> dict[str, str]:
+        return {
+            f"{term}, for {name}": words
+            for name, (part, own) in zip(self.causes, self.split(draws), strict=True)
+            for term, words in part.time_variation(own).items()
+        }
+
+    def guidance(self) -> Guidance:
+        return next(iter(self.causes.values())).guidance()
+
+    def settings(self) -> dict[str, Any]:
+        return {"causes": [part.settings() for part in self.causes.values()]}
+
+    def describe(self) -> list[str]:
+        return [
+            line
+            for name, part in self.causes.items()
+            for line in (
+                f"Cause {name}: {part.sample.outcome.events} events",
+                *(f"  {each}" for each in part.describe()),
+            )
+        ]
+
+    def stated_priors(self) -> dict[str, str]:
+        each = {name: part.stated_priors() for name, part in self.causes.items()}
+        labels, found = dict.fromkeys(label for own in each.values() for label in own), {}
+        for label in labels:
+            texts = {name: own[label] for name, own in each.items() if label in own}
+            if len(texts) == len(each) and len(set(texts.values())) == 1:
+                found[label] = texts.popitem()[1]
+            else:
+                found |= {f"{label}, for {name}": text for name, text in texts.items()}
+        return found
+
+    def paired(self, parts: Sequence[Draws]) -> xr.DataTree:
+        """The causes' draws as one tree, in which what they report runs along ``cause``."""
+
+        def gathered(*groups: str) -> xr.Dataset:
+            found = [
+                _prefixed(part.tree[name].to_dataset(), at)
+                for at, part in enumerate(parts)
+                for name in groups
+                if name in part.tree.children
+            ]
+            return xr.merge(found, compat="override", join="exact")
+
+        groups = {name: gathered(name) for name in ("latent", "constant_data", "optimizer_result")}
+        groups["internal"] = gathered("posterior", "internal")
+        groups["posterior"] = parts[0].by_chain(self._stacked([part.draws for part in parts]))
+        if parts[0].mode is not None:
+            modes = self._stacked([part.flatten("mode") for part in parts])
+            modes = modes.rename(sample="draw").expand_dims(chain=[0])
+            best = _over_causes(
+                [x.tree["peaks"].to_dataset().isel(draw=[0])[_OF_PEAKS] for x in parts]
+            )
+            height, starts = best["log_density"].sum("cause"), best["starts"].min("cause")
+            groups["mode"] = gathered("mode").assign(modes.data_vars)
+            groups["peaks"] = modes.assign(log_density=height, starts=starts)
+        if parts[0].from_chains:
+            groups["log_prior"] = _over_causes(
+                [x.tree["log_prior"].to_dataset() for x in parts]
+            ).sum("cause")
+            stats = _over_causes([x.tree["sample_stats"].to_dataset() for x in parts])
+            added, worst = (
+                [x for x in y if x in stats] for y in (_ADDED_STATISTICS, _WORST_STATISTICS)
+            )
+            groups["sample_stats"] = stats[added].sum("cause").assign(stats[worst].max("cause"))
+        return xr.DataTree.from_dict({name: x for name, x in groups.items() if x.variables})
+
+    def _stacked(self, draws: Sequence[xr.Dataset]) -> xr.Dataset:
+        stacked = xr.Dataset(coords={"sample": draws[0]["sample"]})
+        for name in self.reported:
+            pairs = zip(self.causes.items(), draws, strict=True)
+            found = {cause: own[name] for (cause, part), own in pairs if name in part.reported}
+            dim = "cause" if len(found) == len(draws) else f"{name}_cause"
+            joined = xr.concat(list(found.values()), dim, join="outer").assign_coords(
+                {dim: [*found]}
+            )
+            stacked[name] = joined.transpose("sample", dim, ...)
+        return stacked
+
+
+def _prefix(at: int) -> str:
+    """By position, since a file cannot hold every name."""
+    return f"cause{at}_"
+
+
+def _own_names(dataset: xr.Dataset) -> set[str]:
+    return {str(name) for name in (*dataset.variables, *dataset.dims) if name not in _ALONG_DRAWS}
+
+
+def _prefixed(dataset: xr.Dataset, at: int) -> xr.Dataset:
+    return dataset.rename({name: _prefix(at) + name for name in _own_names(dataset)})
+
+
+def _over_causes(parts: list[xr.Dataset]) -> xr.Dataset:
+    return xr.concat(parts, "cause", data_vars="all")

@@ -1,0 +1,172 @@
+"""Subjects who have several rows: checking them, noticing them, and joining their rows."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gantr_pymc.data.columns import as_labels
+from gantr_pymc.data.formula.parsing import SurvivalFormula
+from gantr_pymc.data.outcome import Outcome
+from gantr_pymc.data.rows import Rows
+from gantr_pymc.guards.messages import listing
+
+# With so many starts, among times that are seldom tied, pairing off is no chance.
+_MANY_STARTS, _SELDOM_TIED = 10, 3
+_FEWEST_LINKS = 3
+
+
+def refuse_clashes(formula: SurvivalFormula, id: object, recurrent: object) -> None:
+    """Refuse an ``id=`` or a ``recurrent=`` that does not go with the rest."""
+    if not (isinstance(id, str | None) or id is False):
+        raise ValueError("id must be the name of the column that tells whose row each is.")
+    if not isinstance(recurrent, bool | np.bool_):
+        raise ValueError(f"recurrent must be True or False, not {recurrent!r}.")
+    if recurrent and (formula.event is None or formula.censored is not None):
+        raise ValueError(
+            f"recurrent=True with {'Causes' if formula.event else 'Interval'}() is not supported. "
+            "It takes Surv(start, stop, event), for one kind of event whose times are known."
+        )
+    if recurrent and not id:
+        raise ValueError("recurrent=True needs id=, the column that tells whose row each is.")
+
+
+def with_subjects(
+    formula: SurvivalFormula, outcome: Outcome, ids: pd.Series, recurrent: bool
+) -> Outcome:
+    """The outcome with each row's subject, once it is known that each one's rows fit together."""
+    labels = as_labels(ids, "Every row needs its subject.")
+    outcome = replace(outcome, subject=labels.codes.astype(np.int64), recurrent=bool(recurrent))
+    repeated = labels[labels.duplicated()].unique()
+    if len(repeated) and formula.lower is not None:
+        raise ValueError(
+            f"Interval() with several rows for a subject is not supported, and {listing(repeated)} "
+            "repeat. Give each one row, from the last visit without the event to the first with it."
+        )
+    if len(repeated) and formula.entry is None:
+        call = "Surv(start, stop, event)"
+        call = call if formula.censored is None else "Causes(start, stop, status, censored=code)"
+        raise ValueError(
+            f"In {ids.name!r}, {listing(repeated)} repeat, so each row needs the time at which it "
+            f"starts. Write {call}."
+        )
+
+    earlier, later = neighbours(outcome, outcome.informative)
+
+    def refuse(faulty: np.ndarray, fault: str, mend: str) -> None:
+        if faulty.any():
+            rows, others = (
+                [earlier[faulty][0], later[faulty][0]],
+                labels[later[faulty]].unique()[1:],
+            )
+            more = f" So it is for {listing(others)}." * bool(len(others))
+            where = f"{ids.name} {labels[rows[0]]!r} {fault}, in rows {listing(ids.index[rows])}"
+            raise ValueError(f"{where}.{more} {mend}")
+
+    mend = "A subject's rows may touch or leave gaps. Start each at or after the stop before it."
+    refuse(outcome.start[later] < outcome.time[earlier], "has rows that overlap", mend)
+    mend = "If events recur, pass recurrent=True. For the first event alone, leave out later rows."
+    refuse(outcome.event[earlier] & (not recurrent), "goes on after an event", mend)
+    mend = "A weight counts repeats of the whole subject."
+    refuse(outcome.weights[later] != outcome.weights[earlier], "has different weights", mend)
+    if recurrent and (outcome.weights > 1).any():
+        raise ValueError(
+            "recurrent=True with weights= is not supported, since each subject has an effect of "
+            "its own. Repeat the rows, with another id for each copy."
+        )
+    return outcome
+
+
+def neighbours(outcome: Outcome, among: np.ndarray) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The positions of each of these rows that its subject follows up, and of the next row."""
+    order = _in_order(outcome)
+    order = order[among[order]]
+    same = np.diff(outcome.owner[order]) == 0
+    return order[:-1][same], order[1:][same]
+
+
+def refuse_split_rows(outcome: Outcome, others: pd.DataFrame) -> None:
+    """Refuse rows that continue one another. ``others`` are columns that could say whose."""
+    if not np.isin(outcome.entry[outcome.entry > outcome.origin], outcome.time).any():
+        return
+    name = next((name for name, column in others.items() if _links_rows(outcome, column)), None)
+    if name is not None or starts_pair_off(outcome):
+        hint = "id=, the column that tells whose row each is" if name is None else f"id={name!r}"
+        raise ValueError(
+            "Rows start just where others stop, so they seem to be parts of the same subjects. "
+            f"Pass {hint}. If the rows are separate people, pass id=False."
+        )
+
+
+def starts_pair_off(outcome: Outcome) -> bool:
+    """Whether each late start has a censored stop to itself, or among sparse times any stop."""
+    outcome = outcome[outcome.informative]
+    late = outcome[outcome.entry > outcome.origin]
+    starts = pd.Series(late.weights).groupby(late.entry).sum()
+    sparse = len(outcome) < _SELDOM_TIED * len(np.unique(outcome.time))
+    ended = outcome if sparse and len(starts) >= _MANY_STARTS else outcome[~outcome.event]
+    stops = pd.Series(ended.weights).groupby(ended.time).sum()
+    return len(starts) > 0 and bool((starts <= stops.reindex(starts.index, fill_value=0)).all())
+
+
+def _links_rows(outcome: Outcome, column: pd.Series) -> bool:
+    """Whether the rows that share a value never overlap, and mostly touch."""
+    trial = replace(outcome, subject=pd.factorize(column.astype(str))[0])
+    earlier, later = neighbours(trial, outcome.informative & column.notna().to_numpy())
+    gaps = outcome.entry[later] - outcome.time[earlier]
+    return bool((gaps >= 0).all() and (gaps == 0).sum() >= max(_FEWEST_LINKS, len(gaps) / 2))
+
+
+def count_once(outcome: Outcome, covariates: pd.DataFrame) -> NDArray[np.int64]:
+    """Weights under which each subject's values count once, however its rows are cut.
+
+    A row that is censored at its entry does not count.
+    """
+    counted = outcome.informative.copy()
+    if outcome.subject is not None:
+        table = pd.DataFrame(
+            {at: pd.factorize(x)[0] for at, (_, x) in enumerate(covariates.items())}
+        )
+        counted[counted] = ~table.assign(subject=outcome.subject)[counted].duplicated().to_numpy()
+    return outcome.weights * counted
+
+
+def join_rows(
+    outcome: Outcome, rows: Rows | None = None
+) -> tuple[Outcome, NDArray[np.intp], NDArray[np.intp]]:
+    """Join each row to the one that it continues, if their encoded ``rows`` are the same.
+
+    Returns the joined outcome, the position of each one's first row, and each row's place in it.
+    """
+    if outcome.subject is None:
+        return outcome, np.arange(len(outcome)), np.arange(len(outcome))
+    order = _in_order(outcome)
+    before, after = outcome[order[:-1]], outcome[order[1:]]
+    continues = (before.subject == after.subject) & (before.time == after.entry) & ~before.event
+    if rows is not None:
+        continues &= ~np.diff(rows.identity()[order], axis=0).any(axis=1)
+    return _joined(outcome, order, continues)
+
+
+def whole_follow_up(outcome: Outcome) -> tuple[Outcome, NDArray[np.intp]]:
+    """Each subject from its first entry to its last exit, and the position of its first row."""
+    # A row of no length after the event must not be taken for the last.
+    order = _in_order(outcome)
+    followed = np.bincount(outcome.owner, outcome.informative)[outcome.owner] > 0
+    order = order[(outcome.informative | ~followed)[order]]
+    joined, first, _ = _joined(outcome, order, np.diff(outcome.owner[order]) == 0)
+    return replace(joined, subject=None), first
+
+
+def _in_order(outcome: Outcome) -> NDArray[np.intp]:
+    return np.lexsort([outcome.time, outcome.entry, outcome.owner])
+
+
+def _joined(
+    outcome: Outcome, order: np.ndarray, continues: np.ndarray
+) -> tuple[Outcome, NDArray[np.intp], NDArray[np.intp]]:
+    opens, places = np.append(True, ~continues), np.zeros(len(outcome), np.intp)
+    places[order] = np.cumsum(opens) - 1
+    first, last = order[opens], order[np.roll(opens, -1)]
+    return replace(outcome[last], entry=outcome.entry[first]), first, places

@@ -1,0 +1,162 @@
+"""GANTR for events that are only known to lie in intervals.
+
+Proposition 1 does not hold for those, since the measure cannot be integrated out time by time. But
+ties are what tell of its jumps, and intervals hide them. So this is the model's centre, which it
+becomes as alpha grows: the hazard is sum_i f_i(beta, X) s_i(t), with the same profile s and the
+same effects. Only a large tie of exact times keeps a jump, whose size is a parameter.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+
+from gantr_pymc.backend.batches import chunks, run_all
+from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
+from gantr_pymc.core.draws import Draws
+from gantr_pymc.core.model import Guidance, SurvivalModel
+from gantr_pymc.core.parameters import Parameter
+from gantr_pymc.data import Rows, Turnbull
+from gantr_pymc.gantr.model import GANTR
+from gantr_pymc.gantr.process import learned_process
+from gantr_pymc.inference.checks import Check
+
+_JUMP_SPREAD = 2.0
+
+
+class Centre(GANTR):
+    """What `GANTR` gives for ``Interval(left, right) ~ terms``."""
+
+    takes = (*GANTR.takes, "Interval()")
+
+    def __post_init__(self, *data: Any) -> None:
+        given = [name for name in ("score", "nodes", "recipe") if getattr(self, name) is not None]
+        if given or self.base == "homogeneous":
+            raise ValueError(
+                f"Interval() with {(given or ['a homogeneous base'])[0]} is not supported. "
+                "It fits the model's smooth centre, which has no random measure."
+            )
+        self.family = GANTR
+        super().__post_init__(*data)
+
+    def default_parameters(self) -> dict[str, Parameter]:
+        median = learned_process(self.sample.outcome, gamma_given=False)["median"]
+        return self._effects | {"median": median} | self.structure.profile.parameters()
+
+    @cached_property
+    def reported(self) -> tuple[str, ...]:
+        """The regression's parameters, and the level of the baseline."""
+        return (*self._reported_effects, "median")
+
+    def log_likelihood(self, variables: dict[str, Tensor]) -> Tensor:
+        variables |= self._declare_structure(variables)
+        if len(heaps := self.structure.profile.heaps):
+            model = pm.modelcontext(None)
+            model.add_coords({"measure": range(self.structure.measures), "heap": heaps})
+            curve = Turnbull(self.sample.pooled.outcome, rounds=20)
+            seen = np.log(curve.at(np.nextafter(heaps, -1)) / curve.at(heaps)).clip(1e-4, 3)
+            variables["jump"] = pm.LogNormal(
+                "jump", as_data(np.log(seen)), _JUMP_SPREAD, dims=("measure", "heap")
+            )
+        weights = as_data(self.sample.pooled.outcome.weights.astype(float), "outcome.weights")
+        return (weights * self._pointwise(variables)).sum()
+
+    def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
+        """Each row's own log-likelihood, since the rows are independent: (draws, row)."""
+        outcome, _, inverse = self.sample.pooled
+        parts = chunks(draws.sizes["sample"], 8 * len(outcome) * len(self.risk_names))
+        terms = run_all(
+            lambda at: self._terms(draws.isel(sample=at))[0], parts, "Weighing the draws"
+        )
+        return np.vstack(terms)[:, inverse]
+
+    def latent_draws(
+        self, draws: xr.Dataset, rng: np.random.Generator, *, prior: bool = False
+    ) -> xr.Dataset:
+        """Nothing is integrated out."""
+        return xr.Dataset()
+
+    def mean_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
+        return SurvivalModel.mean_survival(self, draws, rows, times)
+
+    def guidance(self) -> Guidance:
+        return replace(super().guidance(), retries={})
+
+    def checks(self, posterior: Draws) -> list[Check]:
+        return []
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"score": None, "nodes": None}
+
+    def describe(self) -> list[str]:
+        lines = [line for line in super().describe() if not line.startswith("gamma")]
+        return [
+            *lines,
+            "With intervals this is the model's smooth centre, in which alpha is infinite.",
+        ]
+
+    def _paths_at(self, draws: xr.Dataset, times: np.ndarray) -> Callable[[int], np.ndarray]:
+        (totals, slopes), (step, share) = self._drawn_steps(draws), self._places(times)
+        return lambda at: totals[:, at, step] + share[:, None] * slopes[:, at, step]
+
+    def _places(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each time's step, and how far into it that is. A heap's step has a length of one."""
+        profile = self.structure.profile
+        step = profile.cuts.searchsorted(times)
+        share = times.clip(0) - np.append(0, profile.cuts)[step]
+        return step, np.where(np.isin(times, profile.heaps), 1.0, share)
+
+    def _steps(self, variables: Variables) -> list[Tensor]:
+        """mu at the start of each step, and its slope there: both (measure, step, risk)."""
+        profile, measures, risks = (
+            self.structure.profile,
+            self.structure.measures,
+            len(self.risk_names),
+        )
+        values = profile.values({**variables, "alpha": 1.0}, risks, measures)
+        values = values.reshape((as_data(measures), -1, values.shape[-1]))
+        at_heaps = np.append(profile.cuts, np.inf) == profile.heaps[:, None]
+        level = as_data(~at_heaps.any(axis=0)) * np.log(2) / variables["median"]
+        if len(profile.heaps):
+            level += pt.dot(variables["jump"], as_data(1.0 * at_heaps))
+        slopes = values * level[..., None]
+        rises = slopes * as_data(np.append(self._places(profile.cuts)[1], 0))[:, None]
+        return [rises.cumsum(axis=1) - rises, slopes]
+
+    def _pointwise(self, variables: Variables) -> Tensor:
+        """The log-likelihood of one subject of each pooled row."""
+        (outcome, rows, _), heaps = self.sample.pooled, self.structure.profile.heaps
+        totals, slopes = (each.reshape((-1, each.shape[-1])) for each in self._steps(variables))
+        first = rows.strata * (self.structure.measures > 1) * (len(self.structure.profile.cuts) + 1)
+        rates = self._training_rates(variables)
+
+        def hazard(step: np.ndarray, share: np.ndarray) -> Tensor:
+            place = as_data(first + step)
+            return (rates * (totals[place] + as_data(share)[:, None] * slopes[place])).sum(axis=1)
+
+        assert outcome.lower is not None
+        exact = outcome.event & ~outcome.vague
+        heaped = exact & np.isin(outcome.time, heaps)
+        inclusive = heaped | (outcome.vague & (outcome.lower == 0))
+        lower = np.where(inclusive, np.nextafter(outcome.lower, -np.inf), outcome.lower)
+        # Any other exact time needs the hazard itself, which is read off a rise along its step.
+        (step, share), smooth = self._places(outcome.time), ~outcome.vague & ~heaped
+        reached = hazard(*self._places(lower))
+        rise = pt.maximum(hazard(step, share + smooth * outcome.end) - reached, 1e-300)
+        chance = pt.where(as_data(smooth), rise / as_data(outcome.end), -pt.expm1(-rise))
+        if outcome.entry.any():
+            reached -= hazard(*self._places(outcome.start))
+        return as_data(outcome.event) * pt.log(chance) - reached
+
+    @cached_property
+    def _drawn_steps(self) -> OverDraws:
+        return OverDraws(self._steps)
+
+    @cached_property
+    def _terms(self) -> OverDraws:
+        return OverDraws(lambda variables: [self._pointwise(variables)])

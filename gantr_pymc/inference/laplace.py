@@ -1,0 +1,105 @@
+"""The normal distribution that matches a peak of a log density."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from gantr_pymc.inference.density import LogDensity
+
+# In a direction with no curvature, the approximation is cut off at this standard deviation.
+_WIDEST = 3.0
+# With more random effects than this, only the directions in which they are linked are measured.
+_FEW_LOCALS = 150
+_ROUNDS, _WEAK_LINK, _NEARLY_ROUND = 3, 0.05, 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class LowRank:
+    """The symmetric matrix I + axes' diag(gains) axes, for use on the right of ``@``."""
+
+    axes: np.ndarray
+    gains: np.ndarray
+
+    __array_ufunc__ = None  # so that an array leaves the product to this class
+
+    def __rmatmul__(self, rows: np.ndarray) -> np.ndarray:
+        return rows + (rows @ self.axes.T * self.gains) @ self.axes
+
+
+type Spread = np.ndarray | LowRank
+
+
+@dataclass(frozen=True, eq=False)
+class Laplace:
+    """The normal distribution ``point + standard normal @ spread`` that matches a peak.
+
+    Attributes
+    ----------
+    spread : (size, size)
+        Symmetric, so that each axis stays as near one variable as it can.
+    log_mass : float
+        The log of the area under the peak, up to a constant.
+    least_curvature : float
+        Negative if the point is a saddle.
+    """
+
+    point: np.ndarray
+    spread: Spread
+    log_mass: float
+    least_curvature: float
+
+    @classmethod
+    def at(cls, density: LogDensity, point: np.ndarray, step: float) -> Self:
+        """Measure the curvature by differences of the gradient over ``step``."""
+        basis, bends = _curvature(density, point, step)
+        precision = bends @ basis.T
+        curvatures, axes = np.linalg.eigh((precision + precision.T) / 2)
+        widths = np.maximum(curvatures, _WIDEST**-2) ** -0.5
+        spread: Spread = axes * widths @ axes.T
+        if density.local.sum() > _FEW_LOCALS:
+            odd = np.abs(widths - 1) > _NEARLY_ROUND
+            spread = LowRank(axes.T[odd] @ basis, widths[odd] - 1)
+        log_mass = density(point)[0] + np.log(widths).sum()
+        return cls(point, spread, log_mass, curvatures.min(initial=np.inf))
+
+    def distance(self, density: LogDensity, point: np.ndarray) -> float:
+        """How many standard deviations from a peak the point is, by what Newton's step gains.
+
+        The gain is measured, not predicted, because the gradient does not vanish at a kink.
+        """
+        height, gradient = density(point)
+        step = gradient @ self.spread @ self.spread
+        best = np.nanmax([density(point + share * step)[0] for share in 0.5 ** np.arange(6)])
+        return float(np.sqrt(2 * max(best - height, 0)))
+
+
+def unit_vectors(chosen: np.ndarray) -> np.ndarray:
+    """The chosen rows of the identity."""
+    return sparse.eye_array(len(chosen), format="csr")[np.flatnonzero(chosen)].toarray()
+
+
+def _curvature(density: LogDensity, point: np.ndarray, step: float) -> tuple[np.ndarray, ...]:
+    """Orthonormal directions, and minus the Hessian times each. In all others it is near one.
+
+    Random effects are standard but for their links to the other values, which the block Lanczos
+    method follows for a few rounds.
+    """
+
+    def measure(directions: np.ndarray) -> np.ndarray:
+        if not np.isfinite(found := density.bends(point, directions, step)).all():
+            raise ValueError("The model is impossible at or beside its best point. Check priors.")
+        return found
+
+    few = density.local.sum() <= _FEW_LOCALS
+    basis = unit_vectors(few | ~density.local)
+    bends = measure(basis)
+    links = bends / np.sqrt(np.abs((bends * basis).sum(axis=1, keepdims=True)) + 1)
+    for _ in range(0 if few else _ROUNDS):
+        _, sizes, axes = np.linalg.svd(links - links @ basis.T @ basis, full_matrices=False)
+        if not len(axes := axes[sizes > _WEAK_LINK]):
+            break
+        links = measure(axes)
+        basis, bends = np.vstack([basis, axes]), np.vstack([bends, links])
+    return basis, bends
