@@ -161,6 +161,9 @@ class Competing(SurvivalModel):
             terms[:, facing(self.sample.outcome, at)[1]] += part.leave_one_out(own)
         return terms
 
+    def width(self, times: int) -> int:
+        return sum(part.width(times) for part in self.causes.values())
+
     def time_variation(self, draws: xr.Dataset) -> dict[str, str]:
         return {
             f"{term}, for {name}": words

@@ -245,6 +245,10 @@ class SurvivalModel(ABC):
 
         return mean_over(total, draws.sizes["sample"], len(rows) * len(times))
 
+    def width(self, times: int) -> int:
+        """How many numbers one subject's curve at so many times takes to compute, in one draw."""
+        return times
+
     def time_variation(self, draws: xr.Dataset) -> dict[str, str]:
         """For each term, in plain words, whether its effect varies in time."""
         return {}

@@ -51,7 +51,7 @@ class Posterior(Draws):
 
     def width(self, times: np.ndarray) -> int:
         """How many numbers one subject's curve takes to compute, in one draw."""
-        return len(times) * max(len(self.model.causes), 1)
+        return self.model.width(len(times))
 
     def readings(self, logs: np.ndarray, given: bool) -> np.ndarray:
         """What an estimand reduces: here -log S. If ``given``, it counts from the last time."""

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from gantr_pymc.data.outcome import Outcome
 
-_TELLING, _MOST_TELLING = 0.25, 1000
+_MOST_TELLING = 1000
 
 
 def event_counts(outcome: Outcome) -> tuple[NDArray[np.float64], NDArray]:
@@ -21,15 +21,15 @@ def event_quantiles(outcome: Outcome, levels: ArrayLike) -> np.ndarray:
     return np.unique(np.quantile(times, levels, weights=weights, method="inverted_cdf"))
 
 
-def telling_ties(outcome: Outcome) -> NDArray[np.float64]:
-    """The times of ties that move the curve by a good part of its standard error.
+def telling_ties(outcome: Outcome, least: float = 0.25) -> NDArray[np.float64]:
+    """The times of ties that move the curve by at ``least`` such a part of its standard error.
 
     Smoothing over those would put the curve outside its band, however small the step is.
     """
     times, counts = event_counts(outcome)
     sizes = np.where(counts > 1, counts / np.sqrt(counts.cumsum()), 0)
     largest = np.argsort(-sizes, kind="stable")[:_MOST_TELLING]
-    return np.sort(times[largest[sizes[largest] > _TELLING]])
+    return np.sort(times[largest[sizes[largest] > least]])
 
 
 def risk_set_sizes(outcome: Outcome, times: NDArray) -> NDArray[np.int64]:

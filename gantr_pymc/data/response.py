@@ -54,7 +54,8 @@ def read_outcome(
     in_days = _share_a_unit(columns, times)
 
     entry = times[0] if formula.entry else np.zeros(len(frame))
-    name = "time" if may_be_open else str(columns[-1].name)
+    name = str(columns[-1].name)
+    name = "time" if may_be_open or name.lower() in ("stop", "tstop") else name
     unit, label = ("days", f"{name} (days)") if in_days else (None, name)
     outcome = Outcome(times[-1], np.ones(len(frame), bool), entry, weights, unit, label, tolerance)
     if formula.event is None:

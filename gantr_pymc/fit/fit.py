@@ -28,7 +28,8 @@ from gantr_pymc.plots.estimands import Caption, plot_ranked
 from gantr_pymc.plots.incidence import plot_stacked
 from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.estimand import Estimand
-from gantr_pymc.results.estimand.bands import group_curves, plotted_span
+from gantr_pymc.results.estimand.bands import group_curves, moves_subjects, plotted_span
+from gantr_pymc.results.estimand.curves import Incidences
 from gantr_pymc.results.estimand.populations import standardise
 from gantr_pymc.results.estimand.questions import Curves
 from gantr_pymc.results.estimand.replicates import predictive_tree, replicate_curves
@@ -220,7 +221,10 @@ class Fit(Curves, Displayed):
         Each group gets a panel. The arguments are as in `plot_survival`. For one cause with its
         band, plot `cumulative_incidence`.
         """
-        curves = list(group_curves(self._incidences, by, until, 0.95))
+        # Only the mean is drawn, for which a few hundred draws are enough.
+        some = slice(None, None, 1 + self.posterior.count // 500)
+        incidences = Incidences(self.posterior.tree.isel(draw=some), self._competing)
+        curves = list(group_curves(incidences, by, until, 0.95))
         return plot_stacked(curves, by, self.model.sample.outcome, ax)
 
     def plot_mean_count(
@@ -251,13 +255,14 @@ class Fit(Curves, Displayed):
     ) -> Figure:
         """Plot each group's `hazard` with its band, by default until 98% of the events.
 
-        ``cause`` and ``width`` are as in `hazard`, and the rest as in `plot_survival`.
+        ``cause`` and ``width`` are as in `hazard`, and the rest as in `plot_survival`. A covariate
+        that changes within subjects is set to each of its levels for everyone.
         """
         outcome = self.model.sample.outcome
         last = event_quantiles(outcome, [0.98]).item() or outcome.end
         times = np.linspace(*plotted_span(outcome, None, last if until is None else until), 60)
-        hazard = self.hazard(standardise(by=by), times, width=width, cause=cause)
-        return hazard.plot(prob, ax=ax)
+        groups = standardise(by) if moves_subjects(self.model.sample, by) else standardise(by=by)
+        return self.hazard(groups, times, width=width, cause=cause).plot(prob, ax=ax)
 
     def plot_group_effects(
         self,

@@ -28,6 +28,12 @@ def training_groups(sample: Sample, by: str | None) -> dict[str, np.ndarray]:
     return {str(level): rows for level, rows in split_by(sample.frame, by, len(COLOURS)).items()}
 
 
+def moves_subjects(sample: Sample, by: str | None) -> bool:
+    """Whether any subject has rows at two levels of a column."""
+    groups = (sample.outcome[rows] for rows in training_groups(sample, by).values())
+    return sum(each.headcount for each in groups) > sample.outcome.headcount
+
+
 def plotted_span(outcome: Outcome, given: float | None, until: float | None) -> tuple[float, float]:
     """Where a plot's curves start and end."""
     start = outcome.origin if given is None else given
@@ -53,8 +59,8 @@ def group_curves(
     whole = posterior.model.sample
     start, end = plotted_span(whole.outcome, given, until)
     groups = {label: whole.subset(rows) for label, rows in training_groups(whole, by).items()}
-    moving = sum(each.outcome.headcount for each in groups.values()) > whole.outcome.headcount
-    average = _among_those_at_risk if moving or whole.is_dynamic else _among_subjects
+    dynamic = whole.is_dynamic or moves_subjects(whole, by)
+    average = _among_those_at_risk if dynamic else _among_subjects
     for label, group in groups.items():
         times = tracing_times(whole.outcome, start, min(end, max(group.outcome.end, start)))
         draws, mode = average(posterior, group, times)

@@ -1,13 +1,14 @@
 """A few weighted rows whose average curve is that of a large population.
 
 Every row at every draw and time would take half an hour for a registry. Curves are smooth in the
-covariates, so reweighting a subsample to match the whole at some draws matches it at the others.
+covariates, so a few rows that match the whole at some draws match it at the others too.
 That is then checked on draws that took no part, and the whole population is used if it fails.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from scipy.optimize import nnls
 
 from gantr_pymc.backend.batches import chunks, run_all
 from gantr_pymc.core.posterior import Posterior
@@ -17,9 +18,10 @@ from gantr_pymc.data import Rows, distinct_rows
 TOLERANCE = 0.02
 # Rows times draws times times. Up to this many take a third of a second, and are all used.
 _LITTLE_WORK = 250_000_000
-_SIZES = (64, 256, 1024, 4096)
-_MATCHED_DRAWS, _CHECKED_DRAWS, _TIMES = 48, 16, 8
-_FEATURES = 1024
+# Rows to choose from, and how many of their curves' principal components are matched.
+_POOLS, _COMPONENTS = (1024, 4096), (48, 96, 192, 384, 768)
+_MATCHED_DRAWS, _CHECKED_DRAWS, _TIMES = 72, 24, 8
+_FEATURES = 900
 
 
 def condense(
@@ -51,30 +53,33 @@ def condense(
     totals = run_all(lambda part: curves(first[part]) @ shares[part], parts, "Averaging the rows")
     target = np.sum(totals, axis=0)
     allowed = TOLERANCE * target.std(axis=0) + 1e-9
-    for size in (size for size in _SIZES if 2 * size <= len(first)):
+    matched = np.arange(count) % 4 > 0
+    for size in _POOLS:
         # The rows are sorted, so even steps through them are spread over the covariates.
-        chosen = first[np.searchsorted(np.cumsum(shares), (np.arange(size) + 0.5) / size)]
-        found = curves(chosen) / allowed[:, None]
-        goal = target / allowed
-        matched = np.arange(count) % 4 > 0
-        trial = _match(found[matched].reshape(-1, size), goal[matched].ravel())
-        if np.abs(found @ trial - goal).max() <= 1:
-            return chosen, trial
+        steps = np.searchsorted(np.cumsum(shares), (np.arange(size) + 0.5) / size)
+        pool = first if len(first) <= size else first[np.unique(steps)]
+        errors = (curves(pool) - target[..., None]) / allowed[:, None]
+        for trial in _matches(errors[matched].reshape(-1, len(pool)), len(first) // 2):
+            if np.abs(errors @ trial).max() <= 1:
+                return pool[trial > 0], trial[trial > 0]
+        if len(first) <= size:
+            break
     return first, shares
 
 
-def _match(features: np.ndarray, goal: np.ndarray) -> np.ndarray:
-    """Weights near equal, and not negative, under which ``features`` average to ``goal``."""
-    keep = slice(None, None, 1 + len(goal) // _FEATURES)
-    features, goal = features[keep], goal[keep]
-    size, mean = features.shape[1], features.mean(axis=1)
-    left, singular, right = np.linalg.svd(features - mean[:, None], full_matrices=False)
-    gap = left.T @ (goal - mean)
-    weights = np.full(size, 1 / size)
-    # Relax the ridge penalty for as long as no weight goes negative.
-    for penalty in singular[0] ** 2 * np.geomspace(1e-2, 1e-14, 25) + 1e-300:
-        trial = 1 / size + (gap * singular / (singular**2 + penalty)) @ right
-        if trial.min() < 0:
-            break
-        weights = trial
-    return weights / weights.sum()
+def _matches(errors: np.ndarray, most: int) -> Iterator[np.ndarray]:
+    """Weights that cancel more and more principal components of the ``errors``, (feature, row).
+
+    By Caratheodory's theorem k components need only k + 1 rows, and least squares with no negative
+    weight finds so few.
+    """
+    errors = errors[np.random.default_rng(0).permutation(len(errors))[:_FEATURES]]
+    if not np.isfinite(errors).all():
+        return
+    components = np.linalg.eigh(errors @ errors.T)[1].T[::-1] @ errors
+    total = np.full(errors.shape[1], 10 * components[0].std() + 1)
+    for count in (count for count in _COMPONENTS if count <= most):
+        equations = np.vstack([total, components[:count]])
+        goal = np.append(total[0], np.zeros(len(equations) - 1))
+        weights = nnls(equations, goal, maxiter=100 * len(total))[0]
+        yield weights / weights.sum()

@@ -13,7 +13,7 @@ from gantr_pymc.core.multipliers import averaged_over_groups, mean_multipliers
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import Rows
 from gantr_pymc.data.causes import precedence
-from gantr_pymc.results.estimand.grids import count_jumps, sharing_times
+from gantr_pymc.results.estimand.grids import large_ties, sharing_times
 
 _TINY = 1e-300
 
@@ -64,7 +64,7 @@ class Incidences(_Other):
         return np.concatenate([asked, *found], axis=-1)
 
     def width(self, times: np.ndarray) -> int:
-        return 2 * len(self.model.causes) * (len(self._cells(times)[0]) + len(times))
+        return self.model.width(len(self._cells(times)[0]) + len(times))
 
     def readings(self, logs: np.ndarray, given: bool) -> np.ndarray:
         """The incidences, (..., cause, time). If ``given``, among those free at the last time."""
@@ -107,7 +107,7 @@ class CauseHazards(_Other):
         return np.concatenate([exposure, exposure * rises[self.cause]], axis=-1)
 
     def width(self, times: np.ndarray) -> int:
-        return len(self.model.causes) * self.spans.size
+        return self.model.width(self.spans.size)
 
     def readings(self, logs: np.ndarray, given: bool) -> np.ndarray:
         """The cumulative hazard at the spans' starts, taken as zero, and then at their ends."""
@@ -134,7 +134,7 @@ class MeanCounts(_Other):
         return asked - excess[..., jumps.searchsorted(times, "right")]
 
     def width(self, times: np.ndarray) -> int:
-        return len(times) + 8 * len(self._jumps)
+        return self.model.width(len(times) + 8 * len(self._jumps))
 
     def readings(self, logs: np.ndarray, given: bool) -> np.ndarray:
         """The counts. If ``given``, since the last time."""
@@ -143,4 +143,4 @@ class MeanCounts(_Other):
 
     @cached_property
     def _jumps(self) -> np.ndarray:
-        return count_jumps(self.model.sample.outcome)
+        return large_ties(self.model.sample.outcome)

@@ -15,8 +15,6 @@ from gantr_pymc.data import (
 _LEAST_DROP = 0.004
 #: An extrapolated search goes on for this many lengths of follow-up.
 FARTHEST = 256
-# A smaller jump brings nearly its own size in events.
-_LARGE_JUMP = 0.02
 
 
 def quadrature(outcome: Outcome, start: float, end: float) -> tuple[np.ndarray, np.ndarray]:
@@ -49,7 +47,7 @@ def steps(outcome: Outcome, start: float, end: float) -> np.ndarray:
 def sharing_times(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
     """The ends of cells in which the causes' hazards keep their ratios, and the ties among them."""
     each = [outcome.of_cause(at) for at in range(len(outcome.causes))]
-    ties = np.unique(np.concatenate([telling_ties(own) for own in (outcome, *each)]))
+    ties = np.unique(np.concatenate([large_ties(outcome), *(telling_ties(x, 1) for x in each)]))
     span, levels = outcome.end - outcome.origin, np.linspace(0, 1, 13)
     points = [
         _spread(outcome, outcome.origin, outcome.end, 16),
@@ -60,11 +58,15 @@ def sharing_times(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(np.concatenate(points)), np.append(0, ties)
 
 
-def count_jumps(outcome: Outcome) -> np.ndarray:
-    """The times at which so many subjects have an event that each having one at most matters."""
+def large_ties(outcome: Outcome) -> np.ndarray:
+    """The times of ties that are too large to be taken for a steep rise of the hazard.
+
+    That would be wrong by a share of about half the jump, which must be small beside the noise.
+    """
     times, counts = event_counts(outcome)
-    large = (counts > 1) & (counts >= _LARGE_JUMP * risk_set_sizes(outcome, times))
-    return np.union1d(times[large], telling_ties(outcome))
+    jumps = counts / risk_set_sizes(outcome, times)
+    large = (counts > 1) & (2 * jumps * np.sqrt(outcome.events) > 1)
+    return np.union1d(times[large], telling_ties(outcome, least=1))
 
 
 def hazard_spans(outcome: Outcome, times: np.ndarray, width: float | None) -> np.ndarray:
