@@ -21,29 +21,29 @@ print(tracemalloc.get_traced_memory()[1])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class WithCause(Outcome):
-    cause: np.ndarray
+class WithKind(Outcome):
+    kind: np.ndarray
 
 
-@dataclass(frozen=True, eq=False)
-class WithOffset(Rows):
-    offset: np.ndarray
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WithDose(Rows):
+    dose: np.ndarray
 
 
-def twins(cause, offset):
+def twins(kind, dose):
     """Twenty rows, each there twice, whose copies differ by these."""
     sample = Weibull("Surv(time, event) ~ age", study(20).iloc[[*range(20)] * 2]).sample
     copy = np.arange(40) // 20
-    outcome = WithCause(**vars(sample.outcome), cause=cause * copy)
-    rows = WithOffset(**vars(sample.rows), offset=offset * copy)
+    outcome = WithKind(**vars(sample.outcome), kind=kind * copy)
+    rows = WithDose(**vars(sample.rows), dose=dose * copy)
     return replace(sample, outcome=outcome, rows=rows)
 
 
-@pytest.mark.parametrize(("cause", "offset", "rows"), [(0, 0, 20), (1, 0, 40), (0, 0.5, 40)])
-def test_a_new_field_tells_rows_apart(cause, offset, rows):
-    sample = twins(cause, offset)
+@pytest.mark.parametrize(("kind", "dose", "rows"), [(0, 0, 20), (1, 0, 40), (0, 0.5, 40)])
+def test_a_new_field_tells_rows_apart(kind, dose, rows):
+    sample = twins(kind, dose)
     assert len(sample.pooled.rows) == rows
-    assert len(distinct_rows(sample.rows)[0]) == (40 if offset else 20)
+    assert len(distinct_rows(sample.rows)[0]) == (40 if dose else 20)
 
 
 def test_a_new_field_follows_its_rows_into_a_fold():
@@ -51,11 +51,11 @@ def test_a_new_field_follows_its_rows_into_a_fold():
     folds = make_folds(sample, 4, 0)
     part = folds.spread(sample).subset(folds.codes == 2)
     copy = folds.positions[folds.codes == 2] // 20
-    assert part.outcome.cause.tolist() == copy.tolist() == (2 * part.rows.offset).tolist()
+    assert part.outcome.kind.tolist() == copy.tolist() == (2 * part.rows.dose).tolist()
 
 
 def test_outcomes_that_differ_in_a_new_field_are_not_compared():
-    models = {cause: Weibull("Surv(time, event) ~ age", twins(cause, 0)) for cause in (1, 2)}
+    models = {kind: Weibull("Surv(time, event) ~ age", twins(kind, 0)) for kind in (1, 2)}
     with pytest.raises(ValueError, match="different outcomes"):
         shared_sample(models)
 

@@ -40,7 +40,7 @@ def read_outcome(
     # A bound may be missing or infinite, which leaves its interval open.
     may_be_open = formula.lower is not None
     columns = [
-        _read_bound(part, given)
+        _read_bound(part, given, part is formula.time)
         if may_be_open and part is not formula.entry
         else _read(part, given)
         for part in clocks
@@ -112,9 +112,11 @@ def _read(part: Expression, given: pd.DataFrame) -> pd.Series:
     return column
 
 
-def _read_bound(part: Expression, given: pd.DataFrame) -> pd.Series:
+def _read_bound(part: Expression, given: pd.DataFrame, upper: bool) -> pd.Series:
     """A column that is missing wherever the bound is open."""
-    used = given[list(part.columns)].reset_index(drop=True)
+    used, wrong = given[list(part.columns)].reset_index(drop=True), -np.inf if upper else np.inf
+    fault, mend = f"{part.label!r} is {wrong}", "Leave a bound empty where its end is open."
+    refuse_rows(used.astype(object).isin([wrong]).any(axis=1), given.index, fault, mend)
     known = ~np.any([np.zeros(len(used), bool), *(is_unusable(x) for _, x in used.items())], axis=0)
     column = _read(part, given[known].infer_objects()) if known.any() else pd.Series(dtype=float)
     spread = column.set_axis(used.index[known]).reindex(used.index)

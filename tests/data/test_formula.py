@@ -110,7 +110,7 @@ def test_code_is_refused_before_any_data_are_seen(tmp_path, template, code):
         ("age + arm", "Write Surv"),
         ("Surv(time) ~ age", "Write Surv"),
         ("Surv(time, event, type='left') ~ age", "Write Surv"),
-        ("Surv(time, event) ~ age | site", "Write Surv"),
+        ("Surv(time, event) ~ age | site", "needs brackets"),
         ("Surv(time, event) ~ log(age", "Cannot read"),
         ("Surv(time, event) ~ .", "Name each covariate"),
         ("Surv(time, event) ~ Age", "no column 'Age'. Did you mean 'age'.*'dose'"),

@@ -134,5 +134,5 @@ def test_bundled_data_read_without_notes(name, rows, events):
 
 
 def test_an_unknown_data_set():
-    with pytest.raises(ValueError, match="gbsg, kidney, melanoma, veteran"):
+    with pytest.raises(ValueError, match="gbsg, heart, kidney, melanoma"):
         datasets.load("lung")

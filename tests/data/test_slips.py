@@ -34,8 +34,8 @@ def read(terms, frame, outcome="time, event"):
         ("ns(age, df=3)", "cr(age, df=4)"),
         ("rcs(age, 4)", "cr(age, df=4)"),
         ("pspline(age)", "cr(age, df=4)"),
-        ("cluster(site)", "strata(site)"),
-        ("frailty(site)", "strata(site)"),
+        ("cluster(site)", "(1 | site)"),
+        ("frailty(site)", "(1 | site)"),
         ("tt(age)", "age"),
         ("C(arm, 'test')", "C(arm, Treatment('test'))"),
     ],
@@ -45,7 +45,7 @@ def test_the_message_shows_a_spelling_that_works(trial, terms, mend):
     with pytest.raises(ValueError, match=re.escape(mend)):
         read(terms, frame)
     design = read(mend, frame).design
-    assert design.names or design.strata
+    assert design.names or design.strata or design.random_effects
 
 
 @pytest.mark.parametrize(

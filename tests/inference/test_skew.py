@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from gantr_pymc.inference.peaks import Laplace
+from gantr_pymc.inference.laplace import Laplace
 from gantr_pymc.inference.skew import draw_near
 
 EVENTS, DRAWS = np.full(30, 3.0), 4000
@@ -13,7 +13,10 @@ class LogGammas:
     """Thirty log hazards with three events each. Their sum is exactly Gamma(90)."""
 
     def __init__(self, data_size):
-        self.data_size = data_size
+        self.data_size, self.local = data_size, np.zeros(30, bool)
+
+    def sharp(self):
+        return self
 
     def __call__(self, point):
         return EVENTS @ point - np.exp(point).sum(), EVENTS - np.exp(point)

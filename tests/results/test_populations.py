@@ -110,7 +110,7 @@ def test_a_contrast_over_100_000_rows_is_accurate_in_little_memory(veteran_fit):
 
 def test_every_row_is_used_when_no_subsample_is_good_enough(fit, monkeypatch):
     crowd = study(3000)
-    monkeypatch.setattr(condensing, "_match", lambda features, goal: np.eye(features.shape[1])[0])
+    monkeypatch.setattr(condensing, "_matches", lambda errors, most: np.eye(errors.shape[1])[:1])
     found = flat(fit.survival_at(gantr.standardise(over=crowd), 2)).ravel()
     np.testing.assert_allclose(found, average(fit, crowd, 2), rtol=1e-12)
 
