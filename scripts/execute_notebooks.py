@@ -26,6 +26,9 @@ def main() -> None:
         place = {"metadata": {"path": FOLDER}}
         NotebookClient(notebook, resources=place, record_timing=False).execute()
         if not given.quick:
+            for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+                # A progress bar rewrites its line, and at last wipes it.
+                cell.outputs = [x for x in cell.outputs if not x.get("text", "").startswith("\r")]
             nbformat.write(notebook, path)
         print("Ran", path.name, flush=True)
 

@@ -1,14 +1,13 @@
 """A progress bar for whatever turns out to be slow. Quick work prints nothing."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 
-from rich.console import Console
-from rich.progress import Progress
+from tqdm import tqdm
 
-_PATIENCE_SECONDS = 2.0
+_PATIENCE_SECONDS, _TICK_SECONDS = 2.0, 0.1
 
 
 class _State(threading.local):
@@ -35,17 +34,29 @@ def showing(wanted: bool) -> Iterator[None]:
 @contextmanager
 def waiting(label: str, total: int | None = None) -> Iterator[Callable[[], None]]:
     """A bar that appears once the block has run for a while. Call what this gives at each step."""
-    if not _STATE.allowed:
+    watched = "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())
+    if not (_STATE.allowed and watched):
         yield lambda: None
         return
-    bar = Progress(console=Console(stderr=True), transient=True)
-    timer = threading.Timer(_PATIENCE_SECONDS, bar.start)
-    timer.start()
+    shape = "{desc}: {elapsed}" if total is None else "{l_bar}{bar:30}| {elapsed}"
+    bar = tqdm(
+        desc=label, total=total, leave=False, delay=_PATIENCE_SECONDS, miniters=0, bar_format=shape
+    )
+    over = threading.Event()
+
+    def tick() -> None:  # a step may take long, and the clock must run meanwhile
+        while not over.wait(_TICK_SECONDS):
+            bar.update(0)
+
+    def advance() -> None:
+        bar.n += 1
+
+    clock = threading.Thread(target=tick, daemon=True)
+    clock.start()
     try:
         with showing(False):
-            yield partial(bar.advance, bar.add_task(label, total=total))
+            yield advance
     finally:
-        timer.cancel()
-        timer.join()
-        if bar.live.is_started:
-            bar.stop()
+        over.set()
+        clock.join()
+        bar.close()

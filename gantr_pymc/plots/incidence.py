@@ -23,8 +23,9 @@ def plot_stacked(
     if ax is not None and len(curves) > 1:
         raise ValueError("One ax= holds one group. Leave out by= or ax=.")
     axes: Any = [ax]
+    columns = 2 if len(curves) == 4 else min(len(curves), _ACROSS)
     if ax is None:
-        columns, rows = min(len(curves), _ACROSS), -(-len(curves) // _ACROSS)
+        rows = -(-len(curves) // columns)
         size = (3.4 + 3.6 * columns**0.8, 0.6 + 3.6 * rows)
         options: dict[str, Any] = {"sharex": True, "sharey": True, "layout": "constrained"}
         axes = plt.subplots(rows, columns, figsize=size, squeeze=False, **options)[1].ravel()
@@ -33,10 +34,11 @@ def plot_stacked(
     for curve, own in zip(curves, axes, strict=False):
         handles = _draw_panel(new_axes(own, 0, 0), curve)
         own.set(xlabel=as_typed(whole.label), ylim=(0, 1))
+        own.tick_params(labelbottom=True)
         own.set_title(as_typed(f"{by} = {curve.label}") if by else "", fontsize="medium")
     axes[0].set_xlim(curves[0].times[0], max(curve.times[-1] for curve in curves))
     axes[0].set_ylabel("Cumulative incidence, stacked")
-    last = axes[min(len(curves), _ACROSS) - 1]
+    last = axes[columns - 1]
     add_legend(last, handles[::-1], ["Aalen-Johansen", *whole.causes[::-1]])
     last.get_legend().set(loc="upper left", bbox_to_anchor=(1, 1))
     return figure_of(last)

@@ -9,11 +9,10 @@ from typing import Any
 
 import joblib
 import pandas as pd
-from rich.progress import track
 
 from gantr_pymc.guards.interrupts import interruptible
 from gantr_pymc.guards.messages import FitWarning, warn
-from gantr_pymc.guards.progress import showing
+from gantr_pymc.guards.progress import showing, waiting
 from gantr_pymc.results.diagnostics import Diagnosis
 
 #: Fits one model, and gives what was wanted from the fit and the checks on it.
@@ -49,8 +48,10 @@ def run_refits[Key: Hashable](
     finished: dict[Key, Refit] = {}
     lost = Refit()
     try:
-        for key, refit in track(running, "Refitting", len(tasks), disable=not progressbar):
-            finished[key] = refit
+        with showing(progressbar), waiting("Refitting", len(tasks)) as advance:
+            for key, refit in running:
+                finished[key] = refit
+                advance()
     except Exception as error:  # a worker died, for want of memory perhaps
         if not finished:
             raise

@@ -1,3 +1,4 @@
+import sys
 import threading
 import time
 
@@ -47,8 +48,7 @@ def test_tasks_stay_on_a_thread_that_holds_the_lock_on_graphs():
 )
 def test_only_slow_work_shows_a_bar(patience, wanted, shown, monkeypatch, capsys):
     monkeypatch.setattr(progress, "_PATIENCE_SECONDS", patience)
-    monkeypatch.setenv("FORCE_COLOR", "1")
-    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     with progress.showing(wanted):
         run_all(time.sleep, [0.2, 0.2], "Dozing")
     printed = capsys.readouterr()
