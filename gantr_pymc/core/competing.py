@@ -21,6 +21,7 @@ from gantr_pymc.core.parameters import Parameter
 from gantr_pymc.data import Rows, Sample, read_sample
 from gantr_pymc.data.causes import facing, find_cause
 from gantr_pymc.data.columns import Frame, as_label
+from gantr_pymc.guards.limits import MAX_DRAWS
 
 _OF_PEAKS = ["log_density", "starts"]
 _ALONG_DRAWS = ("chain", "draw", "sample")
@@ -47,7 +48,7 @@ class Competing(SurvivalModel):
         sample = data if isinstance(data, Sample) else read_sample(formula, data, **reading)
         self.family, self.formula, self.sample = family, formula, sample
         priors, names = dict(options.pop("priors", None) or {}), sample.outcome.causes
-        own = {as_label(key): priors.pop(key) for key in [*priors] if as_label(key) in names}
+        own = {as_label(key): priors.pop(key) for key in [*priors] if self._is_cause(key, priors)}
         parts = [
             self._part(at, options, priors, own.get(name, {})) for at, name in enumerate(names)
         ]
@@ -57,6 +58,13 @@ class Competing(SurvivalModel):
                 f"causes {list(names)}."
             )
         self._hold(parts)
+
+    def _is_cause(self, key: Any, priors: Mapping) -> bool:
+        """A cause may be called ``b``, as a prior is. That one goes by term, and not by prior."""
+        design, given = self.sample.design, priors[key]
+        others = {"dist", *design.names, *design.terms, *design.inputs}
+        named = as_label(key) in self.sample.outcome.causes
+        return named and isinstance(given, Mapping) and others.isdisjoint(given)
 
     def _part(self, at: int, options: dict, shared: dict, own: Mapping) -> SurvivalModel:
         outcome, kept = facing(self.sample.outcome, at)
@@ -120,6 +128,8 @@ class Competing(SurvivalModel):
         """Each cause's model, and its draws under their own names."""
         for at, part in enumerate(self.causes.values()):
             own = draws[["sample", *(x for x in draws.data_vars if str(x).startswith(_prefix(at)))]]
+            # A new group's effect goes by the number of the draw, and each cause needs its own.
+            own = own.assign_coords(sample=own["sample"].to_numpy() + at * MAX_DRAWS)
             yield part, own.rename({x: x.removeprefix(_prefix(at)) for x in _own_names(own)})
 
     def log_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A model joined with its draws: the source of every curve."""
 
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,6 @@ from gantr_pymc.core.draws import Draws
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.multipliers import effect_names
 from gantr_pymc.data import Rows, distinct_rows
-from gantr_pymc.data.random_effects import ANY_GROUP
 from gantr_pymc.guards.limits import refuse_large
 
 #: From log S, (..., time), to some values of each curve, (..., point).
@@ -111,8 +110,6 @@ class Posterior(Draws):
         rows = rows[first]
         if rows.is_plain and type(self) is Posterior:
             return self.model.mean_survival(draws, rows, times)[inverse]
-        if rows.groups is not None:  # a new group's mean curve is that over all groups
-            rows = replace(rows, groups=np.maximum(rows.groups, ANY_GROUP))
 
         def mean_of(some: Rows) -> np.ndarray:
             if self.peak is not None:

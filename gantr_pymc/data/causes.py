@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gantr_pymc.data.columns import as_label, as_labels
+from gantr_pymc.data.events import risk_set_sizes
 from gantr_pymc.data.outcome import Outcome
 from gantr_pymc.guards.limits import MAX_CAUSES, refuse_over
 from gantr_pymc.guards.messages import listing, suggestion, warn
@@ -20,6 +21,8 @@ ONE_KIND = (
 _NO_EVENT = re.compile(r"0|no|none|no.?event|event.?free|.*\b(cens\w*|alive|lost).*", re.I)
 # A relative gap that is far above rounding error, and below that between any two distinct times.
 _MOMENT = 1e-11
+# The usual share of those at risk whom other causes take at the time of an event.
+_HEAVY_TIES = 0.05
 
 
 def read_causes(column: pd.Series, codes: tuple[Any, ...]) -> tuple[NDArray[np.int64], tuple]:
@@ -65,6 +68,23 @@ def precedence(outcome: Outcome) -> NDArray[np.intp]:
     events = [outcome.of_cause(at) for at in range(len(outcome.causes))]
     lateness = [each.weights @ (each.event * each.time) for each in events]
     return np.lexsort(np.array([lateness, [each.events for each in events]]))
+
+
+def tie_notes(outcome: Outcome) -> tuple[str, ...]:
+    """Say so if the causes share times so heavily that their `precedence` shows in coefficients."""
+    events = outcome[outcome.event]
+    table = pd.DataFrame({"time": events.time, "cause": events.cause, "count": events.weights})
+    everyone, own = (
+        table.groupby(x)["count"].transform("sum") for x in ("time", ["time", "cause"])
+    )
+    others = (everyone - own) / risk_set_sizes(outcome, events.time)
+    if np.average(others, weights=events.weights) < _HEAVY_TIES:
+        return ()
+    order = listing((outcome.causes[at] for at in precedence(outcome)), MAX_CAUSES)
+    return (
+        f"The causes often share a time, and there they act in the order {order}. So one cause's "
+        "coefficients take on some of another's. Report cumulative_incidence or hazard_ratio.",
+    )
 
 
 def facing(outcome: Outcome, at: int) -> tuple[Outcome, NDArray[np.intp]]:

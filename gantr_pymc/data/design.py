@@ -87,11 +87,15 @@ class Design:
 
 
 def learn_design(
-    formula: SurvivalFormula, frame: pd.DataFrame, weights: NDArray[np.int64], recurring: str | None
+    formula: SurvivalFormula,
+    frame: pd.DataFrame,
+    weights: NDArray[np.int64],
+    subjects: int,
+    recurring: str | None,
 ) -> tuple[Design, Rows, dict[str, pd.Categorical]]:
     """Learn the encoding from the training rows, each counted `weights` times.
 
-    ``recurring`` names the column of subjects, if their events recur.
+    They are of so many ``subjects``. ``recurring`` names the column of those, if events recur.
 
     Returns
     -------
@@ -132,7 +136,6 @@ def learn_design(
         for term in formula.terms
     }
     described = (names, center, scale, terms, reads, learn_coding(matrix, weights, terms, reads))
-    subjects = int(weights.sum())
     effects, members = learn_random_effects(
         formula.random_effects, frame, subjects, recurring, mend
     )

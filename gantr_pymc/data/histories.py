@@ -13,6 +13,7 @@ from gantr_pymc.data.formula.evaluator import Evaluator
 from gantr_pymc.data.formula.expression import Expression
 from gantr_pymc.data.formula.parsing import SurvivalFormula
 from gantr_pymc.data.outcome import Outcome
+from gantr_pymc.data.random_effects import ANY_GROUP
 from gantr_pymc.data.rows import Rows
 from gantr_pymc.data.subjects import join_rows, neighbours, starts_pair_off
 from gantr_pymc.data.times import merge_near_ties
@@ -36,6 +37,13 @@ class Histories(Rows):
 
     span: NDArray[np.intp]
     spells: Spells = field(compare=False)
+
+    def by_changes(self) -> dict[tuple[float, ...], list[int]]:
+        """The positions of the subjects whose covariates change at each set of times."""
+        found: dict[tuple[float, ...], list[int]] = {}
+        for at, (first, last) in enumerate(self.span):
+            found.setdefault(tuple(self.spells.start[first + 1 : last]), []).append(at)
+        return found
 
     def splice(
         self, curves: Callable[[Rows, np.ndarray], np.ndarray], times: np.ndarray
@@ -86,6 +94,10 @@ def read_histories(
         "A history has a gap or an overlap",
         "To predict, covariates must be known throughout. Start each row where the last stopped.",
     )
+    if rows.groups is not None:
+        mixed = np.diff(rows.groups[[earlier, later]] == ANY_GROUP, axis=0)[0].any(axis=1)
+        mend = "Average over the groups throughout a history, or not at all."
+        refuse_rows(mixed, frame.index[later], "A history is averaged in part", mend)
     spans, opening, _ = join_rows(spans, rows)
     first = np.flatnonzero(np.diff(spans.owner, prepend=-1))
     if len(first) == len(spans):

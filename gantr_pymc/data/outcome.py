@@ -69,7 +69,10 @@ class Outcome(PerRow):
     @property
     def headcount(self) -> int:
         """The weighted number of subjects."""
-        return int(self.weights[np.unique(self.owner, return_index=True)[1]].sum())
+        first = (
+            slice(None) if self.subject is None else np.unique(self.subject, return_index=True)[1]
+        )
+        return int(self.weights[first].sum())
 
     @property
     def vague(self) -> NDArray[np.bool_]:

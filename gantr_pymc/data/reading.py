@@ -1,5 +1,6 @@
 """Reading a formula and a data frame into everything that a model needs."""
 
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from gantr_pymc.data.causes import tie_notes
 from gantr_pymc.data.columns import (
     Frame,
     as_frame,
@@ -98,9 +100,9 @@ def read_sample(
     kept = keep_rows(frame, keep)
 
     outcome = read_outcome(parsed, kept, counts[keep])
-    if not saved and not id:
+    if not saved and not (id and kept[id].duplicated().any()):
         refuse_bounds_as_entries(parsed, outcome)
-    refuse_bad_entries(parsed, outcome, kept.index)
+    refuse_bad_entries(parsed, replace(outcome, recurrent=recurrent), kept.index)
     require_events(parsed, kept, outcome)
     if id:
         outcome = with_subjects(parsed, outcome, select(kept, [id])[id], recurrent)
@@ -109,8 +111,10 @@ def read_sample(
     if not saved:
         refuse_absent_values(parsed, frame[keep])
     once = count_once(outcome, select(kept, parsed.inputs))
-    design, rows, groups = learn_design(parsed, kept, once, id if id and recurrent else None)
+    recurring = id if id and recurrent else None
+    design, rows, groups = learn_design(parsed, kept, once, outcome.headcount, recurring)
     notes = _notes(outcome, groups, _numeric_columns(design, rows, groups))
+    notes += tie_notes(outcome) if outcome.causes and design.names else ()
     if not saved:
         refuse_copied_times(rows.matrix, design.names, outcome)
     if not saved and design.strata:

@@ -28,6 +28,7 @@ from gantr_pymc.guards.messages import listing, refuse_rows, warn
 _REVERSED = re.compile(
     r"(^|[ _.]|^is)(cnsr|cens|censor|censored|censoring|alive|living|survived)($|[ _.\d])", re.I
 )
+_ONE_EACH = " If a subject has several events at once, give each a row and a time of its own."
 _DEATH = re.compile(r"(\d:)?(dead|death|died|deceased|event|failed|failure)", re.I)
 
 
@@ -80,12 +81,15 @@ def refuse_bad_entries(formula: SurvivalFormula, outcome: Outcome, index: pd.Ind
         f"The entry {entry!r} is after the exit {time!r}",
         f"Correct those rows, and check the order: {order}.",
     )
+    mend = (
+        "If the row continues an earlier one, move the event to the row that ends at that time. "
+        "Otherwise make the entry a little earlier."
+    )
     refuse_rows(
         outcome.event & (outcome.start == outcome.time),
         index,
         f"An event at {time!r} falls on the entry {entry!r}",
-        "A subject is at risk only after entry. If the row continues an earlier one, move the "
-        "event to the row that ends at that time. Otherwise make the entry a little earlier.",
+        f"A subject is at risk only after entry. {mend}" + _ONE_EACH * outcome.recurrent,
     )
 
 
@@ -185,14 +189,13 @@ def _read_events(
     miscoded = np.ones(len(column), bool) if is_text(column) else ~as_numbers(column).isin([0, 1])
     if miscoded.any():
         values = find_levels(column)
-        competing = (
-            f" For competing causes, write {call.replace('Surv', 'Causes', 1)}, censored=code)."
-        )
+        others = f" For competing causes, write Causes{call.removeprefix('Surv')}, censored=code)."
+        others += _ONE_EACH * bool(formula.entry)
         refuse_rows(
             miscoded,
             column.index,
             f"The event {column.name!r} has the values {listing(values, 10)}, so it is not 0 or 1",
-            _mend(call, values, reversed_) + competing * (len(values) > 2),
+            _mend(call, values, reversed_) + others * (len(values) > 2),
         )
     if reversed_:
         warn(

@@ -17,7 +17,7 @@ from gantr_pymc.data.histories import first_rows, read_histories
 from gantr_pymc.data.outcome import Outcome
 from gantr_pymc.data.random_effects import ANY_GROUP
 from gantr_pymc.data.rows import Rows, distinct_rows, take_positions
-from gantr_pymc.data.subjects import count_once, join_rows, whole_follow_up
+from gantr_pymc.data.subjects import count_once, join_rows, neighbours, whole_follow_up
 from gantr_pymc.guards.messages import listing, warn
 
 
@@ -119,6 +119,18 @@ class Sample:
             return False
         first = self.subjects.rows.identity()[self.outcome.owner]
         return bool((self.rows.identity() != first)[self.outcome.informative].any())
+
+    @cached_property
+    def follow_events(self) -> list[str]:
+        """The covariates that mostly change at a subject's own events, as a count of them does."""
+        if not (self.outcome.recurrent and self.changes):
+            return []
+        earlier, later = neighbours(self.outcome, self.outcome.informative)
+        codes = {k: pd.factorize(x)[0] for k, x in select(self.frame, self.design.inputs).items()}
+        at_events = {
+            k: self.outcome.event[earlier[x[earlier] != x[later]]] for k, x in codes.items()
+        }
+        return [name for name, each in at_events.items() if each.sum() > len(each) / 2]
 
     @cached_property
     def is_dynamic(self) -> bool:

@@ -34,10 +34,14 @@ ATTRIBUTES = ("gantr_format", "gantr_fit", "gantr_checksum")
 def save(fit: Fit, path: str | os.PathLike[str], keep: str | Sequence[str]) -> None:
     """Write the draws, the model's blueprint and the columns that it uses, for `Fit.save`."""
     sample, tally = fit.model.sample, fit.diagnose().tally
+    if sample.design.formula.censored is not None and not sample.outcome.causes:
+        raise ValueError("This is the fit of one cause. Save that of the model of them all.")
     asked = [each for names in (sample.weighting, keep) for each in _names(names)]
     columns = select(sample.frame, dict.fromkeys([*sample.columns, *asked]))
     if sample.id and sample.id not in (*sample.design.inputs, *asked):
-        columns = columns.assign(**{sample.id: sample.outcome.owner})  # they may identify people
+        # They may identify people. Negative numbers keep their order, and pass for nobody's.
+        owner = sample.outcome.owner
+        columns = columns.assign(**{sample.id: owner - owner.max() - 1})
     data, frame = pack_frame(columns.reset_index(drop=True))
     data["weights"] = ("row", sample.outcome.weights)
     _, times = fit.model.sample.probe

@@ -10,8 +10,9 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from gantr_pymc.data import KaplanMeier, Outcome, at_risk_after
+from gantr_pymc.data import KaplanMeier, Outcome, at_risk_after, event_counts
 from gantr_pymc.guards.limits import MAX_STRATA, check_prob, read_count
 
 #: In the log score no outcome is less likely than this, so that one row cannot decide it.
@@ -100,7 +101,8 @@ def intensity_terms(
 ) -> np.ndarray:
     """Each row's Poisson log-likelihood, given the ``rises`` of its hazard between the times.
 
-    A row is judged only while its covariates hold, so nothing about its future is given away.
+    A row is judged only while its covariates hold, so nothing about its future is given away. A
+    tied event that cannot recur has the probability of the unit of time that it stands for.
     """
     rises = np.maximum(rises, LEAST_PROBABILITY)
     overlap = np.diff(np.clip(times, outcome.entry[:, None], outcome.time[:, None])) / np.diff(
@@ -110,7 +112,12 @@ def intensity_terms(
     scored = np.flatnonzero(outcome.event & (cell >= 0) & (cell < len(times) - 1))
     shares = _cause_shares(outcome, incidence, len(times))[:, 1:]
     terms = -(overlap * rises).sum(axis=1)
-    terms[scored] += np.log(rises * shares)[scored, cell[scored]]
+    distinct, counts = event_counts(outcome)
+    gaps, place = np.diff(distinct, prepend=0), distinct.searchsorted(outcome.time[scored])
+    units = (np.minimum(gaps, np.median(gaps)) * (counts > 1) * (not outcome.recurrent))[place]
+    at = scored, cell[scored]
+    last = rises[at] * np.minimum(units / np.diff(times)[at[1]], overlap[at])
+    terms[scored] += np.log(rises[at] * shares[at] * special.exprel(-last)) + last
     return terms
 
 

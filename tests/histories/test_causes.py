@@ -134,6 +134,7 @@ class TestTowardsAalenJohansen:
         lost = sum(flat(fit.time_lost(anyone, 2, cause=cause)) for cause in (1, 2))
         assert_allclose(lost + flat(fit.rmst(anyone, 2)), 2)
 
+    @pytest.mark.filterwarnings("ignore:The causes often share a time")
     def test_coarse_times(self, transplant):
         data = transplant.assign(time=np.ceil(transplant["time"] / 180))
         fit = self.fit(f"{NAMED} + sex", data)
@@ -141,3 +142,49 @@ class TestTowardsAalenJohansen:
         ours, theirs = incidences(fit, theirs.times[:5], gantr.standardise()), theirs.incidences()
         error = np.sqrt(theirs * (1 - theirs) / len(data))
         assert np.all(abs(ours - theirs[:, :5]) < error[:, :5] / 2 + 1e-12)
+
+
+def two_causes(n, seed=0):
+    """The hazard of p is 0.3, and that of q is 0.3 times 3 ** x."""
+    rng = np.random.default_rng(seed)
+    x = rng.integers(0, 2, n)
+    p, q = rng.exponential(1 / 0.3, n), rng.exponential(1 / 0.3 / 3**x)
+    data = pd.DataFrame({"time": np.minimum(p, q), "status": np.where(p < q, "p", "q"), "x": x})
+    return data.assign(site=rng.integers(0, 10, n), id=range(n), start=0)
+
+
+@pytest.mark.slow
+def test_on_coarse_times_hazards_do_not_depend_on_the_causes_order():
+    data = two_causes(4000).assign(time=lambda x: np.ceil(x["time"]))
+    with pytest.warns(UserWarning, match="they act in the order 'p', 'q'"):
+        fit = gantr.GANTR("Causes(time, status, censored=None) ~ x", data).fit("map", random_seed=1)
+    for cause, truth in {"p": [0.3, 0.3], "q": [0.3, 0.9]}.items():
+        table = fit.hazard(pd.DataFrame({"x": [0, 1]}), 1, cause=cause).summary()
+        assert np.all(abs(table["estimate"] - truth) < 3 * table["sd"])
+
+
+def test_a_new_group_has_an_independent_effect_on_each_cause():
+    formula = "Causes(time, status, censored=None) ~ (1 | site)"
+    model = gantr.GANTR(formula, two_causes(200), priors={"alpha": 1000, "sd": 1})
+    draws = gantr.prior_predictive(model, 1000, random_seed=0).posterior.draws
+    rows = model.sample.read_new(pd.DataFrame({"site": ["new", "newer"]}))
+    effects = np.diff(np.log(-model.cause_logs(draws, rows, np.array([3.0])))[..., 0])[..., 0]
+    assert abs(np.corrcoef(effects)[0, 1]) < 4 / np.sqrt(1000)
+
+
+def test_a_history_s_incidence_is_that_of_its_rows_in_turn():
+    model = Weibull("Causes(start, time, status, censored=None) ~ x", two_causes(100), id="id")
+    prior = gantr.prior_predictive(model, 50, random_seed=0)
+    history = pd.DataFrame({"id": 0, "start": [0, 0.603], "time": [0.603, 9], "x": [0, 1]})
+    for row, times, given in [(0, 0.603, None), (1, 0.7, 0.603)]:
+        found = (
+            flat(prior.cumulative_incidence(x, times, cause="q", given=given))
+            for x in (history, history.iloc[[row]])
+        )
+        assert_allclose(*found, rtol=1e-6)
+
+
+def test_a_cause_may_have_the_name_of_a_prior():
+    data = two_causes(100).replace({"status": {"p": "a", "q": "b"}})
+    model = gantr.GANTR("Causes(time, status, censored=None) ~ x", data, priors={"b": 0})
+    assert "b = 0" in repr(model) == repr(model.replace())

@@ -187,3 +187,14 @@ def test_map_agrees_with_nuts_among_many_small_groups():
             abs(draws[0].mean(axis=0) - draws[1].mean(axis=0)) < 0.28 * draws[0].std(axis=0)
         )
         assert_allclose(draws[1].std(axis=0), draws[0].std(axis=0), rtol=0.2)
+
+
+def test_the_mean_curve_of_a_history_in_a_new_group_is_that_of_its_draws(data):
+    rows = data.reset_index(names="id").assign(start=0)
+    model = gantr.GANTR("Surv(start, time, event) ~ arm + (1 | centre)", rows, id="id")
+    posterior = gantr.prior_predictive(model, 50, random_seed=0).posterior
+    history = pd.DataFrame(
+        {"id": 0, "start": [0, 1], "time": [1, 2], "arm": ["a", "b"], "centre": 9}
+    )
+    request = model.sample.read_new(history), np.array([0.5, 2])
+    assert_allclose(posterior.mean(*request), posterior.survival(*request).mean(axis=0))

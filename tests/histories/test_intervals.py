@@ -73,6 +73,8 @@ def test_bounds_are_not_read_as_entries(open_end):
     data["right"] = data["right"].fillna(open_end(data))
     with pytest.raises(ValueError, match=r"Interval\(left, right\)"):
         read_sample("Surv(left, right, event) ~ 1", data)
+    with pytest.raises(ValueError, match=r"Interval\(left, right\)"):
+        read_sample("Surv(left, right, event) ~ 1", data.reset_index(), id="index")
 
 
 @pytest.mark.parametrize(

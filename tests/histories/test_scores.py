@@ -41,3 +41,19 @@ def test_causes_are_scored_as_a_multinomial():
     happened = np.array([[[1, 1], [0, 0]], [[0, 0], [0, 1]], [[0, 0], [0, 0]]])
     found = brier_terms(seen, survival, times, incidence=incidence)
     assert found == pytest.approx(((happened - incidence) ** 2).sum(axis=1))
+
+
+def test_the_true_chance_in_each_period_scores_best():
+    periods = [
+        (n, k, k + 1, k == n - 1)
+        for n, count in [(1, 8), (2, 4)]
+        for k in range(n)
+        for _ in range(count)
+    ]
+    periods += [(3, k, k + 1, False) for k in range(2) for _ in range(4)]
+    seen = outcome("Surv(start, stop, event)", "n start stop event", periods, id=False)
+    chances = np.linspace(0.3, 0.7, 41)
+    scores = [
+        intensity_terms(seen, np.full((24, 2), -np.log1p(-p)), TIMES[:3]).sum() for p in chances
+    ]
+    assert_allclose(scores, 12 * np.log(chances * (1 - chances)))

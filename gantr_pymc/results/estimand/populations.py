@@ -24,7 +24,7 @@ from gantr_pymc.data.columns import (
 )
 from gantr_pymc.data.random_effects import ANY_GROUP
 from gantr_pymc.guards.limits import MAX_ROWS, refuse_over
-from gantr_pymc.guards.messages import listing, refuse_rows
+from gantr_pymc.guards.messages import listing, refuse_rows, warn
 from gantr_pymc.results.estimand.condensing import condense
 
 _MOST_LEVELS, _MOST_SETTINGS = 20, 10_000
@@ -115,6 +115,11 @@ class Standardisation:
     def resolve(self, sample: Sample) -> tuple[pd.Index, list[tuple[list[Rows], np.ndarray]]]:
         """A label for each average, and each population's rows under each setting, with weights."""
         frame = sample.frame if self.over is None else self.over
+        if frozen := [name for name in sample.follow_events if name not in self.settings]:
+            warn(
+                f"{listing(frozen)} changes at a subject's own events, and this holds it as it was "
+                "at entry. For the mean count in a population, fit a model without it."
+            )
         first = sample.first_rows(self.over)
         frame, weights = frame.iloc[first], self._read_weights(frame, sample)[first]
         values = {name: _values(name, given, sample) for name, given in self.settings.items()}
