@@ -166,15 +166,16 @@ def recurrent(truth, rng, n=500):
     return Study(model, truths)
 
 
-def intervals(truth, rng, n=500):
+def intervals(truth, rng, n=500, schedule=None):
     """Visits come about every 0.35. A tenth of the events are dated exactly."""
     data = _cohort(rng, n)
     death = truth.time(data["arm"], rng.exponential(size=n))[:, None]
     visits = rng.uniform(0.1, 0.6, (n, 25)).cumsum(axis=1)
+    visits = visits if schedule is None else rng.normal(schedule, 0.02, (n, len(schedule)))
     made = visits <= data[["limit"]].to_numpy()
     left = np.where(made & (visits < death), visits, 0).max(axis=1)
     right = np.where(made & (visits >= death), visits, np.inf).min(axis=1)
-    exact = (rng.random(n) < 0.1) & np.isfinite(right)
+    exact = (rng.random(n) < 0.1 * (schedule is None)) & np.isfinite(right)
     data["left"], data["right"] = (np.where(exact, death[:, 0], x) for x in (left, right))
 
     def truths(fit):
@@ -183,4 +184,12 @@ def intervals(truth, rng, n=500):
     return Study(gantr.GANTR("Interval(left, right) ~ arm", data), truths)
 
 
-STUDIES = {x.__name__: x for x in (start_stop, centres, causes, recurrent, intervals, plain)}
+def scheduled(truth, rng, n=500):
+    """Everyone's visits are near the same few times, and no event is dated exactly."""
+    return intervals(truth, rng, n, [0.25, 0.6, 0.9, 1.2, 2])
+
+
+STUDIES = {
+    each.__name__: each
+    for each in (start_stop, centres, causes, recurrent, intervals, plain, scheduled)
+}

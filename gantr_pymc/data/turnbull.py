@@ -28,28 +28,31 @@ class Turnbull:
         # Cell j ends at times[j]. A row lives through some, and has its event in one of the next.
         entered, ended = times.searchsorted([outcome.start, outcome.time], "right")
         opened = times.searchsorted(at_risk_after(outcome.lower), "right")
-        self._first = first = np.where(outcome.vague, opened, ended - outcome.event)
-        self._ended, weights = ended, outcome.weights
-
-        def covering(start: np.ndarray, stop: np.ndarray, values: np.ndarray) -> np.ndarray:
-            changes = (np.bincount(each, values, len(times) + 1) for each in (start, stop))
-            return np.subtract(*changes).cumsum()[:-1].clip(0)
-
-        event, lived = outcome.event, covering(entered, first, weights)
-        first, ended, weights = first[event], ended[event], weights[event]
+        self._first = np.where(outcome.vague, opened, ended - outcome.event)
+        self._ended, event = ended, outcome.event
+        self._lived = self._covering(entered, self._first, outcome.weights)
+        self._events = self._first[event], ended[event], outcome.weights[event]
         chances = -np.expm1(-np.diff(times, prepend=0) * outcome.events / outcome.exposure) + 1e-9
         self.survival = np.cumprod(1 - chances)
         for _ in range(min(rounds, 100 + _MOST_WORK // len(outcome))):
-            before = np.append(1.0, self.survival)
-            shares = weights / np.maximum(before[first] - before[ended], 1e-300)
-            inside, beyond = (covering(first, ended, shares * x) for x in (1, before[ended]))
-            events = before[:-1] * chances * inside
-            exposed = lived + np.maximum(before[:-1] * inside - beyond, events)
+            (events, exposed), before = self.expect(chances), self.survival
             chances = np.divide(events, exposed, out=np.zeros_like(events), where=exposed > 0)
             chances = chances.clip(0, 1 - 1e-6)  # or those who enter later would be impossible
             self.survival = np.cumprod(1 - chances)
-            if np.abs(self.survival - before[1:]).max() < _SETTLED:
+            if np.abs(self.survival - before).max() < _SETTLED:
                 break
+
+    def expect(self, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The events and the number at risk in each cell, given the data and the cells' chances."""
+        (first, ended, weights), before = self._events, np.append(1.0, np.cumprod(1 - chances))
+        shares = weights / np.maximum(before[first] - before[ended], 1e-300)
+        inside, beyond = (self._covering(first, ended, shares * x) for x in (1, before[ended]))
+        events = before[:-1] * chances * inside
+        return events, self._lived + np.maximum(before[:-1] * inside - beyond, events)
+
+    def _covering(self, start: np.ndarray, stop: np.ndarray, values: np.ndarray) -> np.ndarray:
+        changes = (np.bincount(each, values, len(self.times) + 1) for each in (start, stop))
+        return np.subtract(*changes).cumsum()[:-1].clip(0)
 
     def at(self, times: ArrayLike) -> np.ndarray:
         """The estimate at exactly these numbers."""

@@ -1,7 +1,7 @@
 """From a formula, its data and the options to the regression and profile that they stand for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ from gantr_pymc.core.model import Part
 from gantr_pymc.data import Outcome, Sample
 from gantr_pymc.gantr.baseline.bends import Bends
 from gantr_pymc.gantr.baseline.heterogeneity import strata_scales
-from gantr_pymc.gantr.baseline.knots import place_knots
-from gantr_pymc.gantr.baseline.pilot import Bins, date_events, find_heaps
+from gantr_pymc.gantr.baseline.knots import place_knots, place_knots_among_intervals
+from gantr_pymc.gantr.baseline.pilot import Bins, date_events, find_heaps, resolvable
 from gantr_pymc.gantr.baseline.profiles import Profile
 from gantr_pymc.gantr.baseline.steps import lay_steps
 from gantr_pymc.gantr.baseline.windows import Cox, Windows
@@ -81,7 +81,7 @@ def choose_structure(
 
     heaps = find_heaps(outcome)[0]
     heaps = heaps if knots is None else heaps[heaps == 0]
-    if outcome.lower is not None:
+    if bounded := outcome.lower is not None:
         outcome, rows = date_events(outcome, rows)
     if windows is not None:
         peaks = _read_times("windows", windows, 1, outcome)
@@ -93,12 +93,16 @@ def choose_structure(
     else:
         count = max(size for size in _SIZES if size[0] <= outcome.events)[1]
         placed = Windows.spread(outcome, count, with_zero=True)
+        placed = replace(placed, peaks=resolvable(placed.peaks, sample.outcome))
 
     bins, centred = Bins(outcome, rows.strata, max(strata, 1)), rows.matrix - design.center
     cox = Cox(bins, centred, rows.offset, design.coding, placed)
-    if windows is None and risks is None and len(placed.peaks) > 1:
+    # Guessed dates would show turns that are not in the data.
+    if windows is None and risks is None and not bounded and len(placed.peaks) > 1:
         cox = cox.refined()
-    if knots is None:
+    if knots is None and bounded:
+        bends = Bends(place_knots_among_intervals(bins, sample.pooled.outcome))
+    elif knots is None:
         bends = Bends(place_knots(bins, cox.exposure.sum(axis=0)))
     else:
         bends = Bends(_read_times("knots", knots, 2, outcome))
@@ -112,6 +116,10 @@ def choose_structure(
         own = {"curves": len(regression.risks(sample)), "dim": "risk", "shape_scale": 0.5}
         own["level_scale"] = None if regression.sets_levels else 1.0
     profile = lay_steps(bends, cox.windows, heaps, outcome.origin, measures=measures, **own)
+    if bounded:
+        # Only its integral is seen, which a power of time that runs on to zero could make infinite.
+        earliest = bends.logs[0] - bends.logs.mean()
+        profile = replace(profile, log_time=profile.log_time.clip(earliest))
     if regression is not None:
         return Structure(regression, profile)
     latent = _latent_risks(cox, planned=windows is not None)

@@ -106,10 +106,15 @@ def check_optimum(result: xr.Dataset) -> list[Check]:
     distance, curvature = result["distance"].item(), result["least_curvature"].item()
     unfinished = "The optimiser stopped early. Raise maxiter=, or use NUTS."
     no_peak = "The point is not a peak, so its bands mean little. Use NUTS."
-    return [
+    checks = [
         Check.at_most("Distance to the mode (posterior sd)", distance, 0.05, unfinished),
         Check.at_least("Least curvature at the mode", curvature, 0, no_peak),
     ]
+    if "depth" in result:
+        advice = "The posterior is far from normal, and these draws miss it. Use NUTS."
+        name = "Depth of the draws below the mode (over a normal's)"
+        checks.append(Check.at_most(name, result["depth"].item(), 4, advice))
+    return checks
 
 
 def check_approximation(result: xr.Dataset) -> list[Check]:

@@ -10,6 +10,7 @@ import pymc as pm
 import xarray as xr
 from scipy.special import softmax
 
+from gantr_pymc.backend.batches import thin
 from gantr_pymc.backend.graphs import as_data
 from gantr_pymc.guards.limits import read_count
 from gantr_pymc.inference.cut_search import search_cuts
@@ -17,6 +18,8 @@ from gantr_pymc.inference.density import LogDensity, fixed_values
 from gantr_pymc.inference.laplace import Laplace
 from gantr_pymc.inference.peaks import Summit, carry_over, explore, follow, weighty
 from gantr_pymc.inference.skew import draw_near
+
+_TRIED = 15
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,10 @@ def _over_starts(
     peaks = target.constrain(np.array([[summit.point for summit in summits]]))
     peaks["log_density"] = (("chain", "draw"), [[summit.height for summit in summits]])
     peaks["starts"] = (("chain", "draw"), [[summit.climbs for summit in summits]])
-    return _gather(target, target.constrain(points[None]), peaks, summits[0], normals[0])
+    tree = _gather(target, target.constrain(points[None]), peaks, summits[0], normals[0])
+    falls = full.sharp()(normals[0].point)[0] - full.sharp().at(points[thin(draws, _TRIED)])[0]
+    tree["optimizer_result"]["depth"] = np.median(falls) / max(points.shape[1] / 2, 5)
+    return tree
 
 
 def _over_cuts(

@@ -29,6 +29,7 @@ _MOST_CHAINS, _MANY_EFFECTS = 1000, 50
 # Paths then follow a normal exactly, so on one the steps would grow until each was a reflection.
 _ROUND = {"adaptation": "diag", "exact_normal_trajectory": True, "max_step_size": 0.9}
 _QUICK = {"tune": 150, "target_accept": 0.8}
+_CAREFUL_TARGETS = (0.95, 0.995)
 # nutpie's names for the statistics that ArviZ looks for.
 _ARVIZ_NAMES = {"logp": "lp", "depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth"}
 #: The joint log-likelihood's name in ``sample_stats``. It is no term of one observation.
@@ -130,7 +131,7 @@ def _run_nutpie(
     """nutpie on a `LogDensity`. ``pm.sample`` would compile for many seconds at every call.
 
     With a ``search`` for the peaks, it samples their `Overlay`. One smooth peak gets a quick try,
-    and a careful one if that diverges. The settings that are ``chosen`` hold for both.
+    and more careful ones while they diverge. The settings that are ``chosen`` hold for all.
     """
     read_count("tune", settings["tune"], 1, MAX_DRAWS)
     density, began = LogDensity(model, initvals=initvals), time.perf_counter()
@@ -143,7 +144,8 @@ def _run_nutpie(
     if smooth:
         quick = {**_ROUND, **settings, **nuts}
         quick |= {name: value for name, value in _QUICK.items() if name not in chosen}
-        tries = [quick, tries[0] | ({} if "target_accept" in chosen else {"target_accept": 0.95})]
+        targets = [nuts["target_accept"]] if "target_accept" in chosen else _CAREFUL_TARGETS
+        tries = [quick, *(tries[0] | {"target_accept": each} for each in targets)]
     for options in tries:
         trace = overlay.sample(draws=draws, seed=seed, progress_bar=progressbar, **options)
         if not trace["sample_stats"]["diverging"].any():

@@ -46,7 +46,13 @@ def _recentred(density: LogDensity, normal: Laplace, rng: np.random.Generator) -
     shifts = (rng.standard_normal((_PAIRS, len(normal.point))) * ~density.local) @ normal.spread / 2
     slopes = density.at(normal.point + np.vstack([shifts, -shifts]))[1]
     step = 4 * slopes.mean(axis=0) @ normal.spread
-    return normal.point + np.clip(np.nan_to_num(step), -2, 2) @ normal.spread
+    step, height = np.clip(np.nan_to_num(step), -2, 2), density(normal.point)[0]
+    # Where the peak is a curved ridge, the expansion fails, and its step leads off a cliff.
+    for share in 0.5 ** np.arange(8):
+        centre = normal.point + share * step @ normal.spread
+        if density(centre)[0] > height - max(len(step[~density.local]), 10):
+            return centre
+    return normal.point
 
 
 class _Chain:

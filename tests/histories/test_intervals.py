@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from event_histories import Weibulls, intervals
+from event_histories import Weibulls, intervals, scheduled
 from numpy import inf, nan
 from numpy.testing import assert_allclose
 from prior_points import log_likelihood, prior_points
@@ -169,3 +169,29 @@ def test_the_check_sees_crossing_hazards_through_intervals():
     assert model.fit("map", random_seed=1).diagnose().passed
     with pytest.warns(gantr.FitWarning, match="The effect of arm changes over time"):
         model.replace(risks=1).fit("map", random_seed=1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["map", "nuts"])
+def test_scheduled_visits_are_not_taken_for_spikes(method):
+    study = scheduled(Weibulls(False), np.random.default_rng(0), 2000)
+    knots = study.model.structure.profile.knots
+    assert len(knots) == len(set(knots)) <= 7
+    fit = study.model.fit(method, random_seed=1, progressbar=False)
+    estimand, truth = next(study.truths(fit))
+    table = estimand.summary()
+    assert fit.diagnose().passed
+    assert np.all(abs(table["estimate"] - truth.ravel()) < 3.5 * table["sd"])
+
+
+@pytest.mark.slow
+def test_draws_that_fall_off_a_ridge_do_not_pass():
+    data = bounds(
+        (0, 1, 0, 4000),
+        (1, nan, 0, 6000),
+        (0, 1, 1, 3000),
+        (1, nan, 1, 7000),
+        columns="left right arm n",
+    )
+    with pytest.warns(gantr.FitWarning, match="Depth of the draws"):
+        gantr.GANTR(f"{BOUNDS} + arm", data, weights="n").fit("map", random_seed=1)

@@ -1,9 +1,20 @@
 """Placing the baseline's knots: evenly among the events, and then wherever that fits badly."""
 
-import numpy as np
+from collections.abc import Callable
 
+import numpy as np
+from scipy.special import exprel
+
+from gantr_pymc.data import Outcome, Turnbull
 from gantr_pymc.gantr.baseline.bends import Bends
-from gantr_pymc.gantr.baseline.pilot import Bins, deviance, find_heaps, run_ends, run_totals
+from gantr_pymc.gantr.baseline.pilot import (
+    Bins,
+    deviance,
+    find_heaps,
+    resolvable,
+    run_ends,
+    run_totals,
+)
 from gantr_pymc.gantr.baseline.profiles import BEND_SCALE, FREEDOM
 
 # Smooth data seldom have any run of bins with a larger deviance than this.
@@ -11,6 +22,7 @@ _MISFIT = 12.0
 # One event is expected before the first, and this many once in twenty times.
 _LATE_ONSET = 3.0
 _ROUNDS, _MOST_SPANS, _MOST_KNOTS = 8, 40, 160
+_EM_ROUNDS = 30
 
 
 def place_knots(bins: Bins, exposure: np.ndarray) -> np.ndarray:
@@ -18,17 +30,55 @@ def place_knots(bins: Bins, exposure: np.ndarray) -> np.ndarray:
 
     ``exposure`` is the time at risk in each bin, weighted by the subjects' relative risks.
     """
-    events = bins.events.sum(axis=0)
-    heaps, excess = find_heaps(bins.outcome)
-    np.subtract.at(events, np.searchsorted(bins.ends, heaps), excess)  # those have their own jumps
-    ends, middles, events, exposure = bins.ends, bins.middles[1:], events[1:], exposure[1:]
-    knots = _spread(ends, events)
-    if not events.any():
-        return knots
+    events = _without_heaps(bins, bins.events.sum(axis=0), bins.outcome)
 
-    first, last = run_ends(len(events))
+    def fit(knots: Bends) -> tuple[np.ndarray, np.ndarray]:
+        return events, _fit_baseline(knots, bins.middles[1:], events, exposure[1:])
+
+    knots = _spread(bins.ends, events)
+    return _refined(knots, bins.ends, fit) if events.any() else knots
+
+
+def place_knots_among_intervals(bins: Bins, outcome: Outcome) -> np.ndarray:
+    """The same for events in intervals, which each fit spreads as it sees them, by EM.
+
+    Spread in any other way, they would show misfits that are not in the data.
+    """
+    cells = Turnbull(outcome, rounds=0)
+    widths = np.diff(cells.times, prepend=cells.times[0])
+    places, count = bins.ends.searchsorted(cells.times), len(bins.ends)
+    rates = np.full(count + 1, outcome.events / outcome.exposure)
+
+    def fit(knots: Bends) -> tuple[np.ndarray, np.ndarray]:
+        for _ in range(_EM_ROUNDS):
+            rises = (rates[places] * widths).clip(1e-12, 10)
+            seen, exposed = cells.expect(-np.expm1(-rises))
+            spent = exposed * widths * exprel(-rises)
+            seen, spent = (np.bincount(places, x, count)[:count] for x in (seen, spent))
+            events, exposure = _without_heaps(bins, seen, outcome), spent[1:] + 1e-9 * spent.max()
+            expected = _fit_baseline(knots, bins.middles[1:], events, exposure)
+            rates[1:count] = expected / exposure
+        return events, expected
+
+    dated = _without_heaps(bins, bins.events.sum(axis=0), outcome)
+    knots = resolvable(_spread(bins.ends, dated), outcome)
+    return _refined(knots, bins.ends, fit) if dated.any() else knots
+
+
+def _without_heaps(bins: Bins, events: np.ndarray, outcome: Outcome) -> np.ndarray:
+    """The events after the origin, less those that have jumps of their own."""
+    heaps, excess = find_heaps(outcome)
+    np.subtract.at(events, np.searchsorted(bins.ends, heaps).clip(0, len(events) - 1), excess)
+    return np.where(events > 1e-6, events, 0)[1:]
+
+
+def _refined(
+    knots: np.ndarray, ends: np.ndarray, fit: Callable[[Bends], tuple[np.ndarray, np.ndarray]]
+) -> np.ndarray:
+    """Add jumps to the knots until the seen and expected events of ``fit`` agree."""
+    first, last = run_ends(len(ends) - 1)
     for _ in range(_ROUNDS):
-        expected = _fit_baseline(Bends(knots), middles, events, exposure)
+        events, expected = fit(Bends(knots))
         misfit, free = deviance(run_totals(events), run_totals(expected)), np.ones(len(first), bool)
         onset = np.flatnonzero(events)[0]
         breaks = [ends[onset]] if expected[:onset].sum() > _LATE_ONSET else []

@@ -16,6 +16,8 @@ _NEIGHBOURS, _HEAP_DEVIANCE, _MOST_HEAPS = 11, 8.0, 100
 # Among intervals, a heap is an exact time with so many events, and such a share of them all.
 _HEAP_EVENTS, _HEAP_SHARE = 5, 0.02
 _DATES, _DATING_ROUNDS = 4, 20
+# Wide intervals whose ends are spread out can still resolve this share of the time so far.
+_LEAST_SHARE = 0.42
 
 
 class Bins:
@@ -97,6 +99,23 @@ def date_events(outcome: Outcome, rows: Rows) -> tuple[Outcome, Rows]:
     time = np.concatenate([outcome.time[~vague], *dates])
     weights: np.ndarray = (outcome.weights / np.where(vague, _DATES, 1))[taken]
     return replace(outcome[taken], time=time, weights=weights), rows[taken]
+
+
+def resolvable(times: np.ndarray, outcome: Outcome) -> np.ndarray:
+    """Those of the rising ``times`` that intervals of the usual width can tell apart.
+
+    Visits cluster around their schedule, and bends within a cluster would leave the fit a ridge.
+    """
+    if outcome.lower is None or len(times) < 3:
+        return times
+    events = outcome[outcome.event]
+    widths = (outcome.time - outcome.lower)[outcome.event]
+    width = np.quantile(widths, 0.5, weights=events.weights, method="inverted_cdf")
+    kept, origin = [times[-1]], outcome.origin
+    for time in times[-2::-1]:
+        if kept[-1] - time >= min(width / 2, (kept[-1] - origin) * _LEAST_SHARE):
+            kept.append(time)
+    return np.array(kept[::-1])
 
 
 def deviance(observed: np.ndarray, expected: np.ndarray) -> np.ndarray:
