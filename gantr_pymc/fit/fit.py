@@ -29,7 +29,6 @@ from gantr_pymc.plots.incidence import plot_stacked
 from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.estimand import Estimand
 from gantr_pymc.results.estimand.bands import group_curves, moves_subjects, plotted_span
-from gantr_pymc.results.estimand.curves import Incidences
 from gantr_pymc.results.estimand.populations import standardise
 from gantr_pymc.results.estimand.questions import Curves
 from gantr_pymc.results.estimand.replicates import predictive_tree, replicate_curves
@@ -221,10 +220,7 @@ class Fit(Curves, Displayed):
         Each group gets a panel. The arguments are as in `plot_survival`. For one cause with its
         band, plot `cumulative_incidence`.
         """
-        # Only the mean is drawn, for which a few hundred draws are enough.
-        some = slice(None, None, 1 + self.posterior.count // 500)
-        incidences = Incidences(self.posterior.tree.isel(draw=some), self._competing)
-        curves = list(group_curves(incidences, by, until, 0.95))
+        curves = list(group_curves(self._incidences, by, until, 0.95))
         return plot_stacked(curves, by, self.model.sample.outcome, ax)
 
     def plot_mean_count(

@@ -1,6 +1,7 @@
 """Curves averaged over groups of the training rows, which estimate what the groups' own data do."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -17,8 +18,8 @@ from gantr_pymc.results.estimand.grids import tracing_times
 from gantr_pymc.results.estimand.intervals import holding, limits
 from gantr_pymc.results.estimand.populations import split_by
 
-# Rows times draws times times, for an average over those at risk.
-_MOST_WORK, _FEWEST_DRAWS = 300_000_000, 100
+# Past this many numbers for one group, a plot makes do with fewer draws.
+_MOST_WORK, _FEWEST_DRAWS = 200_000_000, 400
 
 
 def training_groups(sample: Sample, by: str | None) -> dict[str, np.ndarray]:
@@ -79,6 +80,7 @@ def _among_subjects(
     """The draws of the average, and those whose mean is its estimate."""
     subjects = group.subjects
     kept, shares = condense(posterior, [subjects.rows], subjects.outcome.weights, times)
+    posterior = _affordable(posterior, len(kept) * posterior.width(times))
     draws = posterior.average(subjects.rows[kept], shares, times)
     if posterior.peak is None:
         return draws, draws
@@ -93,9 +95,11 @@ def _among_those_at_risk(
     rows = group.as_population(rows)
     first, kind = distinct_rows(rows)
     rows, shares = rows[first], _shares_at_risk(outcome, kind, times)
+    each = len(rows) * posterior.width(times)
+    posterior = _affordable(posterior, each)
 
     def total(part: slice, mean: bool = False) -> np.ndarray:
-        draws = posterior.peak if mean else some.isel(sample=part)
+        draws = posterior.peak if mean else posterior.draws.isel(sample=part)
         assert draws is not None
         steps = sum(
             _steps(posterior, posterior.curves(draws, rows[at], times, mean=mean), shares[at])
@@ -103,10 +107,15 @@ def _among_those_at_risk(
         )
         return _accumulated(np.asarray(steps), outcome.recurrent)
 
-    each = len(rows) * posterior.width(times)
-    some = posterior.thinned(max(_MOST_WORK // each, _FEWEST_DRAWS))
-    found = np.vstack(run_all(total, chunks(some.sizes["sample"], each, 8), "Computing curves"))
+    found = np.vstack(run_all(total, chunks(posterior.count, each, 8), "Computing curves"))
     return found, found if posterior.peak is None else total(slice(None), mean=True)
+
+
+def _affordable(posterior: Posterior, work_each: int) -> Posterior:
+    step = posterior.count // max(_MOST_WORK // work_each, _FEWEST_DRAWS)
+    if step < 2:
+        return posterior
+    return replace(posterior, tree=posterior.tree.isel(draw=slice(None, None, step)))
 
 
 def _shares_at_risk(outcome: Outcome, kind: np.ndarray, times: np.ndarray) -> sparse.csr_array:
