@@ -9,18 +9,22 @@ import numba
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from numpy.polynomial import chebyshev
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Dot
+from scipy import special
 
 from gantr_pymc.backend.linking import SOURCE, by_name
 from gantr_pymc.kernel.compiling import compiled
 from gantr_pymc.kernel.elementary import exp_or_log
 
-_MATRIX, _MANY = numba.float64[:, :], 20_000
+_MATRIX, _MANY, _BLOCK = numba.float64[:, :], 20_000, 512
+_CHEBYSHEV = chebyshev.chebinterpolate(lambda y: special.erfcx(6 / (y + 1) - 3) * 2 / (y + 1), 19)
+_ERFCX = chebyshev.cheb2poly(_CHEBYSHEV)[::-1].copy()
 
 
 @compiled
@@ -48,6 +52,33 @@ def fast_exp(values: np.ndarray, *, inverse: bool = False) -> np.ndarray:
     return exp_or_log(as_doubles(values).ravel(), inverse).reshape(values.shape)
 
 
+def fast_erfc(values: np.ndarray) -> np.ndarray:
+    """SciPy's erfc to twelve digits, and several times as quickly."""
+    if values.size < _MANY:
+        return special.erfc(values)
+    flat = as_doubles(values).ravel()
+    found = exp_or_log(-flat * flat, False)
+    _scale_tails(flat, found, _ERFCX)
+    return found.reshape(values.shape)
+
+
+@compiled
+def _scale_tails(x: np.ndarray, found: np.ndarray, series: np.ndarray) -> None:
+    """From exp(-x^2) to erfc(x), by a polynomial in t = 3 / (3 + |x|) for erfcx(|x|) / t."""
+    # In blocks, with the series outermost, so that each loop takes several numbers at a time.
+    shifted, total = np.empty(_BLOCK), np.empty(_BLOCK)
+    for first in range(0, len(x), _BLOCK):
+        some, own = x[first : first + _BLOCK], found[first : first + _BLOCK]
+        for at in range(len(some)):
+            shifted[at], total[at] = 6.0 / (3.0 + abs(some[at])) - 1.0, 0.0
+        for coefficient in series:
+            for at in range(len(some)):
+                total[at] = total[at] * shifted[at] + coefficient
+        for at in range(len(some)):
+            tail = own[at] * (shifted[at] + 1.0) / 2.0 * total[at]
+            own[at] = tail if some[at] >= 0.0 else 2.0 - tail
+
+
 def link_routines() -> tuple[Any, Any]:
     """Load the routines, which compiled graphs call by name."""
     product = by_name(_product, (_MATRIX,) * 2)
@@ -55,7 +86,7 @@ def link_routines() -> tuple[Any, Any]:
 
 
 class _Routine(Op):
-    """A product, an exp or a log. It has no gradient."""
+    """A product, an exp or a log, or outside compiled code an erfc. It has no gradient."""
 
     __props__ = ("name",)
 
@@ -69,6 +100,8 @@ class _Routine(Op):
     def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
         if self.name == "product":
             outputs[0][0] = inputs[0] @ inputs[1]
+        elif self.name == "erfc":
+            outputs[0][0] = fast_erfc(inputs[0])
         else:
             outputs[0][0] = fast_exp(inputs[0], inverse=self.name == "log")
 
@@ -114,5 +147,13 @@ def _replace(graph: Any, node: Apply) -> list[Any] | None:
     return None
 
 
+@node_rewriter([Elemwise])
+def _replace_erfc(graph: Any, node: Apply) -> list[Any] | None:
+    found = node.op.scalar_op == ps.erfc and node.inputs[0].dtype == "float64"
+    return [_Routine("erfc")(*node.inputs)] if found else None
+
+
+#: For graphs that run on NumPy.
+USE_ERFC = dfs_rewriter(_replace_erfc)
 #: The rewrite, and its place after those that simplify a graph and before those that fuse loops.
 USE_ROUTINES = dfs_rewriter(_replace), 48.7

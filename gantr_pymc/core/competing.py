@@ -91,6 +91,7 @@ class Competing(SurvivalModel):
         self.causes = dict(zip(self.sample.outcome.causes, parts, strict=True))
         self.priors = {name: part.priors for name, part in self.causes.items() if part.priors}
         self.parameters, self.options = self.default_parameters(), parts[0].options
+        self.smooth = parts[0].smooth
         self.reported = tuple(dict.fromkeys(name for part in parts for name in part.reported))
         for option in self.options:
             values = {name: getattr(part, option) for name, part in self.causes.items()}

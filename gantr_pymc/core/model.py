@@ -216,6 +216,11 @@ class SurvivalModel(ABC):
         """Variables whose labels can switch between chains. Convergence is not judged on them."""
         return ()
 
+    @cached_property
+    def smooth(self) -> bool:
+        """Whether the curves never jump, so that fewer times trace them."""
+        return False
+
     def guidance(self) -> Guidance:
         """How to fit this model."""
         return Guidance()

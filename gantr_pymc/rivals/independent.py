@@ -32,6 +32,7 @@ class IndependentRival(Rival):
     """
 
     takes = (*Rival.takes, "Interval()")
+    smooth = True
 
     @abstractmethod
     def declare(self, variables: Variables) -> dict[str, Tensor]:

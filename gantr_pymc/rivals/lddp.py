@@ -40,7 +40,7 @@ class LogNormalMixture:
     def _distance(self, row: Tensor, time: Tensor) -> Tensor:
         """(log t - mean) / (scale sqrt 2), (component, pair), as one product of matrices."""
         left = [pt.ones_like(self.location)[None], -self.location[None]]
-        right = [pt.log(time)[:, None], pt.ones_like(time)[:, None]]
+        right = [pt.log(time)[:, None], pt.ones((time.shape[0], 1))]
         if self.slopes is not None:
             left.append(-self.slopes)
             right.append(self.covariates[row])

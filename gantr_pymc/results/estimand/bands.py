@@ -63,7 +63,8 @@ def group_curves(
     dynamic = whole.is_dynamic or moves_subjects(whole, by)
     average = _among_those_at_risk if dynamic else _among_subjects
     for label, group in groups.items():
-        times = tracing_times(whole.outcome, start, min(end, max(group.outcome.end, start)))
+        last = min(end, max(group.outcome.end, start))
+        times = tracing_times(whole.outcome, start, last, posterior.model.smooth)
         draws, mode = average(posterior, group, times)
         with np.errstate(invalid="ignore"):
             draws, mode = (x if given is None else x / x[..., :1] for x in (draws, mode))

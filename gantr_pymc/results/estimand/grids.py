@@ -17,20 +17,23 @@ _LEAST_DROP = 0.004
 FARTHEST = 256
 
 
-def quadrature(outcome: Outcome, start: float, end: float) -> tuple[np.ndarray, np.ndarray]:
+def quadrature(
+    outcome: Outcome, start: float, end: float, smooth: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Nodes and weights that integrate a survival curve from ``start`` to ``end``.
 
     Two Gauss points lie in each cell, and cells end at the steps. That is exact for a curve that
     is level between its steps, and of fourth order for a smooth one.
     """
-    edges = np.union1d(_spread(outcome, start, end, 16), steps(outcome, start, end))
+    edges = _spread(outcome, start, end, 24 if smooth else 16)
+    edges = edges if smooth else np.union1d(edges, steps(outcome, start, end))
     middle, half = (edges[1:] + edges[:-1]) / 2, np.diff(edges) / 2
     return (middle[:, None] + half[:, None] * [-(3**-0.5), 3**-0.5]).ravel(), half.repeat(2)
 
 
-def tracing_times(outcome: Outcome, start: float, end: float) -> np.ndarray:
+def tracing_times(outcome: Outcome, start: float, end: float, smooth: bool) -> np.ndarray:
     """Times between which a curve is nearly straight, with one on each side of every step."""
-    jumps = steps(outcome, start, end)
+    jumps = np.empty(0) if smooth else steps(outcome, start, end)
     return np.unique([*_spread(outcome, start, end, 64), *jumps, *np.nextafter(jumps, -np.inf)])
 
 

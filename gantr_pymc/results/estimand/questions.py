@@ -385,7 +385,7 @@ class Curves:
         outcome, given = self.model.sample.outcome, self._read_time("given", given, extrapolate)
         start = outcome.origin if given is None else given
         end = max(outcome.end, start) + extrapolate * FARTHEST * (outcome.end - outcome.origin)
-        times = tracing_times(outcome, start, end)
+        times = tracing_times(outcome, start, end, self.model.smooth)
 
         def reduce(hazards: np.ndarray) -> np.ndarray:
             return np.stack([crossing_times(times, hazards, -np.log1p(-q)) for q in levels], -1)
@@ -455,7 +455,8 @@ class Curves:
         end = self._read_time("tau", tau, extrapolate)
         if end is None or end <= start:
             raise ValueError(f"tau must be a time after {start:g}, not {tau}.")
-        return f"from {start:g} to {end:g}", *quadrature(outcome, start, end), given
+        rule = quadrature(outcome, start, end, self.model.smooth)
+        return f"from {start:g} to {end:g}", *rule, given
 
     def _read_time(self, name: str, time: float | None, extrapolate: bool | None) -> float | None:
         if np.ndim(time):  # type: ignore[arg-type]

@@ -64,7 +64,7 @@ def replicate_curves(
     curves = []
     for label, positions in members.items():
         seen = subjects.outcome[positions]
-        times = tracing_times(subjects.outcome, start, min(end, max(seen.end, start)))
+        times = tracing_times(subjects.outcome, start, min(end, max(seen.end, start)), smooth=False)
         estimates = np.empty((len(events), len(times)))
         for at, death in enumerate(events[:, positions]):
             exit_ = _censoring_times(seen, rng)
@@ -81,7 +81,7 @@ def event_times(
     """Uncensored event times, given survival to each subject's entry: (draw, subject)."""
     outcome, whole = subjects.outcome, posterior.model.sample.outcome
     span = whole.end - whole.origin
-    times = tracing_times(whole, whole.origin, whole.end + FARTHEST * span)
+    times = tracing_times(whole, whole.origin, whole.end + FARTHEST * span, posterior.model.smooth)
     picks = thin(posterior.count, draws)
     thresholds = rng.exponential(size=(len(picks), len(outcome)))
 
