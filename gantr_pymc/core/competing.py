@@ -4,7 +4,7 @@ The causes share no parameter, so their posteriors are independent. Each is fitt
 their draws are then paired.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -22,10 +22,10 @@ from gantr_pymc.data import Rows, Sample, read_sample
 from gantr_pymc.data.causes import facing, find_cause
 from gantr_pymc.data.columns import Frame, as_label
 from gantr_pymc.guards.limits import MAX_DRAWS
+from gantr_pymc.inference.nuts import JOINT
 
-_OF_PEAKS = ["log_density", "starts"]
 _ALONG_DRAWS = ("chain", "draw", "sample")
-_ADDED_STATISTICS = ("energy", "lp", "joint_log_likelihood", "n_steps")
+_ADDED_STATISTICS = ("energy", "lp", JOINT, "n_steps")
 _WORST_STATISTICS = ("diverging", "tree_depth", "reached_max_treedepth")
 
 
@@ -227,21 +227,16 @@ class Competing(SurvivalModel):
         if parts[0].mode is not None:
             modes = self._stacked([part.flatten("mode") for part in parts])
             modes = modes.rename(sample="draw").expand_dims(chain=[0])
-            best = _over_causes(
-                [x.tree["peaks"].to_dataset().isel(draw=[0])[_OF_PEAKS] for x in parts]
-            )
+            best = _over_causes(parts, "peaks", ("log_density", "starts"), draw=[0])
             height, starts = best["log_density"].sum("cause"), best["starts"].min("cause")
             groups["mode"] = gathered("mode").assign(modes.data_vars)
             groups["peaks"] = modes.assign(log_density=height, starts=starts)
         if parts[0].from_chains:
-            groups["log_prior"] = _over_causes(
-                [x.tree["log_prior"].to_dataset() for x in parts]
-            ).sum("cause")
-            stats = _over_causes([x.tree["sample_stats"].to_dataset() for x in parts])
-            added, worst = (
-                [x for x in y if x in stats] for y in (_ADDED_STATISTICS, _WORST_STATISTICS)
-            )
-            groups["sample_stats"] = stats[added].sum("cause").assign(stats[worst].max("cause"))
+            names = {name for part in parts for name in part.tree["log_prior"].data_vars}
+            groups["log_prior"] = _over_causes(parts, "log_prior", names).sum("cause")
+            added = _over_causes(parts, "sample_stats", _ADDED_STATISTICS).sum("cause")
+            worst = _over_causes(parts, "sample_stats", _WORST_STATISTICS).max("cause")
+            groups["sample_stats"] = added.assign(worst)
         return xr.DataTree.from_dict({name: x for name, x in groups.items() if x.variables})
 
     def _stacked(self, draws: Sequence[xr.Dataset]) -> xr.Dataset:
@@ -250,10 +245,8 @@ class Competing(SurvivalModel):
             pairs = zip(self.causes.items(), draws, strict=True)
             found = {cause: own[name] for (cause, part), own in pairs if name in part.reported}
             dim = "cause" if len(found) == len(draws) else f"{name}_cause"
-            joined = xr.concat(list(found.values()), dim, join="outer").assign_coords(
-                {dim: [*found]}
-            )
-            stacked[name] = joined.transpose("sample", dim, ...)
+            joined = xr.concat(list(found.values()), dim, join="outer")
+            stacked[name] = joined.assign_coords({dim: [*found]}).transpose("sample", dim, ...)
         return stacked
 
 
@@ -270,5 +263,7 @@ def _prefixed(dataset: xr.Dataset, at: int) -> xr.Dataset:
     return dataset.rename({name: _prefix(at) + name for name in _own_names(dataset)})
 
 
-def _over_causes(parts: list[xr.Dataset]) -> xr.Dataset:
-    return xr.concat(parts, "cause", data_vars="all")
+def _over_causes(parts: Sequence[Draws], group: str, names: Container, **picks: Any) -> xr.Dataset:
+    """Those of a group's variables that have these names, along ``cause``."""
+    found = [part.tree[group].to_dataset().isel(picks) for part in parts]
+    return xr.concat([x[[k for k in x if k in names]] for x in found], "cause", data_vars="all")

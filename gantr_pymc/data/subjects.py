@@ -90,7 +90,9 @@ def refuse_split_rows(outcome: Outcome, others: pd.DataFrame) -> None:
     """Refuse rows that continue one another. ``others`` are columns that could say whose."""
     if not np.isin(outcome.entry[outcome.entry > outcome.origin], outcome.time).any():
         return
-    name = next((name for name, column in others.items() if _links_rows(outcome, column)), None)
+    middle = np.median(outcome.time)
+    at_once = int(((outcome.start < middle) & (middle <= outcome.time)).sum())
+    name = next((name for name, x in others.items() if _links_rows(outcome, x, at_once)), None)
     if name is not None or starts_pair_off(outcome):
         hint = "id=, the column that tells whose row each is" if name is None else f"id={name!r}"
         raise ValueError(
@@ -110,9 +112,12 @@ def starts_pair_off(outcome: Outcome) -> bool:
     return len(starts) > 0 and bool((starts <= stops.reindex(starts.index, fill_value=0)).all())
 
 
-def _links_rows(outcome: Outcome, column: pd.Series) -> bool:
+def _links_rows(outcome: Outcome, column: pd.Series, fewest: int) -> bool:
     """Whether the rows that share a value never overlap, and mostly touch."""
-    trial = replace(outcome, subject=pd.factorize(column.astype(str))[0])
+    codes, values = pd.factorize(column.astype(str) if column.dtype == object else column)
+    if not fewest <= len(values) <= len(outcome) - _FEWEST_LINKS:  # most columns need no sorting
+        return False
+    trial = replace(outcome, subject=codes)
     earlier, later = neighbours(trial, outcome.informative & column.notna().to_numpy())
     gaps = outcome.entry[later] - outcome.time[earlier]
     return bool((gaps >= 0).all() and (gaps == 0).sum() >= max(_FEWEST_LINKS, len(gaps) / 2))

@@ -32,7 +32,8 @@ class Turnbull:
         self._ended, event = ended, outcome.event
         self._lived = self._covering(entered, self._first, outcome.weights)
         self._events = self._first[event], ended[event], outcome.weights[event]
-        chances = -np.expm1(-np.diff(times, prepend=0) * outcome.events / outcome.exposure) + 1e-9
+        rises = np.diff(times, prepend=times[0]) * outcome.events / outcome.exposure
+        chances = -np.expm1(-rises.clip(1e-9, 10))
         self.survival = np.cumprod(1 - chances)
         for _ in range(min(rounds, 100 + _MOST_WORK // len(outcome))):
             (events, exposed), before = self.expect(chances), self.survival

@@ -36,7 +36,7 @@ class BetaStacy(Rival):
     data : DataFrame
     priors : dict, optional
         For ``beta``; ``median`` and ``shape`` of the anchor; and ``precision``, which is c.
-    weights, missing
+    weights, missing, id, recurrent
         As for `GANTR`.
 
     Examples

@@ -54,7 +54,7 @@ class ErlangMixture(IndependentRival):
         For ``beta``, ``beta_weights`` and ``rate``; ``delay``, the mean time after the first phase
         if there were no walks; ``walk`` and ``b``, the sizes of the walks a_k and b_k; and
         ``amplitude`` and ``lengthscale`` (a share of the column's range) of the processes.
-    weights, missing
+    weights, missing, id, recurrent
         As for `GANTR`. These are the rows' weights, not the mixture's.
 
     Examples

@@ -71,7 +71,7 @@ class GPHazard(SurfaceRival):
         For ``beta``; ``median`` and ``shape`` of h_0; ``offset``; ``amplitude`` and
         ``lengthscale`` of f_0; and ``b`` and ``b_lengthscale``, the same for each f_i per standard
         deviation of x_i. Length scales are shares of follow-up, on a clock that slows with time.
-    weights, missing
+    weights, missing, id, recurrent
         As for `GANTR`.
 
     Examples

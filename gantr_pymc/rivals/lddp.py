@@ -67,7 +67,7 @@ class LDDP(IndependentRival):
         For ``beta``; ``center`` and ``sigma``, the geometric means of T and of the sigma_k;
         ``concentration``; ``spread`` and ``b``, the standard deviations of the m_k and of the b_k
         per standard deviation of x; and ``relative_sigma``, to which the sigma_k are proportional.
-    weights, missing
+    weights, missing, id, recurrent
         As for `GANTR`.
 
     Examples

@@ -195,3 +195,12 @@ def test_draws_that_fall_off_a_ridge_do_not_pass():
     )
     with pytest.warns(gantr.FitWarning, match="Depth of the draws"):
         gantr.GANTR(f"{BOUNDS} + arm", data, weights="n").fit("map", random_seed=1)
+
+
+def test_a_late_origin_only_moves_turnbull():
+    data = gantr.datasets.load("bcdeter").assign(entry=0)
+    late = data[["entry", "left", "right"]] + 5000
+    early, moved = (
+        Turnbull(read_sample("Interval(entry, left, right) ~ 1", x).outcome) for x in (data, late)
+    )
+    assert_allclose(moved.survival, early.survival, atol=1e-6)

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gantr_pymc as gantr
+from gantr_pymc.gantr import structure
 
 pytestmark = pytest.mark.slow
 
@@ -176,3 +177,17 @@ def test_causes_with_changing_covariates():
     assert np.all(late >= early)
     assert len(fit.plot_incidence("transplant").axes) == 2
     assert np.isfinite(gantr.cross_validate(fit, 2, **QUIET).summary()).all(axis=None)
+
+
+@pytest.mark.parametrize("name", ["transplant", "bcdeter", "cgd"])
+def test_a_saved_fit_outlives_a_change_of_defaults(name, tmp_path, monkeypatch):
+    fit = fitted(name, "map")
+    fit.save(tmp_path / "fit.nc")
+    monkeypatch.setattr(structure, "_SIZES", ((0, 3),))
+    loaded = gantr.load(tmp_path / "fit.nc")
+    assert "The defaults are as saved" in repr(loaded.model)
+    assert_array_equal(contrast(loaded, name).draws, contrast(fit, name).draws)
+    again = loaded.model.with_priors({"spline": 0.5}).fit(
+        **loaded.refit_options(), progressbar=False
+    )
+    assert_allclose(again.summary()["mode"], fit.summary()["mode"], atol=1e-3)

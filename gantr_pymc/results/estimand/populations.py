@@ -132,7 +132,8 @@ class Standardisation:
         for one in combinations:
             for name, value in zip(values, one, strict=True):
                 used[name] = value
-            variants.append(sample.as_population(sample.design.encode(used)))
+            rows = sample.design.encode(used)
+            variants.append(rows if sample.id in values else sample.as_population(rows))
         names = [
             one[0] if len(one) == 1 else ", ".join(map(str, one)) or "All" for one in combinations
         ]
