@@ -8,6 +8,8 @@ import arviz as az
 import numpy as np
 import xarray as xr
 
+_LEAST_ESS = 400
+
 
 @dataclass(frozen=True)
 class Check:
@@ -33,6 +35,14 @@ class Check:
 def tail_ess(draws: xr.DataArray) -> xr.DataArray:
     """The effective sample size at the ends of a 95% interval. ArviZ's default is further in."""
     return az.ess(draws, method="tail", prob=(0.025, 0.975))
+
+
+def sticks(points: np.ndarray) -> bool:
+    """Whether draws (chain, draw, entry) fail the tail's check, and not just for being few."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        found = tail_ess(xr.DataArray(points, dims=("chain", "draw", "entry")))
+    return bool((found < min(_LEAST_ESS, points[..., :1].size / 10)).any())
 
 
 def check_chains(label: str, draws: xr.Dataset, *, on_unit_scale: bool = False) -> list[Check]:
@@ -74,8 +84,8 @@ def check_chains(label: str, draws: xr.Dataset, *, on_unit_scale: bool = False) 
     more, unit = "Ask for more draws=.", "" if on_unit_scale else " (posterior sd)"
     return [
         Check.at_most(f"R-hat of {label}", *worst(rhat, 1, 1.01, disagree)),
-        Check.at_least(f"Bulk ESS of {label}", *worst(bulk, -1, 400, more)),
-        Check.at_least(f"Tail ESS of {label}", *worst(tail, -1, 400, more)),
+        Check.at_least(f"Bulk ESS of {label}", *worst(bulk, -1, _LEAST_ESS, more)),
+        Check.at_least(f"Tail ESS of {label}", *worst(tail, -1, _LEAST_ESS, more)),
         Check.at_most(
             f"Monte Carlo error of {label}{unit}",
             *worst(error, 1, 0.01 if on_unit_scale else 0.1, more),

@@ -15,6 +15,7 @@ from gantr_pymc.backend.batches import chunks
 from gantr_pymc.backend.graphs import NUMPY_MODE, batched, building, leaf_values
 from gantr_pymc.guards.limits import MAX_DRAWS, read_count, refuse_over
 from gantr_pymc.guards.messages import warn
+from gantr_pymc.inference.checks import sticks
 from gantr_pymc.inference.density import LogDensity, fixed_values
 from gantr_pymc.inference.mode import Search
 from gantr_pymc.inference.overlay import Overlay
@@ -131,7 +132,7 @@ def _run_nutpie(
     """nutpie on a `LogDensity`. ``pm.sample`` would compile for many seconds at every call.
 
     With a ``search`` for the peaks, it samples their `Overlay`. One smooth peak gets a quick try,
-    and more careful ones while they diverge. The settings that are ``chosen`` hold for all.
+    and more careful ones if that goes badly. The settings that are ``chosen`` hold for all.
     """
     read_count("tune", settings["tune"], 1, MAX_DRAWS)
     density, began = LogDensity(model, initvals=initvals), time.perf_counter()
@@ -148,12 +149,14 @@ def _run_nutpie(
         tries = [quick, *(tries[0] | {"target_accept": each} for each in targets)]
     for options in tries:
         trace = overlay.sample(draws=draws, seed=seed, progress_bar=progressbar, **options)
-        if not trace["sample_stats"]["diverging"].any():
+        stats = trace["sample_stats"].to_dataset()
+        points, logp = overlay.restore(
+            trace["posterior"]["point"].to_numpy(), stats["logp"].values, seed
+        )
+        # Long steps can stick against a steep tail without ever diverging.
+        stuck = smooth and options is tries[0] and sticks(points[..., ~density.local])
+        if not stuck and not stats["diverging"].any():
             break
-    stats = trace["sample_stats"].to_dataset()
-    points, logp = overlay.restore(
-        trace["posterior"]["point"].to_numpy(), stats["logp"].values, seed
-    )
     seconds = time.perf_counter() - began
 
     posterior = density.constrain(points)

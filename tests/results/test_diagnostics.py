@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 from scipy.signal import lfilter
 
-from gantr_pymc.inference.checks import check_chains, check_sampler
+from gantr_pymc.inference.checks import check_chains, check_sampler, sticks
 from gantr_pymc.results.diagnostics import Diagnosis
 
 NOISE = np.random.default_rng(0).normal(size=(4, 1000))
@@ -39,6 +39,14 @@ def test_tail_ess_is_that_of_the_reported_quantiles():
     ends = [az.ess(values, method="quantile", prob=prob) for prob in (0.025, 0.975)]
     assert tail.value == pytest.approx(min(ends))
     assert tail.value != pytest.approx(az.ess(values, method="tail", prob=(0.05, 0.95)))
+
+
+def test_a_chain_that_rests_in_a_tail_sticks_and_a_short_one_does_not():
+    resting = NOISE.copy()
+    resting[0, 500:550] = 3.0
+    assert sticks(np.dstack([NOISE, resting]))
+    assert not sticks(NOISE[..., None])
+    assert not sticks(NOISE[:, :50, None])
 
 
 def test_undefined_draws_fail():

@@ -192,7 +192,7 @@ class Curves:
         Examples
         --------
         >>> fit.hazard(gantr.standardise(), [30, 200]).summary()["estimate"].round(3).tolist()
-        [0.011, 0.007]
+        [0.01, 0.006]
         """
         outcome, width = self.model.sample.outcome, self._read_time("width", width, True)
         if width == 0:
