@@ -17,7 +17,7 @@ from pytensor.graph.rewriting.basic import MergeOptimizer, SequentialGraphRewrit
 from pytensor.graph.traversal import graph_inputs, toposort
 
 from gantr_pymc.backend.batches import one_thread
-from gantr_pymc.backend.routines import USE_ERFC, USE_ROUTINES
+from gantr_pymc.backend.routines import USE_ROUTINES
 
 #: A PyTensor variable, or an array or number that PyTensor will take as one.
 type Tensor = Any
@@ -29,7 +29,7 @@ NUMPY_MODE = "FAST_COMPILE"
 # With so many numbers in one array, what the data alone decide is worth working out only once.
 _LARGE = 50_000
 # More rewriting would cost more than it saves.
-_LIGHT_REWRITES = SequentialGraphRewriter(MergeOptimizer(), USE_ROUTINES[0], USE_ERFC)
+_LIGHT_REWRITES = SequentialGraphRewriter(MergeOptimizer(), USE_ROUTINES[0])
 
 #: PyTensor's flags belong to the whole process, so threads take turns at building graphs.
 _BUILDING = threading.RLock()

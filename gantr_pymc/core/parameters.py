@@ -214,6 +214,8 @@ def _declare(
         value = pm.Data(name, np.full(shape, belief, dtype=float), dims=dims or None)
         return pt.specify_shape(value, shape)
     options: dict[str, Any] = {"dims": dims, "shape": shape} if dims else {}
+    if dims == ("covariate",):  # so that compiled code serves any number of them
+        del options["shape"]
     if scale is None or not belief.is_unbounded:
         return belief.declare(name, **options)
     # Starting points and step sizes should not depend on a covariate's unit.

@@ -8,6 +8,7 @@ import pymc as pm
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from pymc.model.transform.conditioning import remove_value_transforms
 
 from gantr_pymc.backend.graphs import NUMPY_MODE, building
 from gantr_pymc.core.competing import Competing
@@ -17,6 +18,7 @@ from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.guards.interrupts import interruptible
 from gantr_pymc.guards.limits import MAX_DRAWS, read_count
 from gantr_pymc.guards.messages import silenced
+from gantr_pymc.inference.density import complete
 from gantr_pymc.plots.curves import plot_drawn_curves
 from gantr_pymc.results.estimand.bands import group_curves
 from gantr_pymc.results.estimand.questions import Curves
@@ -89,12 +91,16 @@ def draw_prior(
 
 @building()
 def _draw_variables(model: SurvivalModel, draws: int, rng: np.random.Generator) -> xr.DataTree:
+    graph = model.pymc_model
+    names = [each.name for each in graph.free_RVs]
     with warnings.catch_warnings(), np.errstate(all="ignore"), silenced("pymc"):
         # The potential is the likelihood, which is just what a prior leaves out.
         warnings.filterwarnings("ignore", "The effect of Potentials")
         drawn = pm.sample_prior_predictive(
-            draws, model=model.pymc_model, random_seed=rng, compile_kwargs={"mode": NUMPY_MODE}
+            draws, graph, names, random_seed=rng, compile_kwargs={"mode": NUMPY_MODE}
         )
-    # With every parameter fixed, PyMC leaves out these dimensions.
-    variables = drawn["prior"].to_dataset().assign_coords(chain=[0], draw=range(draws))
+    # PyMC would work out the other variables draw by draw, which takes longer than the drawing.
+    plain = remove_value_transforms(graph)
+    values = [drawn["prior"][each.name].to_numpy() for each in plain.free_RVs]
+    variables = complete(plain, values, (1, draws))
     return xr.DataTree.from_dict({"posterior": variables, "constant_data": drawn["constant_data"]})

@@ -66,7 +66,7 @@ def adopt(model: pm.Model, result: xr.DataTree | Mapping[str, Any]) -> xr.DataTr
             fault = f"has shape {given[name].shape[2:]} there, and {tuple(like.tolist())} here"
             raise ValueError(f"{_OTHER_MODEL}: {name!r} {fault}.")
 
-    posterior = complete(plain, [given[name] for name in free])
+    posterior = complete(plain, [given[name] for name in free], given[free[0]].shape[:2])
     fixed = fixed_values(model)
     theirs = given | {
         str(name): each.to_numpy()

@@ -170,15 +170,15 @@ class LogDensity:
 
     def constrain(self, points: np.ndarray) -> xr.Dataset:
         """The model's variables at points laid out as (chain, draw, value)."""
-        if not self._shapes:
-            return xr.Dataset(coords={"chain": range(len(points)), "draw": range(points.shape[1])})
-        return complete(self.model, list(self.unravel(points).values()))
+        return complete(self.model, list(self.unravel(points).values()), points.shape[:2])
 
 
 @building()
-def complete(model: pm.Model, values: list[np.ndarray]) -> xr.Dataset:
+def complete(model: pm.Model, values: list[np.ndarray], sizes: tuple[int, ...]) -> xr.Dataset:
     """All of a model's variables, from draws (chain, draw, ...) of each of its value variables."""
-    variables, sizes = model.unobserved_RVs, values[0].shape[:2]
+    if not values:
+        return xr.Dataset(coords={"chain": range(sizes[0]), "draw": range(sizes[1])})
+    variables = model.unobserved_RVs
     evaluate = batched(model.value_vars, model.replace_rvs_by_values(variables))
     found = evaluate(math.prod(sizes), *(x.reshape(math.prod(sizes), *x.shape[2:]) for x in values))
     named = {

@@ -1,4 +1,4 @@
-"""Logarithms and exponentials on lanes, to within a few units in the last place.
+"""Logarithms and exponentials on lanes, to within a few units in the last place, and erfc.
 
 They take a third of the time of the C library's, which go number by number.
 """
@@ -6,6 +6,7 @@ They take a third of the time of the C library's, which go number by number.
 import math
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from gantr_pymc.kernel.compiling import compiled, inlined
 from gantr_pymc.kernel.lanes import (
@@ -33,6 +34,21 @@ _EXP_LIMIT = 600.0
 
 _ATANH_SERIES = tuple(2.0 / k for k in range(19, 0, -2))
 _EXPM1_SERIES = tuple(1.0 / math.factorial(k) for k in range(12, 0, -1))
+_ERFC_LIMIT = 24.0
+
+#: The functions that `apply` has.
+EXP, LOG, EXPM1, ERFC = range(4)
+
+
+@np.vectorize
+def _scaled_erfc(y: float) -> float:
+    """exp(x^2) erfc(x) / (y + 1), which is smooth in y = (3 - x) / (3 + x)."""
+    x = 6 / (y + 1) - 3
+    return math.exp(x * x) * math.erfc(x) / (y + 1)
+
+
+_ERFC_FIT = Chebyshev.interpolate(_scaled_erfc, 17, [6 / (3 + _ERFC_LIMIT) - 1, 1])
+_ERFC_SERIES = tuple(_ERFC_FIT.convert(kind=Polynomial).coef[::-1].tolist())
 
 
 @inlined
@@ -87,6 +103,15 @@ def expm1(x: Lanes) -> Lanes:
 
 
 @inlined
+def erfc(x: Lanes) -> Lanes:
+    """erfc(x) for x in [-24, 24], to twelve digits."""
+    sign = maximum(minimum(x * 1e300, 1.0), -1.0)
+    shifted = 6.0 / (3.0 + sign * x)
+    tail = exp(0.0 - x * x) * shifted * _polynomial(_ERFC_SERIES, shifted - 1.0)
+    return (1.0 - sign) + sign * tail
+
+
+@inlined
 def total_log1p(x: Lanes) -> float:
     """The sum of log(1 + x) over lanes, for the price of one logarithm."""
     p = compounded(x)
@@ -100,16 +125,32 @@ def total_log1p(x: Lanes) -> float:
 
 
 @compiled
-def exp_or_log(values: np.ndarray, inverse: bool) -> np.ndarray:
-    """np.exp of a flat array, or np.log if ``inverse``. The C library takes any unusual values."""
-    low, high = (1e-300, 1e300) if inverse else (-_EXP_LIMIT, _EXP_LIMIT)
-    found, whole, outside = np.empty(len(values)), len(values) // WIDTH * WIDTH, splat(0.0)
+def apply(function: int, values: np.ndarray) -> np.ndarray:
+    """A function of each value in a flat array. The C library takes any unusual values."""
+    limit = _ERFC_LIMIT if function == ERFC else _EXP_LIMIT
+    low, high = (1e-300, 1e300) if function == LOG else (-limit, limit)
+    found, whole = np.empty(len(values)), len(values) // WIDTH * WIDTH
     for first in range(0, whole, WIDTH):
         x = load(values, (first,))
-        gap = x - maximum(minimum(x, high), low)
-        outside += maximum(0.0 - gap, gap)
-        store(found, (first,), log(x) if inverse else exp(x))
-    for at in range(whole if total(outside) == 0.0 else 0, len(values)):
+        if function == LOG:
+            store(found, (first,), log(x))
+        elif function == ERFC:
+            store(found, (first,), erfc(x))
+        else:
+            store(found, (first,), exp(x) if function == EXP else expm1(x))
+    unusual = False
+    for at in range(whole):
+        unusual |= not (values[at] >= low) & (values[at] <= high)
+    for at in range(0 if unusual else whole, len(values)):
         if at >= whole or not low <= values[at] <= high:
-            found[at] = np.log(values[at]) if inverse else np.exp(values[at])
+            found[at] = _from_library(function, values[at])
     return found
+
+
+@inlined
+def _from_library(function: int, x: float) -> float:
+    if function == LOG:
+        return np.log(x)
+    if function == ERFC:
+        return math.erfc(x)
+    return np.exp(x) if function == EXP else np.expm1(x)

@@ -17,6 +17,7 @@ from pytensor.gradient import disconnected_grad
 from scipy import special
 
 from gantr_pymc.backend.graphs import Tensor, as_data
+from gantr_pymc.backend.routines import fast, fast_exp
 from gantr_pymc.data import Outcome
 from gantr_pymc.rivals.anchor import Weibull
 from gantr_pymc.rivals.rival import dated_times
@@ -167,6 +168,22 @@ def _digamma(x: Tensor) -> Tensor:
     return pt.log(far) - 0.5 / far - series - sum(1 / (x + k) for k in range(6))
 
 
+def draw_jumps(z: np.ndarray, logs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One of the nodes of each of `Process.jumps`, picked by its weight."""
+    totals = _chances(logs)[0].cumsum(axis=-1)
+    chosen = (totals < totals[..., -1:] * rng.random(totals[..., :1].shape)).sum(axis=-1)
+    return np.take_along_axis(z, chosen[..., None], axis=-1)[..., 0]
+
+
+def _chances(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes' shares of each jump's integral, and the logarithm of that."""
+    top = logs.max(axis=-1, keepdims=True)
+    weights = fast_exp(logs - top)
+    total = weights @ np.ones((logs.shape[-1], 1))
+    weights *= 1 / total
+    return weights, (top + np.log(total))[..., 0]
+
+
 def draw_increments(
     precision: np.ndarray, hazards: np.ndarray, tilts: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
@@ -193,29 +210,40 @@ def conditional_terms(
     ``jumps`` holds the nodes, their log weights, and the log of c h_0 at each event time.
     """
     z, logs, log_levels = jumps
-    integrals = special.logsumexp(logs, axis=2)
-    chances = np.exp(logs - integrals[..., None])
-    mean = (chances * z).sum(axis=2)
-    gaps = z - mean[..., None]
-    cumulants = [mean, np.vecdot(chances * gaps, gaps), np.vecdot(chances * gaps, gaps * gaps)]
+    chances, integrals = _chances(logs)
+    weighted = chances * z
+    mean, second = np.vecdot(chances, z), np.vecdot(weighted, z)
+    third = np.vecdot(np.multiply(weighted, z, out=weighted), z)
+    cumulants = [mean, second - mean**2, third - mean * (3 * second - 2 * mean**2)]
 
     def over_cell(k: int, r: np.ndarray) -> np.ndarray:
         return masses[:, [k]] * (special.psi(tilts[:, [k]]) - special.psi(tilts[:, [k]] - r))
 
     def over_jump(e: int, r: np.ndarray) -> np.ndarray:
-        return np.log(np.exp(r[..., None] * z[:, [e]]) @ chances[:, e, :, None])[..., 0]
+        return np.log(fast_exp(r[..., None] * z[:, [e]]) @ chances[:, e, :, None])[..., 0]
 
-    slopes = [masses * np.abs(special.polygamma(k, tilts)) for k in (1, 2, 3)]
+    slopes = [masses * _polygamma_size(k, tilts) for k in (1, 2, 3)]
     exits = line.last + np.isin(np.arange(len(line.last)), line.dying)
     survived = np.searchsorted(line.events, [line.entry, line.last], side="right")
     terms = -_summed(risk, slopes, 1 / tilts, (line.entry, exits), over_cell)
     terms -= _summed(risk, cumulants, np.sqrt(cumulants[1]), survived, over_jump)
 
     # An event alone brings its time's whole factor. One of a tie brings its own chance of falling.
-    group, alone = line.group, np.bincount(line.group, line.weights[line.dying])[line.group] == 1
-    rest = (chances[:, group] / -np.expm1(-risk[:, line.dying, None] * z[:, group])).sum(axis=2)
-    terms[:, line.dying] += np.where(alone, (log_levels + integrals)[:, group], -np.log(rest))
+    alone = np.bincount(line.group, line.weights[line.dying])[line.group] == 1
+    terms[:, line.dying[alone]] += (log_levels + integrals)[:, line.group[alone]]
+    tied, group = line.dying[~alone], line.group[~alone]
+    falling = -fast("expm1", -risk[:, tied, None] * z.take(group, axis=1))
+    terms[:, tied] -= np.log(np.vecdot(chances.take(group, axis=1), 1 / falling))
     return terms
+
+
+def _polygamma_size(order: int, x: np.ndarray) -> np.ndarray:
+    """|psi^(order)(x)|. SciPy's is slow, and past 100 Stirling's series has ten digits."""
+    small, k = 1 / x, order
+    series = 1 / k + small / 2 + (k + 1) / 12 * small**2 * (1 - (k + 2) * (k + 3) / 60 * small**2)
+    found = math.factorial(k) * series * small**k
+    found[x < 100] = np.abs(special.polygamma(k, x[x < 100]))
+    return found
 
 
 def _summed(

@@ -14,7 +14,13 @@ from gantr_pymc.core.parameters import POSITIVE, Parameter, coefficients
 from gantr_pymc.core.priors import Prior
 from gantr_pymc.data import Rows
 from gantr_pymc.rivals.anchor import Weibull, anchor_parameters
-from gantr_pymc.rivals.beta_process import Places, Process, conditional_terms, draw_increments
+from gantr_pymc.rivals.beta_process import (
+    Places,
+    Process,
+    conditional_terms,
+    draw_increments,
+    draw_jumps,
+)
 from gantr_pymc.rivals.rival import Rival
 
 # The size of the working arrays for one row or point, in numbers.
@@ -70,23 +76,28 @@ class BetaStacy(Rival):
 
         def ingredients(variables: Variables) -> list[Tensor]:
             process = self._process(variables, line)
+            if prior:
+                return [process.hazards, process.precision[None]]
             return [process.hazards, process.tilts, *process.jumps(variables["shift"])]
 
         evaluate, count = OverDraws(ingredients), draws.sizes["sample"]
-        # On nodes that are shifted at random, a draw among them has the continuous distribution.
-        shifts = rng.random((count, len(line.events))) - 0.5
-        draws = draws.assign(shift=(("sample", "event"), shifts))
         paths, jumps = np.zeros((2, count, len(kept)))
-        for part in chunks(count, _WIDTH * (len(outcome) + len(line.points))):
-            hazards, tilts, z, logs = evaluate(draws.isel(sample=part))
-            precision = draws["precision"].to_numpy()[part, None]
-            steps = np.zeros((len(hazards), len(line.points)))
-            if not prior:
-                chosen = (logs + rng.gumbel(size=logs.shape)).argmax(axis=-1, keepdims=True)
-                steps[:, line.events] = np.take_along_axis(z, chosen, axis=-1)[..., 0]
+
+        def fill(task: tuple[slice, np.random.Generator]) -> None:
+            (part, own), some = task, draws.isel(sample=task[0])
+            steps = np.zeros((some.sizes["sample"], len(line.points)))
+            # On nodes that are shifted at random, a draw among them has the continuous law.
+            shifts = own.random((len(steps), len(line.events))) - 0.5
+            hazards, tilts, *nodes = evaluate(some.assign(shift=(("sample", "event"), shifts)))
+            if nodes:
+                steps[:, line.events] = draw_jumps(nodes[0], nodes[1], own)
             jumps[part] = steps[:, kept]
-            steps[:, 1:] += draw_increments(precision, hazards, precision if prior else tilts, rng)
+            precision = some["precision"].to_numpy()[:, None]
+            steps[:, 1:] += draw_increments(precision, hazards, tilts, own)
             paths[part] = steps.cumsum(axis=1)[:, kept]
+
+        parts = list(chunks(count, (8 if prior else _WIDTH) * (len(outcome) + len(line.points))))
+        run_all(fill, zip(parts, rng.spawn(len(parts)), strict=True), "Drawing curves")
         dims = ("sample", "path_point")
         coords = {"path_time": ("path_point", line.points[kept])}
         return xr.Dataset({"path": (dims, paths), "jump": (dims, jumps)}, coords)

@@ -19,7 +19,8 @@ from gantr_pymc.guards.limits import read_choice, read_count
 from gantr_pymc.inference.checks import Check
 from gantr_pymc.rivals.hilbert import HilbertBasis
 from gantr_pymc.rivals.independent import IndependentRival
-from gantr_pymc.rivals.phases import Phases, negative_binomial, stick_breaking
+from gantr_pymc.rivals.layouts import Paired
+from gantr_pymc.rivals.phases import Phases, negative_binomial
 
 _BASIS = HilbertBasis(12)
 
@@ -147,9 +148,9 @@ class ErlangMixture(IndependentRival):
                 model.add_coord(dim, range(1, length + 1))
 
         def normals(name: str, *dims: str) -> Tensor:
-            return pm.Normal(f"{name}_raw", dims=dims, shape=[lengths[dim] for dim in dims])
+            return pm.Normal(f"{name}_raw", dims=dims)
 
-        sizes = pt.ones(columns)
+        sizes = as_data(np.ones(columns))
         if smooth:
             spectrum = pt.tile(_BASIS.spectrum(variables["lengthscale"]), len(self._smoothed))
             sizes = pt.join(0, sizes, variables["amplitude"] * spectrum)
@@ -159,7 +160,7 @@ class ErlangMixture(IndependentRival):
             if beta in variables:
                 effect = self.slopes(variables, beta)
                 if smooth:
-                    effect = pt.join(0, effect, sizes[columns:] * normals(name, "basis"))
+                    effect = pt.join(0, effect, sizes[-smooth:] * normals(name, "basis"))
                 found[name] = (effect, ("feature",))
         if self.truncation:
             steps = _walk_steps(self.truncation)
@@ -178,18 +179,18 @@ class ErlangMixture(IndependentRival):
         if "rate_effect" in variables:
             log_rate += pt.dot(covariates, variables["rate_effect"])
         order = self.successes
-        logit = pt.log(order / (variables["rate"] * variables["delay"]))
+        logit = pt.log(order / (variables["rate"] * variables["delay"])) + pt.zeros_like(log_rate)
         if not self.truncation:
             if "logit_effect" in variables:
                 logit += pt.dot(covariates, variables["logit_effect"])
             return negative_binomial(order, origin, log_rate, logit)
-        logit += variables["a"]
+        logit = logit[:, None] + variables["a"]
         if "logit_effect" in variables:
             logit += pt.dot(covariates, variables["logit_effect"][:, None] + variables["b"])
-        return stick_breaking(self.truncation, origin, log_rate, logit)
+        return Phases(origin, log_rate, pt.sigmoid(-logit))
 
     def width(self, times: int) -> int:
-        return times * (self.truncation or self.successes) + _BASIS.size * len(self._smoothed)
+        return 2 * (times + (self.truncation or self.successes)) + _BASIS.size * len(self._smoothed)
 
     def settings(self) -> dict[str, Any]:
         order = self.successes if self.mixing == "negative-binomial" else None
@@ -208,7 +209,7 @@ class ErlangMixture(IndependentRival):
         draws = posterior.thinned(100)
         last = OverDraws(
             lambda variables, covariates, *pairs: [
-                self.lifetimes(variables, covariates).in_last_phase(*pairs)
+                self.lifetimes(variables, covariates).in_last_phase(Paired(*pairs))
             ]
         )
         arrays = self.covariates(rows), np.arange(len(rows)), outcome.time

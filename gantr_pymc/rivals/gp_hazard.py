@@ -12,7 +12,8 @@ from gantr_pymc.core.parameters import POSITIVE, Parameter, coefficients
 from gantr_pymc.core.priors import Prior
 from gantr_pymc.guards.limits import read_choice
 from gantr_pymc.rivals.anchor import anchor_parameters
-from gantr_pymc.rivals.surface import Grid, SurfaceRival, pick
+from gantr_pymc.rivals.layouts import Layout
+from gantr_pymc.rivals.surface import Grid, SurfaceRival
 
 
 @dataclass(frozen=True)
@@ -25,29 +26,25 @@ class ModulatedHazard:
     grid: Grid
     multiplier: Tensor
 
-    def log_survival(self, row: Tensor, time: Tensor) -> Tensor:
-        return -self._at(row, time)[0]
+    def log_survival(self, at: Layout) -> Tensor:
+        cell, part, whole = self.grid.locate(at.time)
+        late = part**2 / (2 * whole)
+        return at.blend(self.multiplier, -self._spans, cell, late - part, -late)
 
-    def log_density(self, row: Tensor, time: Tensor) -> Tensor:
-        cumulative, multiplier = self._at(row, time)
-        return self.grid.anchor.log_hazard(time) + pt.log(multiplier) - cumulative
-
-    def _at(self, row: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
-        """H(t) and m(t)."""
-        cell, part, whole = self.grid.locate(time)
-        left, right = pick(self.multiplier, row, cell), pick(self.multiplier, row, cell + 1)
+    def log_density(self, at: Layout) -> Tensor:
+        cell, part, whole = self.grid.locate(at.time)
+        left, right = at.pick(self.multiplier, cell), at.pick(self.multiplier, cell + 1)
         multiplier = left + (right - left) * part / whole
-        return pick(self._cumulative, row, cell) + part * (left + multiplier) / 2, multiplier
+        return self.grid.anchor.log_hazard(at.time) + pt.log(multiplier) + self.log_survival(at)
 
     @cached_property
-    def _cumulative(self) -> Tensor:
-        """H at each edge. Edge j has weight from the span between its neighbours, cut at edge k."""
+    def _spans(self) -> Tensor:
+        """Edge j's weight in H at edge k: half the span between its neighbours, cut at edge k."""
         edges = self.grid.edges
         before, after = pt.join(0, edges[:1], edges[:-1]), pt.join(0, edges[1:], edges[-1:])
         order = pt.arange(edges.shape[0])
         spans = (edges - before)[:, None] * (order[:, None] <= order)
-        spans += (after - edges)[:, None] * (order[:, None] < order)
-        return pt.dot(self.multiplier, spans / 2)
+        return (spans + (after - edges)[:, None] * (order[:, None] < order)) / 2
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -12,17 +12,18 @@ import xarray as xr
 from gantr_pymc.backend.batches import chunks, run_all
 from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
 from gantr_pymc.data import Rows
+from gantr_pymc.rivals.layouts import Crossed, Layout, Paired
 from gantr_pymc.rivals.rival import TINY, Rival, first_positive_time
 
 
 class Lifetimes(Protocol):
-    """A distribution for each row of a matrix. Methods take pairs of a row number and a time."""
+    """A distribution for each row of a matrix."""
 
-    def log_survival(self, row: Tensor, time: Tensor) -> Tensor:
-        """log S(t) at each pair."""
+    def log_survival(self, at: Layout) -> Tensor:
+        """log S(t)."""
 
-    def log_density(self, row: Tensor, time: Tensor) -> Tensor:
-        """log f(t) at each pair."""
+    def log_density(self, at: Layout) -> Tensor:
+        """log f(t)."""
 
 
 class IndependentRival(Rival):
@@ -53,12 +54,17 @@ class IndependentRival(Rival):
         ).sum()
 
     def log_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
-        times, places = np.unique(times, return_inverse=True)
-        logs = np.zeros((draws.sizes["sample"], len(rows), len(times)))
-        if (positive := times > 0).any():
-            logs[..., positive] = self._on_grid(self._survival, draws, rows, times[positive])
+        positive = np.unique(times[times > 0])
+        if not len(positive):
+            return np.zeros((draws.sizes["sample"], len(rows), len(times)))
+        logs = self._on_grid(self._survival, draws, rows, positive)
         # Rounding can lift a sum of weights above one, or above its value at an earlier time.
-        return np.minimum.accumulate(np.minimum(logs, 0), axis=-1)[..., places]
+        logs[..., 0] = np.minimum(logs[..., 0], 0)
+        np.minimum.accumulate(logs, axis=-1, out=logs)
+        if not np.array_equal(times, positive):
+            logs = logs.take(positive.searchsorted(times), axis=-1)
+            logs[..., times <= 0] = 0
+        return logs
 
     def log_density(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
         """log f(t) = log(-S'(t)) at positive times: (draws, subject, time)."""
@@ -79,7 +85,7 @@ class IndependentRival(Rival):
         lifetimes = self.lifetimes(variables, as_data(distinct, "rows.covariates"))
 
         def at(function: Callable[..., Tensor], chosen: np.ndarray, times: np.ndarray) -> Tensor:
-            return function(as_data(row[chosen]), as_data(times[chosen]))
+            return function(Paired(as_data(row[chosen]), as_data(times[chosen])))
 
         def shifts(chosen: np.ndarray) -> Tensor:
             return self.shifts(variables)[as_data(np.flatnonzero(chosen))]
@@ -122,19 +128,17 @@ class IndependentRival(Rival):
     ) -> np.ndarray:
         result = np.empty((draws.sizes["sample"], len(rows), len(times)))
         # Several arrays of the full width are alive at once.
-        width = 4 * self.width(len(times))
+        width = 2 * self.width(len(times))
         for some in chunks(len(rows), width):
             covariates = self.covariates(rows[some])
-            row, column = np.indices((len(covariates), len(times))).reshape(2, -1)
             for part in chunks(len(result), len(covariates) * width):
-                values = function(draws.isel(sample=part), covariates, row, times[column])[0]
-                result[part, some] = values.reshape(-1, len(covariates), len(times))
+                result[part, some] = function(draws.isel(sample=part), covariates, times)[0]
         return result
 
     def _over_draws(self, method: Callable[[Lifetimes], Callable[..., Tensor]]) -> OverDraws:
         return OverDraws(
-            lambda variables, covariates, *pairs: [
-                method(self.lifetimes(variables, covariates))(*pairs)
+            lambda variables, covariates, times: [
+                method(self.lifetimes(variables, covariates))(Crossed(times))
             ]
         )
 

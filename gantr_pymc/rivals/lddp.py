@@ -16,35 +16,34 @@ from gantr_pymc.guards.limits import read_count
 from gantr_pymc.inference.checks import Check
 from gantr_pymc.rivals.anchor import rough_weibull
 from gantr_pymc.rivals.independent import IndependentRival
+from gantr_pymc.rivals.layouts import Layout
 from gantr_pymc.rivals.rival import TINY
 
 
 @dataclass(frozen=True)
 class LogNormalMixture:
-    """log T ~ sum_k weight_k Normal(location_k + x'slopes_k, scale_k)."""
+    """log T ~ sum_k weight[k] Normal(design[row] @ effects[:, k], scale[k])."""
 
-    covariates: Tensor
+    design: Tensor
     weight: Tensor
-    location: Tensor
-    slopes: Tensor | None
+    effects: Tensor
     scale: Tensor
 
-    def log_survival(self, row: Tensor, time: Tensor) -> Tensor:
-        return pt.log(TINY + pt.dot(self.weight / 2, pt.erfc(self._distance(row, time))))
+    def log_survival(self, at: Layout) -> Tensor:
+        return _log_sum(self.weight / 2, pt.erfc(self._distance(at)))
 
-    def log_density(self, row: Tensor, time: Tensor) -> Tensor:
+    def log_density(self, at: Layout) -> Tensor:
         heights = self.weight / (np.sqrt(2 * np.pi) * self.scale)
-        bumps = pt.exp(-pt.sqr(self._distance(row, time)))
-        return pt.log(TINY + pt.dot(heights, bumps)) - pt.log(time)
+        return _log_sum(heights, pt.exp(-pt.sqr(self._distance(at)))) - pt.log(at.time)
 
-    def _distance(self, row: Tensor, time: Tensor) -> Tensor:
-        """(log t - mean) / (scale sqrt 2), (component, pair), as one product of matrices."""
-        left = [pt.ones_like(self.location)[None], -self.location[None]]
-        right = [pt.log(time)[:, None], pt.ones((time.shape[0], 1))]
-        if self.slopes is not None:
-            left.append(-self.slopes)
-            right.append(self.covariates[row])
-        return pt.dot((pt.join(0, *left) / (np.sqrt(2) * self.scale)).T, pt.join(1, *right).T)
+    def _distance(self, at: Layout) -> Tensor:
+        """(log t - mean) / (scale sqrt 2), with the components along the last axis but one."""
+        unit = 1 / (np.sqrt(2) * self.scale[:, None])
+        return unit * pt.log(at.time) - pt.matmul(unit * self.effects.T, at.own(self.design))
+
+
+def _log_sum(weights: Tensor, terms: Tensor) -> Tensor:
+    return pt.log(TINY + pt.matmul(weights[None], terms)[..., 0, :])
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -128,19 +127,21 @@ class LDDP(IndependentRival):
         }
         if columns:
             dims = ("covariate", "component")
-            raw = pm.Normal("b_raw", dims=dims, shape=(columns, count))
-            root = as_data(self.sample.design.coding.root, "coding.root", varying=())
+            raw = pm.Normal("b_raw", dims=dims)
+            root = as_data(self.sample.design.coding.root, "coding.root")
             slopes = variables["beta"][:, None] + variables["b_scale"] * pt.dot(root, centred(raw))
             declared["slopes"] = pm.Deterministic("slopes", slopes, dims=dims)
         return declared
 
     def lifetimes(self, variables: Variables, covariates: Tensor) -> LogNormalMixture:
-        slopes = self.slopes(variables, "slopes") if "slopes" in variables else None
-        weight, location, scale = (variables[name] for name in ("weight", "location", "scale"))
-        return LogNormalMixture(covariates, weight, location, slopes, scale)
+        effects = variables["location"][None]
+        if "slopes" in variables:
+            effects = pt.join(0, effects, self.slopes(variables, "slopes"))
+        design = pt.join(1, pt.ones((covariates.shape[0], 1)), covariates)
+        return LogNormalMixture(design, variables["weight"], effects, variables["scale"])
 
     def width(self, times: int) -> int:
-        return times * max(self.components, len(self.sample.design.names))
+        return times * self.components + len(self.sample.design.names)
 
     def guidance(self) -> Guidance:
         objection = "A mixture has many modes, and no one of them stands for the posterior."

@@ -9,8 +9,9 @@ import pytensor.tensor as pt
 from gantr_pymc.backend.graphs import Tensor, Variables
 from gantr_pymc.core.parameters import Parameter, coefficients
 from gantr_pymc.rivals.anchor import anchor_parameters
+from gantr_pymc.rivals.layouts import Layout
 from gantr_pymc.rivals.rival import TINY
-from gantr_pymc.rivals.surface import Grid, SurfaceRival, pick
+from gantr_pymc.rivals.surface import Grid, SurfaceRival
 
 
 @dataclass(frozen=True)
@@ -25,24 +26,25 @@ class TiltedDensity:
     log_risk: Tensor
     multiplier: Tensor
 
-    def log_survival(self, row: Tensor, time: Tensor) -> Tensor:
-        cell, log_anchor, multiplier, right = self._at(row, time)
-        rest = pt.exp(log_anchor) - pick(self._anchor, row, cell + 1)
-        beyond = pick(self._beyond, row, cell + 1) + pt.maximum(rest, 0) * (multiplier + right) / 2
-        return pt.log(TINY + beyond) - self._log_total[row]
+    def log_survival(self, at: Layout) -> Tensor:
+        cell, anchor, multiplier = self.grid.locate(at.time)[0], self._anchor, self.multiplier
+        # Rounding may leave nothing of a cell that has almost no mass.
+        gaps = (1 + 1e-15) * anchor[:, :-1] - anchor[:, 1:] + 1e-150
+        bends = (multiplier[:, :-1] - multiplier[:, 1:]) / (2 * gaps)
+        rest = pt.maximum(pt.exp(self._log_anchor(at)) - at.pick(anchor, cell + 1), 0)
+        within = rest * (at.pick(multiplier, cell + 1) + rest * at.pick(bends, cell))
+        return pt.log(TINY + at.pick(self._beyond, cell + 1) + within) - at.own(self._log_total)
 
-    def log_density(self, row: Tensor, time: Tensor) -> Tensor:
-        _, log_anchor, multiplier, _ = self._at(row, time)
-        log_hazard = self.grid.anchor.log_hazard(time) + self.log_risk[row]
-        return log_hazard + log_anchor + pt.log(multiplier) - self._log_total[row]
-
-    def _at(self, row: Tensor, time: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The cell, the log of the anchor's curve, m(t), and m at the end of the cell."""
-        cell, part, whole = self.grid.locate(time)
-        risk, edges = pt.exp(self.log_risk)[row], self.grid.edges
-        left, right = pick(self.multiplier, row, cell), pick(self.multiplier, row, cell + 1)
+    def log_density(self, at: Layout) -> Tensor:
+        (cell, part, whole), risk = self.grid.locate(at.time), at.own(pt.exp(self.log_risk))
+        left, right = at.pick(self.multiplier, cell), at.pick(self.multiplier, cell + 1)
         multiplier = left + (right - left) * pt.expm1(-risk * part) / pt.expm1(-risk * whole)
-        return cell, -risk * (edges[cell] - edges[0] + part), multiplier, right
+        log_hazard = self.grid.anchor.log_hazard(at.time) + at.own(self.log_risk)
+        return log_hazard + self._log_anchor(at) + pt.log(multiplier) - at.own(self._log_total)
+
+    def _log_anchor(self, at: Layout) -> Tensor:
+        since = self.grid.edges[0] - self.grid.anchor.cumulative_hazard(at.time)
+        return at.own(pt.exp(self.log_risk)) * since
 
     @cached_property
     def _anchor(self) -> Tensor:

@@ -1,64 +1,62 @@
 """Lifetimes that pass through a random number of exponential phases with one rate."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
+import numba
 import numpy as np
 import pytensor.tensor as pt
-from scipy.special import comb, gammaln
+from pytensor.gradient import disconnected_type
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
+from scipy.special import comb
 
 from gantr_pymc.backend.graphs import Tensor
+from gantr_pymc.backend.linking import SOURCE, by_name
+from gantr_pymc.backend.routines import as_doubles, for_jax
+from gantr_pymc.kernel.phases import phase_slopes, phase_sums
+from gantr_pymc.rivals.layouts import Layout
 from gantr_pymc.rivals.rival import TINY
+
+# Up to this rate times time, the sum over 200 phases stays finite. Nobody lives so long.
+_LONGEST = 2000.0
+_MATRIX = numba.float64[:, ::1]
+_ARGUMENTS = (_MATRIX, numba.int64[::1], _MATRIX, numba.float64, numba.float64)
 
 
 @dataclass(frozen=True)
 class Phases:
-    """T = origin + Erlang(K, rate), where K is at most ``count``.
+    """T = origin + Erlang(K, rate), for a random K with a largest value.
 
     Attributes
     ----------
-    count : int
     origin : scalar tensor
     log_rate : tensor, (row,)
-    weights : tensor, (row, count) or (count,)
-        P(K = 1), ..., P(K = count).
+    passing : tensor, (row, phases - 1)
+        P(K > k | K >= k), for k = 1, 2, ...
     """
 
-    count: int
     origin: Tensor
     log_rate: Tensor
-    weights: Tensor
+    passing: Tensor
 
-    def log_survival(self, row: Tensor, time: Tensor) -> Tensor:
-        return pt.log(TINY + self._mix(self._reaching, row, time))
+    def log_survival(self, at: Layout) -> Tensor:
+        return self._log_mean(at, PhaseSums(1.0, 0.0))
 
-    def log_density(self, row: Tensor, time: Tensor) -> Tensor:
-        return pt.log(TINY + self._mix(self.weights, row, time)) + self.log_rate[row]
+    def log_density(self, at: Layout) -> Tensor:
+        return self._log_mean(at, PhaseSums(1.0, 1.0)) + at.own(self.log_rate)
 
-    def in_last_phase(self, row: Tensor, time: Tensor) -> Tensor:
+    def in_last_phase(self, at: Layout) -> Tensor:
         """The probability that one who is alive at this time has no phase left to enter."""
-        last = self.weights * (np.arange(self.count) == self.count - 1)
-        return self._mix(last, row, time) / (TINY + self._mix(self._reaching, row, time))
+        return pt.exp(self._log_mean(at, PhaseSums(0.0, 0.0)) - self.log_survival(at))
 
-    @cached_property
-    def _reaching(self) -> Tensor:
-        """P(K > n) for n = 0, ..., count - 1."""
-        return pt.dot(self.weights, np.tri(self.count))
-
-    def _mix(self, values: Tensor, row: Tensor, time: Tensor) -> Tensor:
-        """The mean of values[n] over n ~ Poisson(rate t), the number of phases finished."""
-        log_mean = (self.log_rate[row] + pt.log(pt.maximum(time - self.origin, TINY)))[:, None]
-        n = np.arange(float(self.count))
-        poisson = pt.exp(n * log_mean - pt.exp(log_mean) - gammaln(n + 1))
-        return pt.dot(poisson, values) if values.ndim == 1 else (poisson * values[row]).sum(axis=1)
-
-
-def stick_breaking(count: int, origin: Tensor, log_rate: Tensor, logits: Tensor) -> Phases:
-    """Phase k is the last with probability sigmoid(logits[..., k]), and phase ``count`` surely."""
-    ending = pt.sigmoid(logits)
-    reaching = pt.exp(pt.dot(pt.log(pt.sigmoid(-logits)), np.tri(count, count - 1, -1).T))
-    ending = pt.concatenate([ending, pt.ones_like(ending[..., :1])], axis=-1)
-    return Phases(count, origin, log_rate, reaching * ending)
+    def _log_mean(self, at: Layout, sums: "PhaseSums") -> Tensor:
+        x = at.own(pt.exp(self.log_rate)) * pt.maximum(at.time - self.origin, 0)
+        row = at.own(pt.arange(self.passing.shape[0])).ravel()
+        found = sums(self.passing, row, pt.atleast_2d(pt.minimum(x, _LONGEST), left=False))
+        return pt.log(TINY + found.reshape(x.shape)) - x
 
 
 def negative_binomial(order: int, origin: Tensor, log_rate: Tensor, logit: Tensor) -> Phases:
@@ -67,8 +65,86 @@ def negative_binomial(order: int, origin: Tensor, log_rate: Tensor, logit: Tenso
     The endless mixture needs no truncation. By Laplace transforms it equals a finite one, of
     1 + Binomial(order - 1, 1 - w) phases at w times the rate. Order one gives geometric weights.
     """
-    log_success, log_failure = pt.log(pt.sigmoid(logit)), pt.log(pt.sigmoid(-logit))
+    log_success, log_failure = -pt.softplus(-logit), -pt.softplus(logit)
     n = np.arange(float(order))
-    ways = np.log(comb(order - 1, n))
-    weights = pt.exp(ways + n * log_failure[..., None] + n[::-1] * log_success[..., None])
-    return Phases(order, origin, log_rate + log_success, weights)
+    logs = np.log(comb(order - 1, n)) + n * log_failure[:, None] + n[::-1] * log_success[:, None]
+    reaching = pt.dot(pt.exp(logs), np.tri(order))
+    return Phases(origin, log_rate + log_success, reaching[:, 1:] / (1e-150 + reaching[:, :-1]))
+
+
+class _PhaseOp(Op):
+    """Its inputs are the chances, the rows, and one or two matrices by item and time."""
+
+    __props__ = ("level", "slope")
+
+    def __init__(self, level: float, slope: float) -> None:
+        self.level, self.slope = level, slope
+
+    def link(self) -> tuple[Any, Any]:
+        """Load the kernels, which compiled graphs call by name."""
+        return by_name(phase_sums, _ARGUMENTS), by_name(phase_slopes, (*_ARGUMENTS, _MATRIX))
+
+    def _run(self, kernel: Callable, passing: Any, row: Any, x: Any, *outer: Any) -> Any:
+        row, more = np.require(row, np.int64, ["C", "W", "E"]), map(as_doubles, outer)
+        return kernel(as_doubles(passing), row, as_doubles(x), self.level, self.slope, *more)
+
+
+class PhaseSums(_PhaseOp):
+    """`kernel.phases.phase_sums`."""
+
+    gufunc_signature = "(r,k),(i),(i,t)->(i,t)"
+
+    def make_node(self, *inputs: Tensor) -> Apply:
+        return Apply(self, inputs, [inputs[2].type()])
+
+    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+        outputs[0][0] = self._run(phase_sums, *inputs)
+
+    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+        return [shapes[2]]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[True], [False], [True]]
+
+    def pullback(
+        self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Tensor]
+    ) -> list[Tensor]:
+        by_chance, by_x = _PhaseSlopes(self.level, self.slope)(*inputs, cotangents[0])
+        return [by_chance, disconnected_type(), by_x]
+
+
+class _PhaseSlopes(_PhaseOp):
+    def make_node(self, *inputs: Tensor) -> Apply:
+        return Apply(self, inputs, [inputs[0].type(), inputs[2].type()])
+
+    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+        outputs[0][0], outputs[1][0] = self._run(phase_slopes, *inputs)
+
+    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+        return [shapes[0], shapes[2]]
+
+
+@register_funcify_default_op_cache_key(_PhaseOp)
+def _for_numba(op: _PhaseOp, node: Apply, **kwargs: Any) -> tuple[Any, int]:
+    (sums, slopes), level, slope, packed = op.link(), op.level, op.slope, np.ascontiguousarray
+
+    def forward(passing: Any, row: Any, x: Any) -> Any:
+        return sums((packed(passing), packed(row), packed(x), np.float64(level), np.float64(slope)))
+
+    def backward(passing: Any, row: Any, x: Any, outer: Any) -> Any:
+        numbers = np.float64(level), np.float64(slope)
+        return slopes((packed(passing), packed(row), packed(x), *numbers, packed(outer)))
+
+    return numba_njit(forward if isinstance(op, PhaseSums) else backward), SOURCE
+
+
+@for_jax(PhaseSums)
+def _for_jax(op: PhaseSums, **kwargs: Any) -> Callable[..., Any]:
+    def sums(passing: Any, row: Any, x: Any) -> Any:
+        found = 1 + 0 * x
+        for n in reversed(range(passing.shape[1])):
+            chance = passing[row, n, None]
+            found = op.level - op.slope * chance + chance / (n + 1) * x * found
+        return found
+
+    return sums

@@ -50,7 +50,7 @@ class Rival(SurvivalModel):
     def slopes(self, variables: Variables, name: str = "beta") -> Tensor:
         """Coefficients per unit, turned into the coefficients of `covariates`."""
         inverse = np.linalg.inv(self.sample.design.coding.root)
-        return pt.dot(as_data(inverse, "coding.inverse", varying=()), variables[name])
+        return pt.dot(as_data(inverse, "coding.inverse"), variables[name])
 
     def linear_predictor(self, variables: Variables, covariates: Tensor) -> Tensor:
         """x'beta, which is zero if the formula has no covariates."""

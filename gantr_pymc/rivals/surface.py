@@ -49,11 +49,6 @@ class Grid:
         return cell, self.anchor.cumulative_hazard(time) - start, self.edges[cell + 1] - start
 
 
-def pick(table: Tensor, row: Tensor, column: Tensor) -> Tensor:
-    """table[row, column] through one flat index, which compiles to a plain loop."""
-    return table.ravel()[row * table.shape[1] + column]
-
-
 @dataclass(eq=False, repr=False, kw_only=True)
 class SurfaceRival(IndependentRival):
     """A model built on l(t, x) = f_0(t) + sum_i x_i f_i(t), for independent processes f.
@@ -90,8 +85,7 @@ class SurfaceRival(IndependentRival):
         pm.modelcontext(None).add_coord("basis", range(_BASIS.size))
 
         def process(name: str, size: Tensor, length: Tensor, *dims: str) -> Tensor:
-            shape = [len(self.sample.design.names)] * len(dims) + [_BASIS.size]
-            raw = pm.Normal(f"{name}_raw", dims=(*dims, "basis"), shape=shape)
+            raw = pm.Normal(f"{name}_raw", dims=(*dims, "basis"))
             values = size[..., None] * _BASIS.spectrum(length) * raw
             return pm.Deterministic(name, values, dims=(*dims, "basis"))
 

@@ -10,14 +10,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from gantr_pymc.backend.batches import chunks, run_all
+from gantr_pymc.backend.routines import fast_exp
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.guards.limits import MAX_DRAWS, read_count, refuse_large
 from gantr_pymc.guards.messages import FitWarning, warn
-from gantr_pymc.guards.progress import waiting
 from gantr_pymc.workflow.validation import shared_sample
 
-#: Rows times draws. ArviZ holds several arrays of this size at once.
+#: Rows times draws.
 MOST_TERMS = 50_000_000
 _FEWEST_DRAWS = 1000
 
@@ -36,27 +37,18 @@ def loo_scores(posterior: Posterior, draws: int | None) -> Any:
     refuse_large(mend, draws=picks.size, rows=len(sample.rows))
     found = posterior.model.leave_one_out(posterior.draws.isel(sample=picks.to_numpy().ravel()))
     found, sample = sample.by_subject(found), sample.subjects
-    terms = xr.DataArray(found.reshape(*picks.shape, -1), picks.coords, (*picks.dims, "subject"))
     # A row that adds nothing has no tail to smooth, and no score.
-    terms = terms.isel(subject=sample.outcome.informative)
-    weights = sample.outcome.weights[sample.outcome.informative]
-    tree = xr.DataTree.from_dict(
-        {
-            "posterior": posterior.tree["posterior"].to_dataset().sel(draw=picks["draw"]),
-            "log_likelihood": terms.to_dataset(name="conditional"),
-        }
-    )
-    with warnings.catch_warnings(), np.errstate(all="ignore"), waiting("Smoothing the weights"):
-        warnings.simplefilter("ignore")  # the one warning that matters is given below
-        result = az.loo(tree, pointwise=True)
+    found = found.T[sample.outcome.informative].reshape(-1, *picks.shape)
+    terms = xr.DataArray(found, picks.coords, ("subject", *picks.dims))
+    result = _smoothed(terms, posterior.tree["posterior"].to_dataset().sel(draw=picks["draw"]))
     if result.warning:
         warn(
             f"LOO is unreliable for {(result.pareto_k > result.good_k).sum().item()} subjects, "
             f"whose Pareto k is above {result.good_k:.2g}. Use cross_validate.",
             FitWarning,
         )
-    labels = sample.rows.labels[sample.outcome.informative]
-    return _for_each_subject(result, terms, weights, labels)
+    kept = sample.outcome.informative
+    return _for_each_subject(result, sample.outcome.weights[kept], sample.rows.labels[kept])
 
 
 def compare_loo(fits: Mapping[str, Fit], **options: Any) -> pd.DataFrame:
@@ -98,9 +90,32 @@ def _thinning(posterior: Posterior, draws: int | None) -> int:
     return max(1, posterior.count // affordable)
 
 
-def _for_each_subject(
-    result: Any, terms: xr.DataArray, weights: np.ndarray, labels: np.ndarray
-) -> Any:
+def _smoothed(terms: xr.DataArray, variables: xr.Dataset) -> Any:
+    """``az.loo``, but with ``p`` for each subject. Its log weights take the place of the terms.
+
+    It goes in parts, since ArviZ holds several arrays as large as what it is given.
+    """
+
+    def smooth(part: slice) -> Any:
+        own = terms[part]
+        tree = {"posterior": variables, "log_likelihood": own.to_dataset(name="conditional")}
+        result = az.loo(xr.DataTree.from_dict(tree), pointwise=True)
+        peak = own.max(("chain", "draw"))
+        ratios = fast_exp((own - peak).to_numpy()).mean(axis=(1, 2))
+        terms[part] = result.log_weights.transpose(*terms.dims).to_numpy()
+        return replace(result, p=peak + np.log(ratios) - result.elpd_i, log_weights=terms)
+
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")  # the one warning that matters is given by the caller
+        parts = run_all(smooth, chunks(len(terms), 2 * terms[0].size), "Smoothing the weights")
+    joined = {
+        name: xr.concat([getattr(each, name) for each in parts], "subject")
+        for name in ("p", "elpd_i", "pareto_k")
+    }
+    return replace(parts[0], warning=any(each.warning for each in parts), **joined)
+
+
+def _for_each_subject(result: Any, weights: np.ndarray, labels: np.ndarray) -> Any:
     """Count a weighted row once for each of its subjects, as repeated rows would be."""
     refuse_large("Use cross_validate.", scores=2, subjects=int(weights.sum()))
     rows = np.arange(len(weights)).repeat(weights)
@@ -108,15 +123,11 @@ def _for_each_subject(
         each.isel(subject=rows).assign_coords(subject=labels[rows])
         for each in (result.elpd_i, result.pareto_k)
     )
-    peak = terms.max(("chain", "draw"))
-    ratios = xr.ufuncs.exp(terms - peak).mean(("chain", "draw"))
-    within = (peak + np.log(ratios)).to_numpy() @ weights
-    total = scores.sum().item()
     return replace(
         result,
-        elpd=total,
+        elpd=scores.sum().item(),
         se=np.sqrt(len(rows) * scores.var().item()),
-        p=within - total,
+        p=result.p.to_numpy() @ weights,
         n_data_points=len(rows),
         elpd_i=scores,
         pareto_k=shapes,

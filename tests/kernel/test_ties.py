@@ -89,11 +89,12 @@ def test_elementary_functions_match_numpy():
     np.testing.assert_allclose(apply_all(x), expected, rtol=2e-15)
 
 
-@pytest.mark.parametrize("inverse", [False, True])
+@pytest.mark.parametrize("name", ["exp", "log", "expm1"])
 @pytest.mark.parametrize("odd", [1.0, 0.0, -1.0, 1e-310, 709.5, -740.0, np.inf, -np.inf, np.nan])
-def test_whole_arrays_match_numpy_whatever_they_hold(odd, inverse):
+def test_whole_arrays_match_numpy_whatever_they_hold(odd, name):
     x = np.linspace(0.1, 30, 2 * WIDTH + 3)
     x[[3, -1]] = odd
     with np.errstate(all="ignore"):
-        expected = np.log(x) if inverse else np.exp(x)
-    np.testing.assert_allclose(elementary.exp_or_log(x, inverse), expected, rtol=2e-15)
+        expected = getattr(np, name)(x)
+    found = elementary.apply(getattr(elementary, name.upper()), x)
+    np.testing.assert_allclose(found, expected, rtol=2e-15)

@@ -7,16 +7,14 @@ import numba
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
-from pytensor.compile.mode import optdb
 from pytensor.gradient import DisconnectedType, disconnected_type, grad_not_implemented
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
-from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
 from gantr_pymc.backend.graphs import Tensor, as_data
 from gantr_pymc.backend.linking import SOURCE, by_name
-from gantr_pymc.backend.routines import as_doubles
+from gantr_pymc.backend.routines import as_doubles, for_jax
 from gantr_pymc.kernel.likelihood import log_likelihood
 from gantr_pymc.kernel.risk_sets import RiskSets, link_rows
 
@@ -84,17 +82,7 @@ def _for_numba(op: Op, node: Apply, **kwargs: Any) -> tuple[Any, int]:
     return likelihood, SOURCE
 
 
-@node_rewriter([MarginalLogLikelihood])
-def _register_for_jax(graph: Any, node: Apply) -> None:
-    """Changes no graph. It runs as one is readied for JAX, so nobody else pays to import that."""
-    from pytensor.link.jax.dispatch import jax_funcify
-
-    jax_funcify.register(MarginalLogLikelihood, _for_jax)
-
-
-optdb.register("gantr_jax", dfs_rewriter(_register_for_jax), "jax", position=100)
-
-
+@for_jax(MarginalLogLikelihood)
 def _for_jax(op: Op, **kwargs: Any) -> Callable[..., Any]:
     """The same kernel, called back from JAX."""
     import jax
