@@ -12,9 +12,11 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.compile.mode import get_mode
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.replace import clone_replace, vectorize_graph
+from pytensor.graph.basic import Apply
+from pytensor.graph.replace import _vectorize_node, clone_replace
 from pytensor.graph.rewriting.basic import MergeOptimizer, SequentialGraphRewriter
 from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.tensor.shape import Shape
 
 from gantr_pymc.backend.batches import one_thread
 from gantr_pymc.backend.routines import USE_ROUTINES
@@ -83,7 +85,7 @@ def batched(
     """A function of a count, ``inputs`` and ``others``. Inputs and outputs gain a first axis."""
     stacks = [pt.tensor(dtype=each.dtype, shape=(None, *each.type.shape)) for each in inputs]
     outputs = [pt.as_tensor(each) for each in outputs]
-    results = vectorize_graph(outputs, dict(zip(inputs, stacks, strict=True)))
+    results = _vectorized(outputs, dict(zip(inputs, stacks, strict=True)))
     mode = get_mode(NUMPY_MODE).clone(optimizer=_LIGHT_REWRITES)
     compile_ = partial(
         pytensor.function, [*stacks, *others], results, mode, on_unused_input="ignore"
@@ -106,6 +108,26 @@ def batched(
         ]
 
     return evaluate
+
+
+def _vectorized(outputs: Sequence[Tensor], stacks: Mapping[Tensor, Tensor]) -> list[Tensor]:
+    """PyTensor's ``vectorize_graph``, except that all draws share one shape.
+
+    Given a shape for each draw, whatever reads it would be run draw by draw, in Python.
+    """
+    found = dict(stacks)
+    for node in toposort(outputs, stacks):
+        if found.keys().isdisjoint(node.inputs):
+            continue
+        inputs = [found.get(each, each) for each in node.inputs]
+        if isinstance(node.op, Shape):
+            made = [inputs[0].shape[inputs[0].ndim - node.inputs[0].ndim :]]
+        else:
+            made = _vectorize_node(node.op, node, *inputs)
+        found.update(
+            zip(node.outputs, made.outputs if isinstance(made, Apply) else made, strict=True)
+        )
+    return [found.get(each, each) for each in outputs]
 
 
 class OverDraws:

@@ -248,7 +248,7 @@ class SurvivalModel(ABC):
         def total(part: slice) -> np.ndarray:
             return self.survival(draws.isel(sample=part), rows, times).sum(axis=0)
 
-        return mean_over(total, draws.sizes["sample"], len(rows) * len(times))
+        return mean_over(total, draws.sizes["sample"], 2 * len(rows) * self.width(len(times)))
 
     def width(self, times: int) -> int:
         """How many numbers one subject's curve at so many times takes to compute, in one draw."""

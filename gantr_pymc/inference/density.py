@@ -176,16 +176,15 @@ class LogDensity:
 @building()
 def complete(model: pm.Model, values: list[np.ndarray], sizes: tuple[int, ...]) -> xr.Dataset:
     """All of a model's variables, from draws (chain, draw, ...) of each of its value variables."""
-    if not values:
-        return xr.Dataset(coords={"chain": range(sizes[0]), "draw": range(sizes[1])})
     variables = model.unobserved_RVs
     evaluate = batched(model.value_vars, model.replace_rvs_by_values(variables))
-    found = evaluate(math.prod(sizes), *(x.reshape(math.prod(sizes), *x.shape[2:]) for x in values))
+    flat = evaluate(math.prod(sizes), *(x.reshape(math.prod(sizes), *x.shape[2:]) for x in values))
     named = {
         variable.name: np.array(value).reshape(*sizes, *value.shape[1:])
-        for variable, value in zip(variables, found, strict=True)
+        for variable, value in zip(variables, flat, strict=True)
     }
-    return _labelled(model, named, ["chain", "draw"])
+    found = _labelled(model, named, ["chain", "draw"])
+    return found.assign_coords(chain=range(sizes[0]), draw=range(sizes[1]))  # even if it is empty
 
 
 def fixed_values(model: pm.Model) -> xr.Dataset:

@@ -156,8 +156,11 @@ class Process:
 
     def _by_event(self, values: Tensor) -> Tensor:
         """Sums over the rows that die at each event time."""
-        totals = pt.zeros((self._events.shape[0], *tuple(values.shape)[1:]))
-        return totals[self._group].inc(values)
+        # Through one flat index, which NumPy adds up several times as quickly.
+        width = len(_NODES) if values.ndim > 1 else 1
+        places = (width * self._group[:, None] + np.arange(width)).ravel()
+        totals = pt.zeros(width * self._events.shape[0])[places].inc(values.ravel())
+        return totals.reshape((-1, width)) if values.ndim > 1 else totals
 
 
 def _digamma(x: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ from gantr_pymc.rivals.hilbert import HilbertBasis
 from gantr_pymc.rivals.independent import IndependentRival
 from gantr_pymc.rivals.layouts import Paired
 from gantr_pymc.rivals.phases import Phases, negative_binomial
+from gantr_pymc.rivals.rival import with_intercept
 
 _BASIS = HilbertBasis(12)
 
@@ -179,15 +180,14 @@ class ErlangMixture(IndependentRival):
         if "rate_effect" in variables:
             log_rate += pt.dot(covariates, variables["rate_effect"])
         order = self.successes
-        logit = pt.log(order / (variables["rate"] * variables["delay"])) + pt.zeros_like(log_rate)
+        logit = pt.log(order / (variables["rate"] * variables["delay"]))
+        effect = variables.get("logit_effect", pt.zeros(covariates.shape[1]))
         if not self.truncation:
-            if "logit_effect" in variables:
-                logit += pt.dot(covariates, variables["logit_effect"])
-            return negative_binomial(order, origin, log_rate, logit)
-        logit = logit[:, None] + variables["a"]
-        if "logit_effect" in variables:
-            logit += pt.dot(covariates, variables["logit_effect"][:, None] + variables["b"])
-        return Phases(origin, log_rate, pt.sigmoid(-logit))
+            return negative_binomial(order, origin, log_rate, logit + pt.dot(covariates, effect))
+        # The intercepts join the product, which saves passes over every row and phase.
+        effects = effect[:, None] + variables.get("b", np.zeros(self.truncation - 1))
+        effects = pt.join(0, (logit + variables["a"])[None], effects)
+        return Phases(origin, log_rate, pt.sigmoid(pt.dot(with_intercept(covariates), -effects)))
 
     def width(self, times: int) -> int:
         return 2 * (times + (self.truncation or self.successes)) + _BASIS.size * len(self._smoothed)

@@ -12,6 +12,7 @@ import xarray as xr
 from gantr_pymc.backend.batches import chunks, run_all
 from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
 from gantr_pymc.data import Rows
+from gantr_pymc.kernel.compiling import compiled
 from gantr_pymc.rivals.layouts import Crossed, Layout, Paired
 from gantr_pymc.rivals.rival import TINY, Rival, first_positive_time
 
@@ -59,8 +60,7 @@ class IndependentRival(Rival):
             return np.zeros((draws.sizes["sample"], len(rows), len(times)))
         logs = self._on_grid(self._survival, draws, rows, positive)
         # Rounding can lift a sum of weights above one, or above its value at an earlier time.
-        logs[..., 0] = np.minimum(logs[..., 0], 0)
-        np.minimum.accumulate(logs, axis=-1, out=logs)
+        _never_rising(logs.reshape(-1, len(positive)))
         if not np.array_equal(times, positive):
             logs = logs.take(positive.searchsorted(times), axis=-1)
             logs[..., times <= 0] = 0
@@ -153,3 +153,13 @@ class IndependentRival(Rival):
     @cached_property
     def _terms(self) -> OverDraws:
         return OverDraws(lambda variables: [self._pointwise(variables)])
+
+
+@compiled
+def _never_rising(logs: np.ndarray) -> None:
+    """Make each row its own running minimum, from zero. NumPy's takes four times as long."""
+    for row in logs:
+        least = 0.0
+        for at in range(len(row)):
+            least = least if least < row[at] else row[at]
+            row[at] = least

@@ -17,7 +17,7 @@ from gantr_pymc.inference.checks import Check
 from gantr_pymc.rivals.anchor import rough_weibull
 from gantr_pymc.rivals.independent import IndependentRival
 from gantr_pymc.rivals.layouts import Layout
-from gantr_pymc.rivals.rival import TINY
+from gantr_pymc.rivals.rival import TINY, with_intercept
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ class LDDP(IndependentRival):
         effects = variables["location"][None]
         if "slopes" in variables:
             effects = pt.join(0, effects, self.slopes(variables, "slopes"))
-        design = pt.join(1, pt.ones((covariates.shape[0], 1)), covariates)
+        design = with_intercept(covariates)
         return LogNormalMixture(design, variables["weight"], effects, variables["scale"])
 
     def width(self, times: int) -> int:

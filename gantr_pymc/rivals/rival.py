@@ -59,6 +59,11 @@ class Rival(SurvivalModel):
         return pt.dot(covariates, self.slopes(variables))
 
 
+def with_intercept(covariates: Tensor) -> Tensor:
+    """A column of ones, and then the covariates."""
+    return pt.join(1, pt.ones((covariates.shape[0], 1)), covariates)
+
+
 def first_positive_time(outcome: Outcome) -> float:
     """The time before which an event recorded at zero is taken to have happened."""
     return float(outcome.time[outcome.informative & (outcome.time > 0)].min())

@@ -18,6 +18,7 @@ from gantr_pymc.inference.checks import Check
 from gantr_pymc.rivals.anchor import Weibull
 from gantr_pymc.rivals.hilbert import HilbertBasis
 from gantr_pymc.rivals.independent import IndependentRival
+from gantr_pymc.rivals.rival import with_intercept
 
 _BASIS = HilbertBasis(24)
 
@@ -103,9 +104,10 @@ class SurfaceRival(IndependentRival):
         """l(t, x) + x'slopes at the grid's edges: (row, cells + 2)."""
         table = as_data(self._table, "grid.basis")
         shared = pt.dot(variables["f"], table)
-        if "b" not in variables:
-            return pt.zeros((covariates.shape[0], 1)) + shared
-        return shared + pt.dot(covariates, (pt.dot(variables["b"], table).T + slopes).T)
+        effects = shared[None]
+        if "b" in variables:
+            effects = pt.join(0, effects, (pt.dot(variables["b"], table).T + slopes).T)
+        return pt.dot(with_intercept(covariates), effects)
 
     def width(self, times: int) -> int:
         return 2 * (times + self.cells)

@@ -1,11 +1,18 @@
+import warnings
+
 import numpy as np
+import pandas as pd
+import pytensor
+import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
 from prior_points import prior_points, rows_of, small_trial
+from pytensor.gradient import verify_grad
 from scipy import stats
 from scipy.special import expit
 
 import gantr_pymc as gantr
+from gantr_pymc.rivals.phases import PhaseSums
 
 pytestmark = pytest.mark.slow
 
@@ -110,3 +117,40 @@ def test_recovers_a_rising_hazard_beside_a_constant_one(fit_trial, assert_recove
     fit = fit_trial(gantr.ErlangMixture, rng.gamma(shape[group]) / shape[group], group, 6, rng)
     truth = stats.gamma.sf(times, shape[:, None], scale=1 / shape[:, None])
     assert_recovers(fit.posterior.survival(rows_of(fit.model, group=[0, 1]), times), truth, sd=0.06)
+
+
+@pytest.mark.parametrize("mode", ["FAST_COMPILE", "NUMBA", "JAX"])
+@pytest.mark.parametrize("weights", [(1.0, 0.0), (1.0, 1.0), (0.0, 0.0)])
+def test_phase_sums_are_the_written_out_series(weights, mode):
+    rng = np.random.default_rng(0)
+    passing, row, x = rng.random((3, 5)), rng.integers(3, size=37), rng.gamma(2, size=(37, 2))
+    own = np.c_[weights[0] - weights[1] * passing, np.ones(3)]
+    own *= np.c_[np.ones(3), passing].cumprod(axis=1)
+    expected = np.exp(x) * np.einsum(
+        "in,itn->it", own[row], stats.poisson.pmf(range(6), x[..., None])
+    )
+    inputs = pt.dmatrix(), pt.lvector(), pt.dmatrix()
+    sums = pytensor.function(inputs, PhaseSums(*weights)(*inputs), mode=mode)
+    assert_allclose(sums(passing, row, x), expected, rtol=1e-12)
+    assert_allclose(sums(passing, row, x[:, :1]), expected[:, :1], rtol=1e-12)
+
+
+@pytest.mark.parametrize("weights", [(1.0, 0.0), (1.0, 1.0)])
+def test_phase_sums_have_the_gradient_of_finite_differences(weights):
+    rng = np.random.default_rng(0)
+    row, point = pt.as_tensor([2, 0, 2, 1]), [rng.random((4, 5)), rng.gamma(2, size=(4, 2))]
+    verify_grad(lambda chances, x: PhaseSums(*weights)(chances, row, x), point, rng=rng)
+
+
+def test_the_longest_mixture_stays_finite_long_after_everyone_has_left():
+    times = np.array([1.0, 300, 1e4, 1e9])
+    found, _, _ = curves(times, phases=200, priors=FIXED | {"beta": 0, "walk": 0, "b": 0})
+    assert_allclose(found, np.exp(-RATE * np.outer(success(1), times)), rtol=1e-9, atol=1e-250)
+
+
+def test_a_fit_with_every_parameter_fixed_keeps_its_effects():
+    options = {"mixing": "geometric", "priors": FIXED | {"beta": BETA}}
+    with warnings.catch_warnings(action="ignore"):  # these values do not suit the data
+        fit = gantr.ErlangMixture(FORMULA, small_trial(), **options).fit("map", draws=4)
+    found = fit.mean_survival(pd.DataFrame({"group": [0, 1]}), TIMES[:4])
+    assert_allclose(found, np.exp(-np.outer(RATE * np.exp(BETA * X) * success(1), TIMES[:4])))

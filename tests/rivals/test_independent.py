@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from prior_points import log_likelihood, prior_points, rows_of, small_trial
 
 import gantr_pymc as gantr
+from gantr_pymc.inference.density import LogDensity
 
 FORMULA = "Surv(entry, time, event) ~ group + dose"
 VARIANTS = [
@@ -35,7 +36,7 @@ def test_each_subject_adds_what_its_curve_says(kind, options):
     expected = []
     for at, (entry, time, event) in enumerate(data[["entry", "time", "event"]].to_numpy(int)):
         if event and time == 0:
-            expected.append(np.log(-np.expm1(logs[:, at, int(first)])))
+            expected.append(np.log(1e-300 - np.expm1(logs[:, at, int(first)])))
         else:
             end = densities[:, at, time - 1] if event else logs[:, at, time]
             expected.append(end - logs[:, at, entry])
@@ -92,3 +93,19 @@ def test_fixed_flexibility_lifts_the_objection_to_map():
 def test_bad_options_are_refused(kind, options, message):
     with pytest.raises(ValueError, match=message):
         kind("Surv(time, event) ~ group", small_trial(), **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "kind", [gantr.BetaStacy, gantr.LDDP, gantr.GPHazard, gantr.LogisticGP, gantr.ErlangMixture]
+)
+def test_one_compiled_gradient_is_right_for_any_number_of_columns(kind):
+    functions = set()
+    for terms in ("group", "group * dose"):
+        model = kind(f"Surv(time, event) ~ {terms}", small_trial()).pymc_model
+        density = LogDensity(model)
+        point = density.start + np.random.default_rng(0).uniform(-0.5, 0.5, len(density.start))
+        expected = model.compile_dlogp(mode="FAST_COMPILE")(density.unravel(point))
+        assert_allclose(density(point)[1], expected, rtol=1e-8, atol=1e-8)
+        functions.add(density.function)
+    assert len(functions) == 1
