@@ -57,7 +57,9 @@ def fast(name: str, values: np.ndarray) -> np.ndarray:
     code, plain = _FUNCTIONS[name]
     if values.size < _MANY:
         return plain(values)
-    return elementary.apply(code, as_doubles(values).ravel()).reshape(values.shape)
+    # NumPy asks for huge pages and Numba does not, which makes its large arrays slow to fill.
+    found = elementary.apply(code, as_doubles(values).ravel(), np.empty(values.size))
+    return found.reshape(values.shape)
 
 
 fast_exp = partial(fast, "exp")
@@ -66,7 +68,7 @@ fast_exp = partial(fast, "exp")
 def link_routines() -> tuple[Any, Any]:
     """Load the routines, which compiled graphs call by name."""
     product = by_name(_product, (_MATRIX,) * 2)
-    return product, by_name(elementary.apply, (numba.intp, numba.float64[::1]))
+    return product, by_name(elementary.apply, (numba.intp, *[numba.float64[::1]] * 2))
 
 
 def for_jax[F: Callable[..., Any]](kind: type[Op]) -> Callable[[F], F]:
@@ -113,7 +115,8 @@ def _for_numba(op: _Routine, node: Apply, **kwargs: Any) -> tuple[Any, int]:
         return product((left, right))
 
     def apply(values: np.ndarray) -> np.ndarray:
-        return function((np.intp(code), np.ascontiguousarray(values).ravel())).reshape(values.shape)
+        flat = np.ascontiguousarray(values).ravel()
+        return function((np.intp(code), flat, np.empty(len(flat)))).reshape(values.shape)
 
     return numba_njit(multiply if op.name == "product" else apply), SOURCE
 

@@ -125,11 +125,11 @@ def total_log1p(x: Lanes) -> float:
 
 
 @compiled
-def apply(function: int, values: np.ndarray) -> np.ndarray:
-    """A function of each value in a flat array. The C library takes any unusual values."""
+def apply(function: int, values: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """Fill ``found`` with a function of each value. The C library takes any unusual ones."""
     limit = _ERFC_LIMIT if function == ERFC else _EXP_LIMIT
     low, high = (1e-300, 1e300) if function == LOG else (-limit, limit)
-    found, whole = np.empty(len(values)), len(values) // WIDTH * WIDTH
+    whole = len(values) // WIDTH * WIDTH
     for first in range(0, whole, WIDTH):
         x = load(values, (first,))
         if function == LOG:

@@ -96,5 +96,5 @@ def test_whole_arrays_match_numpy_whatever_they_hold(odd, name):
     x[[3, -1]] = odd
     with np.errstate(all="ignore"):
         expected = getattr(np, name)(x)
-    found = elementary.apply(getattr(elementary, name.upper()), x)
+    found = elementary.apply(getattr(elementary, name.upper()), x, np.empty_like(x))
     np.testing.assert_allclose(found, expected, rtol=2e-15)

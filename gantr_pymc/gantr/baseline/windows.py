@@ -88,6 +88,7 @@ class Cox:
         shifts: np.ndarray | None,
         coding: Coding,
         windows: Windows,
+        coarser: "Cox | None" = None,
     ) -> None:
         self._shifts = shifts
         self.bins, self.coding, self.windows = bins, coding, windows
@@ -104,11 +105,14 @@ class Cox:
         self._offset = -self._weights.sum() * np.log(bins.outcome.exposure)
         self._event_hats, self._event_columns = self._hats[bins.places], self._columns[bins.rows]
         point, self.height = np.zeros(centred.shape[1] * len(windows.peaks)), 0.0
+        if coarser:
+            slopes = coarser._slopes @ coarser.windows.hats(windows.peaks).T
+            point = np.linalg.solve(self._axes.T, slopes.T).T.ravel()
         if len(point):
             limits = {"maxcor": 30, "ftol": 1e-12, "gtol": 1e-3, "maxiter": 200}
             end = optimize.minimize(self._loss, point, jac=True, method="L-BFGS-B", options=limits)
             point, self.height = end.x, -end.fun
-        self._rates = self._rates_at(point)[1]
+        self._slopes, self._rates = self._rates_at(point)
         self.exposure = self._mixed(self._rates)
 
     def shares(self) -> np.ndarray:
@@ -129,7 +133,7 @@ class Cox:
             each for each in finer if len(self.windows.peaks) < len(each.peaks) <= _MOST_WINDOWS
         )
         fits = run_all(
-            partial(Cox, self.bins, self._centred, self._shifts, self.coding),
+            partial(Cox, self.bins, self._centred, self._shifts, self.coding, coarser=self),
             finer,
             "Placing windows",
         )
