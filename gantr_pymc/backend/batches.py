@@ -87,7 +87,7 @@ def end_if_stopped() -> None:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Keep `run_all` on this thread, which holds a lock that its tasks may need."""
+    """Keep `run_all` on this thread, as when that holds a lock that the tasks may need."""
     before = _THREAD.stop
     _THREAD.stop = before or threading.Event()
     try:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from gantr_pymc.backend.batches import chunks, run_all
+from gantr_pymc.backend.batches import chunks, one_thread, run_all
 from gantr_pymc.backend.routines import fast_exp
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.fit.fit import Fit
@@ -105,7 +105,8 @@ def _smoothed(terms: xr.DataArray, variables: xr.Dataset) -> Any:
         terms[part] = result.log_weights.transpose(*terms.dims).to_numpy()
         return replace(result, p=peak + np.log(ratios) - result.elpd_i, log_weights=terms)
 
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
+    # ArviZ imports JAX on the way, and another thread could meet that half done.
+    with warnings.catch_warnings(), np.errstate(all="ignore"), one_thread():
         warnings.simplefilter("ignore")  # the one warning that matters is given by the caller
         parts = run_all(smooth, chunks(len(terms), 2 * terms[0].size), "Smoothing the weights")
     joined = {
