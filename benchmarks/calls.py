@@ -106,13 +106,15 @@ def measure(call: Callable) -> dict[str, float]:
     return {"s": seconds, "MB": (max(held) - held[0]) / 1e6, "compiled": len(compiled.buffer) // 2}
 
 
-def analyse(family: str, n: int, options: dict) -> pd.DataFrame:
+def analyse(family: str, n: int, options: dict, skipped: list[str]) -> pd.DataFrame:
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:
         for _, call in calls(family, cohort(150), {"draws": 100, "tune": 30}, Path(folder)):
             call()
         found = {
-            name: measure(call) for name, call in calls(family, cohort(n), options, Path(folder))
+            name: measure(call)
+            for name, call in calls(family, cohort(n), options, Path(folder))
+            if not any(word in name for word in skipped)
         }
     return pd.DataFrame(found).T
 
@@ -122,12 +124,13 @@ def main() -> None:
     parser.add_argument("--families", nargs="+", default=FAMILIES)
     parser.add_argument("--sizes", nargs="+", type=int, default=[1000, 10_000])
     parser.add_argument("--method", default="nuts")
+    parser.add_argument("--draws", type=int, default=1000)
+    parser.add_argument("--skip", nargs="+", default=[], help="such as cross_validate scenarios")
     given = parser.parse_args()
+    options = {"method": given.method, "draws": given.draws}
     for family in given.families:
         with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-            tables = {
-                n: pool.submit(analyse, family, n, {"method": given.method}) for n in given.sizes
-            }
+            tables = {n: pool.submit(analyse, family, n, options, given.skip) for n in given.sizes}
             table = pd.concat({n: each.result() for n, each in tables.items()}, axis=1)
         print(family, table.round(1).to_string(), sep="\n", flush=True)
 
