@@ -76,7 +76,7 @@ class BetaStacy(Rival):
 
         def ingredients(variables: Variables) -> list[Tensor]:
             process = self._process(variables, line)
-            if prior:
+            if prior:  # nobody is at risk, and there are no events
                 return [process.hazards, process.precision[None]]
             return [process.hazards, process.tilts, *process.jumps(variables["shift"])]
 
@@ -84,7 +84,8 @@ class BetaStacy(Rival):
         paths, jumps = np.zeros((2, count, len(kept)))
 
         def fill(task: tuple[slice, np.random.Generator]) -> None:
-            (part, own), some = task, draws.isel(sample=task[0])
+            part, own = task
+            some = draws.isel(sample=part)
             steps = np.zeros((some.sizes["sample"], len(line.points)))
             # On nodes that are shifted at random, a draw among them has the continuous law.
             shifts = own.random((len(steps), len(line.events))) - 0.5

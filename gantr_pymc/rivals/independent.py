@@ -131,7 +131,8 @@ class IndependentRival(Rival):
         width = 2 * self.width(len(times))
         for some in chunks(len(rows), width):
             covariates = self.covariates(rows[some])
-            for part in chunks(len(result), len(covariates) * width):
+            # The times' own arrays count for some rows, however few there are.
+            for part in chunks(len(result), max(len(covariates), 16) * width):
                 result[part, some] = function(draws.isel(sample=part), covariates, times)[0]
         return result
 

@@ -47,7 +47,7 @@ class Crossed:
 
     def blend(self, table: Tensor, sums: Tensor, column: Tensor, *weights: Tensor) -> Tensor:
         near = (each * _marks(table, column + step) for step, each in enumerate(weights))
-        return pt.dot(table, pt.add(pt.dot(sums, _marks(table, column)), *near))
+        return pt.dot(table, pt.add(sums[:, column], *near))
 
 
 type Layout = Paired | Crossed

@@ -12,7 +12,7 @@ from scipy import stats
 from scipy.special import expit
 
 import gantr_pymc as gantr
-from gantr_pymc.rivals.phases import PhaseSums
+from gantr_pymc.rivals.phase_op import PhaseSums
 
 pytestmark = pytest.mark.slow
 

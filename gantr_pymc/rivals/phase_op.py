@@ -1,0 +1,97 @@
+"""The PyTensor Op over the kernel of Erlang mixtures."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from pytensor.gradient import disconnected_type
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
+
+from gantr_pymc.backend.graphs import Tensor
+from gantr_pymc.backend.linking import SOURCE, by_name
+from gantr_pymc.backend.routines import as_doubles, for_jax
+from gantr_pymc.kernel.phases import phase_slopes, phase_sums
+
+_MATRIX = numba.float64[:, ::1]
+_ARGUMENTS = (_MATRIX, numba.int64[::1], _MATRIX, numba.float64, numba.float64)
+
+
+class _PhaseOp(Op):
+    """Its inputs are the chances, the rows, and one or two matrices by item and time."""
+
+    __props__ = ("level", "slope")
+
+    def __init__(self, level: float, slope: float) -> None:
+        self.level, self.slope = level, slope
+
+    def link(self) -> tuple[Any, Any]:
+        """Load the kernels, which compiled graphs call by name."""
+        return by_name(phase_sums, _ARGUMENTS), by_name(phase_slopes, (*_ARGUMENTS, _MATRIX))
+
+    def _run(self, kernel: Callable, passing: Any, row: Any, x: Any, *outer: Any) -> Any:
+        row, more = np.require(row, np.int64, ["C", "W", "E"]), map(as_doubles, outer)
+        return kernel(as_doubles(passing), row, as_doubles(x), self.level, self.slope, *more)
+
+
+class PhaseSums(_PhaseOp):
+    """`kernel.phases.phase_sums`, with a gradient."""
+
+    gufunc_signature = "(r,k),(i),(i,t)->(i,t)"
+
+    def make_node(self, *inputs: Tensor) -> Apply:
+        return Apply(self, inputs, [inputs[2].type()])
+
+    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+        outputs[0][0] = self._run(phase_sums, *inputs)
+
+    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+        return [shapes[2]]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[True], [False], [True]]
+
+    def pullback(
+        self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Tensor]
+    ) -> list[Tensor]:
+        by_chance, by_x = _PhaseSlopes(self.level, self.slope)(*inputs, cotangents[0])
+        return [by_chance, disconnected_type(), by_x]
+
+
+class _PhaseSlopes(_PhaseOp):
+    def make_node(self, *inputs: Tensor) -> Apply:
+        return Apply(self, inputs, [inputs[0].type(), inputs[2].type()])
+
+    def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
+        outputs[0][0], outputs[1][0] = self._run(phase_slopes, *inputs)
+
+    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
+        return [shapes[0], shapes[2]]
+
+
+@register_funcify_default_op_cache_key(_PhaseOp)
+def _for_numba(op: _PhaseOp, node: Apply, **kwargs: Any) -> tuple[Any, int]:
+    (sums, slopes), level, slope, packed = op.link(), op.level, op.slope, np.ascontiguousarray
+
+    def forward(passing: Any, row: Any, x: Any) -> Any:
+        return sums((packed(passing), packed(row), packed(x), np.float64(level), np.float64(slope)))
+
+    def backward(passing: Any, row: Any, x: Any, outer: Any) -> Any:
+        numbers = np.float64(level), np.float64(slope)
+        return slopes((packed(passing), packed(row), packed(x), *numbers, packed(outer)))
+
+    return numba_njit(forward if isinstance(op, PhaseSums) else backward), SOURCE
+
+
+@for_jax(PhaseSums)
+def _for_jax(op: PhaseSums, **kwargs: Any) -> Callable[..., Any]:
+    def sums(passing: Any, row: Any, x: Any) -> Any:
+        found = 1 + 0 * x
+        for n in reversed(range(passing.shape[1])):
+            chance = passing[row, n, None]
+            found = op.level - op.slope * chance + chance / (n + 1) * x * found
+        return found
+
+    return sums
