@@ -81,6 +81,8 @@ class Cox:
         The log partial likelihood at its mode, with a weak penalty.
     """
 
+    _slopes: np.ndarray
+
     def __init__(
         self,
         bins: Bins,
