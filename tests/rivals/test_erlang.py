@@ -1,3 +1,4 @@
+import importlib
 import warnings
 
 import numpy as np
@@ -122,6 +123,8 @@ def test_recovers_a_rising_hazard_beside_a_constant_one(fit_trial, assert_recove
 @pytest.mark.parametrize("mode", ["FAST_COMPILE", "NUMBA", "JAX"])
 @pytest.mark.parametrize("weights", [(1.0, 0.0), (1.0, 1.0), (0.0, 0.0)])
 def test_phase_sums_are_the_written_out_series(weights, mode):
+    # It gives JAX the devices that later tests' chains need, which is too late once JAX has run.
+    importlib.import_module("pymc.sampling.jax")
     rng = np.random.default_rng(0)
     passing, row, x = rng.random((3, 5)), rng.integers(3, size=37), rng.gamma(2, size=(37, 2))
     own = np.c_[weights[0] - weights[1] * passing, np.ones(3)]
