@@ -158,7 +158,7 @@ class IndependentRival(Rival):
 
 @compiled
 def _never_rising(logs: np.ndarray) -> None:
-    """Make each row its own running minimum, from zero. NumPy's takes four times as long."""
+    """Make each row its own running minimum, from zero. NumPy's takes ten times as long."""
     for row in logs:
         least = 0.0
         for at in range(len(row)):
