@@ -270,7 +270,7 @@ class SurvivalModel(ABC):
     # What follows from those.
 
     @cached_property
-    def family(self) -> type["SurvivalModel"]:
+    def family(self) -> type[SurvivalModel]:
         """The class that was called to make this model."""
         return type(self)
 
@@ -304,7 +304,7 @@ class SurvivalModel(ABC):
         random_seed: Seed = None,
         progressbar: bool = True,
         **options: Any,
-    ) -> "fitting.Fit":
+    ) -> fitting.Fit:
         """Fit the model, check the result, and warn if it should not be trusted.
 
         Parameters
@@ -337,9 +337,7 @@ class SurvivalModel(ABC):
 
         return fitting.fit_model(self, method, draws, random_seed, progressbar, options)
 
-    def fit_from(
-        self, result: Any, *, draws: int = 1000, random_seed: Seed = None
-    ) -> "fitting.Fit":
+    def fit_from(self, result: Any, *, draws: int = 1000, random_seed: Seed = None) -> fitting.Fit:
         """A full, checked fit from what one of PyMC's own functions gave for `pymc_model`.
 
         Parameters

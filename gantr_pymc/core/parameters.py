@@ -75,7 +75,7 @@ class Parameter:
     def _beliefs(self) -> list[Belief]:
         return list(self.prior.values()) if isinstance(self.prior, dict) else [self.prior]
 
-    def with_prior(self, name: str, given: Any) -> "Parameter":
+    def with_prior(self, name: str, given: Any) -> Parameter:
         """Check a user's prior and put it in place of this one."""
         given = given.to_dict() if has_labels(given) else given
         if isinstance(given, Mapping) and given.get("dist") == _JOINT:

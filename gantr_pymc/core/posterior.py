@@ -65,7 +65,7 @@ class Posterior(Draws):
                 entry = ", ".join(str(each[i]) for each, i in zip(labels, at, strict=True))
                 yield f"{name}[{entry}]" if at else name, variable.to_numpy()[:, *at]
 
-    def with_latent_draws(self, rng: np.random.Generator, *, prior: bool = False) -> "Posterior":
+    def with_latent_draws(self, rng: np.random.Generator, *, prior: bool = False) -> Posterior:
         """Add draws of what the likelihood integrated out.
 
         They are kept with the others, since a seed alone would not survive a change in NumPy.

@@ -94,7 +94,7 @@ class Prior:
     @classmethod
     def hazard_ratio(
         cls, lower: float, upper: float, *, prob: float = 0.95, per: float = 1.0
-    ) -> "Prior":
+    ) -> Prior:
         """The normal prior on a coefficient that puts its hazard ratio between these limits.
 
         Parameters
@@ -116,7 +116,7 @@ class Prior:
         return cls("Normal", mu=centre / per, sigma=spread / per)
 
     @classmethod
-    def median_survival(cls, lower: float, upper: float, *, prob: float = 0.95) -> "Prior":
+    def median_survival(cls, lower: float, upper: float, *, prob: float = 0.95) -> Prior:
         """The log-normal prior that puts a median survival time between these limits.
 
         Parameters
@@ -135,7 +135,7 @@ class Prior:
         return cls("LogNormal", mu=centre, sigma=spread)
 
     @staticmethod
-    def mixture(components: Sequence[Any], weights: Sequence[float]) -> "Prior":
+    def mixture(components: Sequence[Any], weights: Sequence[float]) -> Prior:
         """A mixture of priors, such as an earlier trial's result with a vague one beside it.
 
         Parameters
@@ -165,7 +165,7 @@ class Prior:
         """Whether every real number is possible."""
         return self.dist in _UNBOUNDED
 
-    def times(self, factor: np.ndarray) -> "Prior":
+    def times(self, factor: np.ndarray) -> Prior:
         """The prior of an unbounded variable after it is multiplied by ``factor``."""
         spelt_out = self.kwargs
         if set(spelt_out) != set(_FAMILIES[self.dist]):
@@ -246,7 +246,7 @@ class Mixture(Prior):
     def is_unbounded(self) -> bool:
         return self.components[0].is_unbounded
 
-    def times(self, factor: np.ndarray) -> "Prior":
+    def times(self, factor: np.ndarray) -> Prior:
         scaled = copy(self)
         vars(scaled)["components"] = tuple(each.times(factor) for each in self.components)
         return scaled

@@ -61,7 +61,7 @@ class Rows(PerRow):
         """Whether the strata and the matrix are all that there is to these rows."""
         return type(self) is Rows and self.offset is None and self.groups is None
 
-    def plain(self) -> "Rows":
+    def plain(self) -> Rows:
         """The rows with nothing but those."""
         return Rows(self.strata, self.matrix, self.index)
 

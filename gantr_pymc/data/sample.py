@@ -92,7 +92,7 @@ class Sample:
         return count_once(self.outcome, select(self.frame, self.design.inputs))
 
     @cached_property
-    def subjects(self) -> "Sample":
+    def subjects(self) -> Sample:
         """One row for each subject: its first, and the outcome from there to the end of its last.
 
         Unless the sample `is_dynamic`, that is the same data.
@@ -189,7 +189,7 @@ class Sample:
         picks = np.unique((np.arange(6) + 0.5) / 6 * len(first) // 1).astype(int)
         return self.rows[first[picks]], event_quantiles(self.outcome, [0.1, 0.3, 0.5, 0.7, 0.9])
 
-    def subset(self, positions: ArrayLike | slice) -> "Sample":
+    def subset(self, positions: ArrayLike | slice) -> Sample:
         """Take some rows under the same design, as cross-validation does.
 
         Nothing is learnt or checked again, so a fold may lack a level or hold a constant column.
@@ -203,7 +203,7 @@ class Sample:
             rows=self.rows[rows],
         )
 
-    def repeated(self) -> "Sample":
+    def repeated(self) -> Sample:
         """Each row as often as it counts, so that every weight is one."""
         subjects = self.subset(np.arange(len(self.rows)).repeat(self.outcome.weights))
         ones = np.ones(len(subjects.rows), np.int64)
@@ -239,11 +239,11 @@ class Sample:
                 "follow-up, or pass extrapolate=True to accept that.",
             )
 
-    def as_saved(self, coding: Coding, resolved: Mapping[str, Any]) -> "Sample":
+    def as_saved(self, coding: Coding, resolved: Mapping[str, Any]) -> Sample:
         """The same rows under the defaults that a saved model had."""
         return replace(self, design=replace(self.design, coding=coding), resolved=resolved)
 
-    def as_new(self) -> "Sample":
+    def as_new(self) -> Sample:
         """The same rows under today's defaults."""
         coding = learn_coding(self.rows.matrix, self.counts, self.design.terms, self.design.reads)
         return self.as_saved(coding, {})

@@ -368,12 +368,12 @@ class Fit(Curves, Displayed):
     def scenarios(
         self,
         priors: Mapping[str, Mapping[str, Any]],
-        estimand: Callable[["Fit"], Estimand | Mapping[str, Estimand]],
+        estimand: Callable[[Fit], Estimand | Mapping[str, Estimand]],
         *,
         n_jobs: int | None = None,
         progressbar: bool = True,
         **options: Any,
-    ) -> "workflow.ScenarioStudy":
+    ) -> workflow.ScenarioStudy:
         """Refit under other priors or structures, and compute estimands under each.
 
         Parameters
@@ -412,7 +412,7 @@ class Fit(Curves, Displayed):
         *,
         by: str | None = None,
         estimands: Sequence[Estimand] | Estimand = (),
-        scenarios: "workflow.ScenarioStudy | None" = None,
+        scenarios: workflow.ScenarioStudy | None = None,
     ) -> None:
         """Write one self-contained HTML page about this fit.
 

@@ -20,7 +20,7 @@ class Weibull(NamedTuple):
     shape: Tensor
 
     @classmethod
-    def of(cls, variables: Variables) -> "Weibull":
+    def of(cls, variables: Variables) -> Weibull:
         """A model's anchor. Without a shape it is an exponential curve."""
         return cls(variables["median"], variables.get("shape", 1.0))
 

@@ -120,7 +120,7 @@ class SurfaceRival(IndependentRival):
         advice = f"The time grid is too coarse. Raise cells= above {self.cells}."
         return [Check.at_most("Change in curves on a finer grid", change, 0.005, advice)]
 
-    def _finer_by(self, factor: int) -> "SurfaceRival":
+    def _finer_by(self, factor: int) -> SurfaceRival:
         finer = self.replace()
         finer.cells = factor * self.cells
         return finer

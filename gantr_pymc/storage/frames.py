@@ -68,6 +68,6 @@ def _dtype_name(dtype: Any) -> str:
     """A type that pandas cannot rebuild from its name is saved as objects."""
     try:
         pandas_dtype(str(dtype))
-    except (TypeError, NotImplementedError):
+    except TypeError, NotImplementedError:
         return "object"
     return str(dtype)

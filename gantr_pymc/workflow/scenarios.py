@@ -41,7 +41,7 @@ class ScenarioStudy(Displayed):
         """All the checks on each of those refits."""
         return {name: each.diagnosis for name, each in self._refits.items() if each.diagnosis}
 
-    def split(self) -> dict[str, "ScenarioStudy"]:
+    def split(self) -> dict[str, ScenarioStudy]:
         """A study for each estimand, by its name, or by its title if it is the only one."""
         if isinstance(first := self.estimands[BASELINE], Estimand):
             return {first.title: self}

@@ -90,7 +90,7 @@ class Cox:
         shifts: np.ndarray | None,
         coding: Coding,
         windows: Windows,
-        coarser: "Cox | None" = None,
+        coarser: Cox | None = None,
     ) -> None:
         self._shifts = shifts
         self.bins, self.coding, self.windows = bins, coding, windows
@@ -123,7 +123,7 @@ class Cox:
         pooled = (self.coding.group[:, None] == self.coding.group) @ information
         return pooled / pooled.sum(axis=1, keepdims=True)
 
-    def refined(self) -> "Cox":
+    def refined(self) -> Cox:
         """This fit, with more windows for as long as some effect is clearly off in some run."""
         if (run := self._worst_run()) is None:
             return self

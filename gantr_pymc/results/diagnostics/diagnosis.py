@@ -31,7 +31,7 @@ class Diagnosis(Displayed):
     causes: Mapping[str, Tally] = field(default_factory=dict)
 
     @classmethod
-    def of_causes(cls, parts: Mapping[str, "Diagnosis"]) -> Self:
+    def of_causes(cls, parts: Mapping[str, Diagnosis]) -> Self:
         """The checks on the model of each cause, together."""
         checks = tuple(
             replace(check, name=f"{check.name}, for {name}")

@@ -71,7 +71,7 @@ def find_misfits(tally: Tally) -> list[Misfit]:
 
 
 def _within(
-    term: TermTally, totals: np.ndarray, expected: np.ndarray, runs: "_Runs", alarms: float
+    term: TermTally, totals: np.ndarray, expected: np.ndarray, runs: _Runs, alarms: float
 ) -> list[Misfit]:
     """Whether each group has its share of each cell's events, overall and from run to run."""
     observed, events, cells = np.array(term.observed), totals.sum(), len(totals)

@@ -34,7 +34,7 @@ class Block(NamedTuple):
     high: np.ndarray
     mode: np.ndarray | None
 
-    def take(self, groups: np.ndarray) -> "Block":
+    def take(self, groups: np.ndarray) -> Block:
         """The groups at these positions."""
         low = self.low[:, groups]
         high = low if self.high is self.low else self.high[:, groups]

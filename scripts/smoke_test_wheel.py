@@ -1,16 +1,15 @@
-"""Install the lowest versions that the project declares, and take one analysis through them."""
+"""Build the wheel, install it with no extras outside the checkout, and run an analysis there."""
 
 import os
-import re
 import subprocess
 import tempfile
-import tomllib
 import venv
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 ANALYSIS = """
 import numpy as np, pyarrow as pa, gantr_pymc as gantr
+assert "site-packages" in gantr.__file__, gantr.__file__
 data = pa.Table.from_pandas(gantr.datasets.load("veteran"))
 model = gantr.GANTR("Surv(time, event) ~ arm + celltype + cr(karno, df=3)", data)
 for options in ({"method": "map"}, {"draws": 200, "tune": 200, "progressbar": False}):
@@ -27,14 +26,15 @@ print(fit.versions)
 
 
 def main() -> None:
-    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    lowest = [re.sub(r">=([^,]+).*", r"==\1", each) for each in declared]
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
         venv.create(folder, with_pip=True)
-        python = Path(folder) / ("Scripts" if os.name == "nt" else "bin") / "python"
-        subprocess.run([python, "-m", "pip", "install", "--quiet", ROOT, *lowest], check=True)
+        python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"
+        pip = [python, "-m", "pip", "--quiet"]
+        subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", folder, ROOT], check=True)
+        subprocess.run([*pip, "install", *folder.glob("*.whl")], check=True)
         settings = os.environ | {"MPLBACKEND": "agg", "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
-        subprocess.run([python, "-c", ANALYSIS], cwd=folder, env=settings, check=True)
+        subprocess.run([python, "-I", "-c", ANALYSIS], cwd=folder, env=settings, check=True)
 
 
 if __name__ == "__main__":
