@@ -4,13 +4,12 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
-from typing import Any
+from functools import partial
 
 import joblib
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
+from gantr_pymc.backend.settings import one_blas_thread
 from gantr_pymc.guards.progress import waiting
 
 _CHUNK_ELEMENTS = 4_000_000
@@ -22,8 +21,6 @@ class _Thread(threading.local):
 
 
 _THREAD = _Thread()
-_LIMITS: list[Any] = []
-_LIMITING = threading.Lock()
 
 
 def chunks(count: int, elements_each: int, fewest: int = 1) -> Iterator[slice]:
@@ -94,23 +91,3 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         _THREAD.stop = before
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """For while our own threads run, with which BLAS's would compete.
-
-    The limit belongs to the process, so it is undone only when the last user of it has finished.
-    """
-    with _LIMITING:
-        _LIMITS.append(_blas().limit(limits=1))
-    try:
-        yield
-    finally:
-        with _LIMITING:
-            _LIMITS.pop().restore_original_limits()
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")

@@ -4,22 +4,14 @@ Numba copies a callee's code into each caller and optimises it again, and at eac
 it inspects every argument. Either would take longer than the work itself.
 """
 
-import hashlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
+import numba
 import numpy as np
 from llvmlite import binding
 from numba.core import cgutils
 from numba.extending import intrinsic
-
-from gantr_pymc.kernel.compiling import DIGEST
-
-_FILES = map(Path.read_bytes, sorted(Path(__file__).parents[1].rglob("*.py")))
-_CODE = b"".join([DIGEST.encode(), *(text for text in _FILES if b"numba" in text)])
-#: Changes with any of this package's compiled code. Its callers on disk are filed under it.
-SOURCE = int(hashlib.sha256(_CODE).hexdigest()[:16], 16)
 
 
 def address_of(function: Any, types: tuple) -> int:
@@ -36,35 +28,38 @@ def by_name(function: Any, types: tuple) -> Any:
     The arguments must be laid out in memory as ``types`` say, though they may be read-only.
     A caller can be cached on disk, provided that each process calls this before loading it.
     """
-    symbol = f"gantr_pymc.{function.__qualname__}"
+    symbol = f"{function.__module__}.{function.__qualname__}"
     binding.add_symbol(symbol, address_of(function, types))
     result = function.overloads[types].signature.return_type
 
     def generate(context: Any, builder: Any, signature: Any, given: list[Any]) -> Any:
         kind = context.call_conv.get_function_type(result, types)
         callee = cgutils.get_or_insert_function(builder.module, kind, symbol)
-        return _call(context, builder, callee, result, types, given[0])
+        values = cgutils.unpack_tuple(builder, given[0])
+        status, value = context.call_conv.call_function(builder, callee, result, types, values)
+        with cgutils.if_unlikely(builder, status.is_error):
+            context.call_conv.return_status_propagate(builder, status)
+        return value
 
     return intrinsic(lambda context, arguments: (result(arguments), generate))
 
 
 def by_address(result: Any, types: tuple) -> Any:
-    """The same for a function that is only known at the call, from `address_of` and a tuple."""
+    """The same for a function that is only known at the call, from `address_of` and a tuple.
+
+    It gives the value, and whether the function raised instead. Numba's own ``try`` would miss an
+    exception from an Op that runs in Python, and go on with a value of zero.
+    """
+    pair = numba.types.Tuple([result, numba.boolean])
 
     def generate(context: Any, builder: Any, signature: Any, given: list[Any]) -> Any:
         kind = context.call_conv.get_function_type(result, types)
         callee = builder.inttoptr(given[0], kind.as_pointer())
-        return _call(context, builder, callee, result, types, given[1])
+        values = cgutils.unpack_tuple(builder, given[1])
+        status, value = context.call_conv.call_function(builder, callee, result, types, values)
+        return context.make_tuple(builder, pair, [value, status.is_error])
 
-    return intrinsic(lambda context, address, arguments: (result(address, arguments), generate))
-
-
-def _call(context: Any, builder: Any, callee: Any, result: Any, types: tuple, given: Any) -> Any:
-    values = cgutils.unpack_tuple(builder, given)
-    status, value = context.call_conv.call_function(builder, callee, result, types, values)
-    with cgutils.if_unlikely(builder, status.is_error):
-        context.call_conv.return_status_propagate(builder, status)
-    return value
+    return intrinsic(lambda context, address, arguments: (pair(address, arguments), generate))
 
 
 def pack(arrays: Sequence[np.ndarray]) -> np.ndarray:

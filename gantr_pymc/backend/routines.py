@@ -12,18 +12,17 @@ import numba
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.compile.mode import optdb
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
-from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Dot
 from scipy import special
 
-from gantr_pymc.backend.linking import SOURCE, by_name
-from gantr_pymc.kernel import elementary
-from gantr_pymc.kernel.compiling import compiled
+from gantr_pymc.backend import elementary
+from gantr_pymc.backend.dispatch import for_numba
+from gantr_pymc.backend.jit import compiled
+from gantr_pymc.backend.linking import by_name
 
 _MATRIX, _MANY = numba.float64[:, :], 20_000
 _FUNCTIONS: dict[str, tuple[int, Any]] = {
@@ -71,22 +70,6 @@ def link_routines() -> tuple[Any, Any]:
     return product, by_name(elementary.apply, (numba.intp, *[numba.float64[::1]] * 2))
 
 
-def for_jax[F: Callable[..., Any]](kind: type[Op]) -> Callable[[F], F]:
-    """Like ``jax_funcify.register``, but nobody pays to import JAX until a graph is for it."""
-
-    def decorate(maker: F) -> F:
-        @node_rewriter([kind])
-        def register(graph: Any, node: Apply) -> None:
-            from pytensor.link.jax.dispatch import jax_funcify
-
-            jax_funcify.register(kind, maker)
-
-        optdb.register(f"gantr_jax_{kind.__name__}", dfs_rewriter(register), "jax", position=100)
-        return maker
-
-    return decorate
-
-
 class _Routine(Op):
     """A product, or one of the functions that are `fast`. It has no gradient."""
 
@@ -106,8 +89,8 @@ class _Routine(Op):
             outputs[0][0] = fast(self.name, inputs[0])
 
 
-@register_funcify_default_op_cache_key(_Routine)
-def _for_numba(op: _Routine, node: Apply, **kwargs: Any) -> tuple[Any, int]:
+@for_numba(_Routine)
+def _for_numba(op: _Routine) -> Callable[..., Any]:
     product, function = link_routines()
     code = 0 if op.name == "product" else _FUNCTIONS[op.name][0]
 
@@ -118,7 +101,7 @@ def _for_numba(op: _Routine, node: Apply, **kwargs: Any) -> tuple[Any, int]:
         flat = np.ascontiguousarray(values).ravel()
         return function((np.intp(code), flat, np.empty(len(flat)))).reshape(values.shape)
 
-    return numba_njit(multiply if op.name == "product" else apply), SOURCE
+    return multiply if op.name == "product" else apply
 
 
 _exp, _log = _Routine("exp"), _Routine("log")

@@ -1,5 +1,6 @@
 """Labelled draws, as ArviZ keeps them by chain and as models take them, end to end."""
 
+import json
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,6 +50,15 @@ class Draws:
     def from_chains(self) -> bool:
         """Whether these are true posterior draws, which may be reweighted."""
         return "log_prior" in self.tree.children
+
+    @property
+    def discarded(self) -> tuple[str, ...]:
+        """A sentence on each run that came before these draws, and was not kept."""
+        return tuple(json.loads(self.tree.attrs.get("discarded", "[]")))
+
+    def record_discarded(self, runs: list[str]) -> None:
+        """Keep `discarded` with the draws, in a form that netCDF can hold."""
+        self.tree.attrs["discarded"] = json.dumps(runs)
 
     def thinned(self, most: int) -> xr.Dataset:
         """At most so many of `draws`, evenly spread."""

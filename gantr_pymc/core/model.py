@@ -292,7 +292,7 @@ class SurvivalModel(ABC):
     @building()
     def pymc_model(self) -> pm.Model:
         """An ordinary PyMC model, with the likelihood as a potential."""
-        with pm.Model(model=None, check_bounds=False) as model:
+        with pm.Model(model=None) as model:
             self._declare()
         return model
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
-from pymc.distributions.distribution import support_point
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from scipy.special import ndtri
 
 from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor, as_data
+from gantr_pymc.backend.pymc_models import typical_value
 from gantr_pymc.guards.limits import check_prob
 
 # Each family's arguments, in the order in which its PyTensor variable holds them. PyTensor keeps
@@ -190,7 +190,7 @@ class Prior:
         """Whether the prior gives no weight outside these bounds. Invalid arguments raise."""
         try:
             variable = getattr(pm, self.dist).dist(**self.kwargs)
-            points = (support_point(variable), lower - 1e-9, upper + 1e-9)
+            points = (typical_value(variable), lower - 1e-9, upper + 1e-9)
             with np.errstate(all="ignore"):
                 centre = points[0].eval(mode=NUMPY_MODE)
                 inside, *outside = (pm.logp(variable, at).eval(mode=NUMPY_MODE) for at in points)

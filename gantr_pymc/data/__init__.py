@@ -2,7 +2,8 @@
 
 `read_sample` is the way in. It gives a `Sample`: an `Outcome` (who was at risk when), the encoded
 `Rows`, and the `Design` that encodes new rows in the same way. `response` reads the left side,
-with `causes` and `subjects`. `kaplan_meier` and `turnbull` are the plain estimates.
+with `causes` and `subjects`, and `writing` is its inverse. `kaplan_meier`
+and `turnbull` are the plain estimates.
 """
 
 from gantr_pymc.data.coding import Coding

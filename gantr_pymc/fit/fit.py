@@ -90,6 +90,11 @@ class Fit(Curves, Displayed):
 
         return workflow.for_arviz(self.posterior, self.random_seed)
 
+    @property
+    def discarded(self) -> tuple[str, ...]:
+        """A sentence on each earlier run that fitting gave up, and why. Most fits have none."""
+        return self.posterior.discarded
+
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """The main parameters, with equal-tailed intervals and, for NUTS, R-hat and ESS.
 
@@ -481,4 +486,4 @@ class Fit(Curves, Displayed):
         terms = "".join(f"  {term}: {words}\n" for term, words in self.time_variation().items())
         effects = [f"Effects over time\n{terms}"] * bool(terms)
         verdict = Verdict(self._diagnosis.verdict, self._diagnosis.passed)
-        return [heading, draws, "", self.summary(), "", *effects, verdict]
+        return [heading, draws, *self.discarded, "", self.summary(), "", *effects, verdict]

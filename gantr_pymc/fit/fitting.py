@@ -76,18 +76,26 @@ def _fitted(
 
     search = Search(**guidance.mode) if guidance.peaked and not guidance.objection else None
     retries = {name: iter(changes) for name, changes in guidance.retries.items()}
+    discarded: list[str] = []
     while True:
         graph, cuts = model.pymc_model, guidance.cuts
         if method == "map":
             rehearsal = None if cuts else _rehearsal(model)
             tree = find_mode(graph, draws, seed, {**guidance.mode, **options}, cuts, rehearsal)
         else:
-            tree = run_nuts(graph, draws, seed, progressbar, options, guidance.nuts, cuts, search)
+            tree, runs = run_nuts(
+                graph, draws, seed, progressbar, options, guidance.nuts, cuts, search
+            )
+            discarded += runs
         posterior, checks = _checked(model, tree, seed)
         failed = (check.name for check in checks if not check.passed)
-        changes = next((each for name in failed for each in retries.get(name, ())), None)
+        remedies = ((name, each) for name in failed for each in retries.get(name, ()))
+        name, changes = next(remedies, ("", None))
         if changes is None or not guidance.copyable:
+            posterior.record_discarded(discarded)
             return _diagnosed(posterior, checks)
+        mend = ", ".join(f"{option}={value!r}" for option, value in changes.items())
+        discarded.append(f"A fit that failed the check {name!r} was made again with {mend}.")
         model = model.replace(**changes)
 
 
@@ -97,7 +105,12 @@ def _paired(
     posteriors, diagnoses = zip(*fits, strict=True)
     model = model.with_causes([each.model for each in posteriors])
     diagnosis = Diagnosis.of_causes(dict(zip(model.causes, diagnoses, strict=True)))
-    return Posterior(model.paired(posteriors), model), diagnosis
+    posterior, pairs = (
+        Posterior(model.paired(posteriors), model),
+        zip(model.causes, posteriors, strict=True),
+    )
+    posterior.record_discarded([f"For {name}: {x}" for name, own in pairs for x in own.discarded])
+    return posterior, diagnosis
 
 
 @interruptible()

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from pymc.model.transform.conditioning import remove_value_transforms
 
 from gantr_pymc.backend.graphs import NUMPY_MODE, building
+from gantr_pymc.backend.settings import arviz_defaults
 from gantr_pymc.core.competing import Competing
 from gantr_pymc.core.draws import Draws
 from gantr_pymc.core.model import SurvivalModel
@@ -90,6 +91,7 @@ def draw_prior(
 
 
 @building()
+@arviz_defaults()
 def _draw_variables(model: SurvivalModel, draws: int, rng: np.random.Generator) -> xr.DataTree:
     graph = model.pymc_model
     names = [each.name for each in graph.free_RVs]

@@ -4,11 +4,13 @@ import arviz as az
 import numpy as np
 import pandas as pd
 
+from gantr_pymc.backend.settings import arviz_defaults
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.inference.checks import tail_ess
 from gantr_pymc.results.estimand.intervals import interval
 
 
+@arviz_defaults()
 def summarise_parameters(posterior: Posterior, prob: float) -> pd.DataFrame:
     """One row for each entry of the model's reported variables."""
     modes = {} if posterior.mode is None else dict(posterior.reported(posterior.mode))

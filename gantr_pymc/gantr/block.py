@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.distribution import support_point
 from pytensor.graph.replace import clone_replace, graph_replace
 
 from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor, Variables, building
+from gantr_pymc.backend.pymc_models import typical_value
 from gantr_pymc.core.model import READING, Guidance, Remedies
 from gantr_pymc.core.parameters import Parameter
 from gantr_pymc.data import Sample, read_sample
@@ -38,7 +38,7 @@ class _OwnRisk(Regression):
         if logs.ndim > 1:
             raise ValueError("log_risk must give one number for each row.")
         found = cls(logs + pt.zeros(matrix.shape[0]), matrix, (*model.free_RVs, *model.data_vars))
-        trial = {x.name: pt.full_like(support_point(x), 0.7) for x in model.free_RVs}
+        trial = {x.name: pt.full_like(typical_value(x), 0.7) for x in model.free_RVs}
         rows = sample.rows.matrix
         together, *alone = (
             found.rates(trial, pt.as_tensor(each), None, sample).eval(mode=NUMPY_MODE)

@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 
 from gantr_pymc.backend.graphs import NUMPY_MODE, building
+from gantr_pymc.backend.settings import arviz_defaults
 from gantr_pymc.core.parameters import POSITIVE, Parameter
 from gantr_pymc.core.priors import Prior
 from gantr_pymc.data import Outcome
@@ -42,6 +43,7 @@ def first_stage(outcome: Outcome, process: dict[str, Parameter]) -> dict[str, Pa
         return process
     with (
         interruptible(),
+        arviz_defaults(),
         building(mode=NUMPY_MODE),
         pm.Model(model=None),
         np.errstate(all="ignore"),

@@ -17,6 +17,7 @@ from gantr_pymc.data import at_risk_after
 from gantr_pymc.data.columns import as_frame
 from gantr_pymc.data.random_effects import ANY_GROUP
 from gantr_pymc.data.reading import refuse_unaligned
+from gantr_pymc.data.writing import with_outcome
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.gantr.model import GANTR
 from gantr_pymc.guards.interrupts import interruptible
@@ -55,7 +56,9 @@ def simulate(
     Returns
     -------
     DataFrame
-        The covariates with ``time`` and ``event``, and ``entry`` if any is delayed.
+        The covariates, and the outcome in the columns that the formula reads, so that
+        ``model.replace(data=...)`` refits it. Where the formula leaves these names free, the
+        outcome is also in ``time`` and ``event``, and in ``entry`` if any is delayed.
         ``attrs["parameters"]`` holds the values that made the data.
 
     Examples
@@ -81,8 +84,6 @@ def simulate(
         raise ValueError(f"At most {_MOST_ROWS:,} subjects can be simulated, not {count:,}.")
     if newdata is None:
         newdata = sample.repeated().frame[list(sample.design.inputs)]
-    if taken := {"entry", "time", "event"} & set(sample.design.inputs):
-        raise ValueError(f"The simulated outcome would overwrite the covariates {sorted(taken)}.")
     refuse_unaligned(newdata=newdata, censoring=censoring, entry=entry)
     rows = model.sample.read_new(newdata)
     if len(rows) < count or (rows.groups is not None and (rows.groups == ANY_GROUP).any()):
@@ -114,11 +115,10 @@ def simulate(
         subjects = rates[own], start[own], limit[own]
         times[own] = draw_event_times(measure.stretch(line, at), measure.points[at], *subjects, rng)
 
-    data = newdata.drop(columns="entry", errors="ignore").assign(entry=start)
-    data = data.assign(time=np.minimum(times, limit), event=np.isfinite(times).astype(int))
+    data = with_outcome(model.sample, newdata, start, np.minimum(times, limit), np.isfinite(times))
     names = (*model.reported, "alpha")
     data.attrs["parameters"] = {name: draw[name].values[0].tolist() for name in names}
-    return data if start.any() else data.drop(columns="entry")
+    return data
 
 
 @building()

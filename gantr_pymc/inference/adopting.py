@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
-from arviz_stats.base import array_stats
 from pymc.model.transform.conditioning import remove_value_transforms
 from pymc.variational.approximations import FullRankGroup, MeanFieldGroup
 
 from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor, building, leaf_values
+from gantr_pymc.backend.pymc_models import fixed_values
+from gantr_pymc.backend.settings import arviz_defaults
 from gantr_pymc.guards.messages import listing
-from gantr_pymc.inference.density import LogDensity, complete, fixed_values
+from gantr_pymc.inference.density import LogDensity, complete
+from gantr_pymc.inference.importance import smoothed_weights
 
 _FINGERPRINT = "gantr_fingerprint"
 _OTHER_MODEL = "This result belongs to another model"
@@ -81,7 +83,7 @@ def adopt(model: pm.Model, result: xr.DataTree | Mapping[str, Any]) -> xr.DataTr
 
 def adopt_approximation(model: pm.Model, approximation: Any, draws: int, seed: int) -> xr.DataTree:
     """Draws from what ``pm.fit`` returned, with the Pareto k of their importance ratios."""
-    with building():
+    with building(), arviz_defaults():
         tree = adopt(model, approximation.sample(draws, random_seed=seed))
         group, pareto_k = approximation.groups[0], np.nan
         is_normal = isinstance(group, MeanFieldGroup | FullRankGroup)
@@ -92,7 +94,7 @@ def adopt_approximation(model: pm.Model, approximation: Any, draws: int, seed: i
             order = np.r_[*(group.ordering[each.name][1] for each in model.value_vars)]
             density = LogDensity(model)
             ratios = [density(point[order])[0] for point in points] + (noise**2).sum(axis=1) / 2
-            pareto_k = array_stats.psislw(-ratios)[1].item()
+            pareto_k = smoothed_weights(ratios)[1]
     tree["optimizer_result"] = xr.Dataset({"pareto_k": pareto_k})
     return tree
 

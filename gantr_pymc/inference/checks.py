@@ -8,6 +8,8 @@ import arviz as az
 import numpy as np
 import xarray as xr
 
+from gantr_pymc.backend.settings import arviz_defaults
+
 _LEAST_ESS = 400
 
 
@@ -32,6 +34,7 @@ class Check:
         return cls(name, float(value), f"at least {limit:g}", bool(value >= limit), advice)
 
 
+@arviz_defaults()
 def tail_ess(draws: xr.DataArray) -> xr.DataArray:
     """The effective sample size at the ends of a 95% interval. ArviZ's default is further in."""
     return az.ess(draws, method="tail", prob=(0.025, 0.975))
@@ -45,6 +48,7 @@ def sticks(points: np.ndarray) -> bool:
     return bool((found < min(_LEAST_ESS, points[..., :1].size / 10)).any())
 
 
+@arviz_defaults()
 def check_chains(label: str, draws: xr.Dataset, *, on_unit_scale: bool = False) -> list[Check]:
     """The worst R-hat, effective sample sizes and Monte Carlo error over all that varies.
 
@@ -93,6 +97,7 @@ def check_chains(label: str, draws: xr.Dataset, *, on_unit_scale: bool = False) 
     ]
 
 
+@arviz_defaults()
 def check_sampler(stats: xr.Dataset) -> list[Check]:
     """What the sampler says about its own steps."""
     checks = []

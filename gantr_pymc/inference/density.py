@@ -8,16 +8,15 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
-from pymc.backends.arviz import coords_and_dims_for_inferencedata, dict_to_dataset, find_constants
-from pymc.initial_point import make_initial_point_expression
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import graph_inputs
 
 from gantr_pymc.backend.batches import chunks, run_all
 from gantr_pymc.backend.compiling import compile_gradient
-from gantr_pymc.backend.graphs import NUMPY_MODE, as_data, batched, building, fixed_parts
+from gantr_pymc.backend.graphs import as_data, batched, building, fixed_parts
 from gantr_pymc.backend.linking import pack
+from gantr_pymc.backend.pymc_models import initial_point, labelled
 from gantr_pymc.inference.shrinking import Shrinking
 
 _SHORT_STEP = 1e-3
@@ -52,18 +51,16 @@ class LogDensity:
         initvals: dict[str, Any] | None = None,
         power: float = 1.0,
     ) -> None:
+        if discrete := discrete_variables(model):
+            raise ValueError(
+                f"{discrete[0]!r} is discrete, so it has no gradient for an optimiser to follow. "
+                'Use method="nuts", which gives it a step of its own.'
+            )
         self.model = model
         free = {variable.name: variable for variable in model.free_RVs}
         if unknown := [name for name in initvals or {} if name not in free]:
             raise ValueError(f"initvals cannot set {unknown}. The free variables are {list(free)}.")
-        given = {free[name]: value for name, value in (initvals or {}).items()}
-        starts = make_initial_point_expression(
-            free_rvs=model.free_RVs,
-            rvs_to_transforms=model.rvs_to_transforms,
-            initval_strategies=model.rvs_to_initial_values | given,
-            return_transformed=True,
-        )
-        point = pm.compile([], starts, mode=NUMPY_MODE)()
+        point = initial_point(model, {free[name]: x for name, x in (initvals or {}).items()})
         self._shapes = {v.name: np.shape(x) for v, x in zip(model.value_vars, point, strict=True)}
         self.start = np.concatenate([np.empty(0), *map(np.ravel, point)])
         shrunk = [isinstance(model.rvs_to_transforms[x], Shrinking) for x in model.free_RVs]
@@ -84,7 +81,7 @@ class LogDensity:
             [], clone_replace(fixed, dict(zip(sources, inputs, strict=True))), inputs
         )
         logp = clone_replace(logp, dict(zip(fixed, slots, strict=True)))
-        self.function = compile_gradient(logp, model.value_vars, slots)
+        self.function = compile_gradient(logp, model.value_vars, slots, model.check_bounds)
         self._hold_data()
         self(self.start)  # so that an error shows here, and not inside a sampler
 
@@ -173,6 +170,11 @@ class LogDensity:
         return complete(self.model, list(self.unravel(points).values()), points.shape[:2])
 
 
+def discrete_variables(model: pm.Model) -> list[str]:
+    """The names of the free variables that take whole numbers."""
+    return [model.values_to_rvs[each].name for each in model.discrete_value_vars]
+
+
 @building()
 def complete(model: pm.Model, values: list[np.ndarray], sizes: tuple[int, ...]) -> xr.Dataset:
     """All of a model's variables, from draws (chain, draw, ...) of each of its value variables."""
@@ -183,15 +185,5 @@ def complete(model: pm.Model, values: list[np.ndarray], sizes: tuple[int, ...]) 
         variable.name: np.array(value).reshape(*sizes, *value.shape[1:])
         for variable, value in zip(variables, flat, strict=True)
     }
-    found = _labelled(model, named, ["chain", "draw"])
+    found = labelled(model, named, ["chain", "draw"])
     return found.assign_coords(chain=range(sizes[0]), draw=range(sizes[1]))  # even if it is empty
-
-
-def fixed_values(model: pm.Model) -> xr.Dataset:
-    """A model's data, which are its fixed parameters."""
-    return _labelled(model, find_constants(model), [])
-
-
-def _labelled(model: pm.Model, named: dict[str, np.ndarray], sample_dims: list[str]) -> xr.Dataset:
-    coords, dims = coords_and_dims_for_inferencedata(model)
-    return dict_to_dataset(named, coords=coords, dims=dims, sample_dims=sample_dims)

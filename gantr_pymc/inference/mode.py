@@ -12,9 +12,10 @@ from scipy.special import softmax
 
 from gantr_pymc.backend.batches import thin
 from gantr_pymc.backend.graphs import as_data
+from gantr_pymc.backend.pymc_models import fixed_values
 from gantr_pymc.guards.limits import read_count
 from gantr_pymc.inference.cut_search import search_cuts
-from gantr_pymc.inference.density import LogDensity, fixed_values
+from gantr_pymc.inference.density import LogDensity
 from gantr_pymc.inference.laplace import Laplace
 from gantr_pymc.inference.peaks import Summit, carry_over, explore, follow, weighty
 from gantr_pymc.inference.skew import draw_near

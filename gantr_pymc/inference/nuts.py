@@ -1,11 +1,9 @@
 """Sampling a model's posterior with NUTS."""
 
-import inspect
 import time
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import joblib
 import numpy as np
 import pymc as pm
 import xarray as xr
@@ -13,19 +11,18 @@ from pymc.model.transform.conditioning import remove_value_transforms
 
 from gantr_pymc.backend.batches import chunks
 from gantr_pymc.backend.graphs import NUMPY_MODE, batched, building, leaf_values
-from gantr_pymc.guards.limits import MAX_DRAWS, read_count, refuse_over
-from gantr_pymc.guards.messages import warn
+from gantr_pymc.backend.nutpie_bridge import check_settings
+from gantr_pymc.backend.pymc_models import fixed_values
+from gantr_pymc.backend.settings import arviz_defaults
+from gantr_pymc.guards.limits import MAX_DRAWS, read_count
 from gantr_pymc.inference.checks import sticks
-from gantr_pymc.inference.density import LogDensity, fixed_values
+from gantr_pymc.inference.density import LogDensity, discrete_variables
 from gantr_pymc.inference.mode import Search
 from gantr_pymc.inference.overlay import Overlay
+from gantr_pymc.inference.sampler_options import choose_sampler, read_settings
 from gantr_pymc.inference.scouting import find_peaks
 
-_DEFAULTS: dict[str, Any] = {"chains": 4, "tune": 500, "target_accept": 0.9, "nuts": {}}
-_FIXED = {"model", "draws", "random_seed", "progressbar", "return_inferencedata", "var_names"}
-_OPTIONS = sorted({*inspect.signature(pm.sample).parameters, *_DEFAULTS} - _FIXED - {"kwargs"})
-_NUTPIE_OPTIONS = {"chains", "tune", "cores", "nuts", "initvals"}
-_MOST_CHAINS, _MANY_EFFECTS = 1000, 50
+_MANY_EFFECTS = 50
 # Where the peaks have been made round, there is little left to tune.
 # Paths then follow a normal exactly, so on one the steps would grow until each was a reflection.
 _ROUND = {"adaptation": "diag", "exact_normal_trajectory": True, "max_step_size": 0.9}
@@ -46,58 +43,29 @@ def run_nuts(
     defaults: Mapping[str, Any],
     cuts: Collection[str],
     search: Search | None,
-) -> xr.DataTree:
-    """Run the chains, and add the log densities that prior sensitivity needs.
+) -> tuple[xr.DataTree, list[str]]:
+    """The chains with the log densities that sensitivity needs, and a line on each discarded run.
 
     ``options`` are a user's arguments of ``pm.sample``, and ``defaults`` those that suit the model.
     Those may hold ``nutpie``, with settings for that sampler alone. ``cuts`` names the variables
     that have no gradient. ``search`` says how to find the peaks, if they are a guide to the rest.
     """
-    if unknown := [name for name in options if name not in _OPTIONS]:
-        raise ValueError(f"Unknown options {unknown} for NUTS. Choose from {_OPTIONS}.")
-    settings = {**_DEFAULTS, **defaults, **options}
-    if "target_accept" in options.keys() & settings["nuts"].keys():
-        raise ValueError("Give target_accept once: by itself, or in nuts=.")
-    settings["nuts"] = {"target_accept": settings.pop("target_accept"), **settings["nuts"]}
-    chains = read_count("chains", settings["chains"], 1, _MOST_CHAINS)
-    settings["cores"] = settings.get("cores") or min(chains, joblib.cpu_count())
-    read_count("cores", settings["cores"], 1, 10_000)
-    steps = draws + read_count("tune", settings["tune"], 0, MAX_DRAWS)
-    refuse_over(chains * steps, MAX_DRAWS, "draws and tuning steps in all", "Ask for fewer.")
-    if not 0 < settings["nuts"]["target_accept"] < 1:
-        raise ValueError("target_accept must be between 0 and 1, such as 0.95.")
+    settings = read_settings(draws, options, defaults)
     if not model.free_RVs:
         raise ValueError(
             'Every parameter is fixed, so there is nothing for NUTS. Use method="map".'
         )
 
     for_nutpie = settings.pop("nutpie", {})
-    sampler = _choose_sampler(settings, bool(cuts))
+    sampler = choose_sampler(settings, [*cuts, *discrete_variables(model)])
     if sampler == "nutpie":
         chosen = {*defaults, *options, *options.get("nuts", ())}
         settings["nuts"] = for_nutpie | settings["nuts"]
         return _run_nutpie(model, draws, seed, progressbar, search, chosen, **settings)
     with building():
-        sliced = _slice_cuts(model, cuts, chains) if cuts else {}
+        sliced = _slice_cuts(model, cuts, settings["chains"]) if cuts else {}
         settings = sliced | settings | {"nuts_sampler": sampler}
-        return with_log_densities(model, _run_pymc(model, draws, seed, progressbar, **settings))
-
-
-def _choose_sampler(settings: dict[str, Any], has_cuts: bool) -> str:
-    """The sampler that honours every option. ``nuts_sampler`` is taken out of the settings."""
-    asked = settings.pop("nuts_sampler", None)
-    others = sorted(settings.keys() - _NUTPIE_OPTIONS)
-    if not isinstance(settings.get("initvals"), dict | None):
-        others.append("initvals for each chain")
-    if asked == "nutpie" and (others or has_cuts):
-        cause = f"take {others}" if others else "sample a cut point"
-        raise ValueError(f'nutpie cannot {cause} here. Use nuts_sampler="pymc".')
-    if asked is None and others and not has_cuts:
-        warn(
-            f"Only PyMC's own NUTS takes {others} here, so it runs in place of nutpie, and is "
-            'slower. Pass nuts_sampler="pymc" to say that you mean it.',
-        )
-    return asked or ("pymc" if others or has_cuts else "nutpie")
+        return with_log_densities(model, _run_pymc(model, draws, seed, progressbar, **settings)), []
 
 
 def _slice_cuts(model: pm.Model, cuts: Collection[str], chains: int) -> dict[str, Any]:
@@ -115,7 +83,15 @@ def _run_pymc(
     model: pm.Model, draws: int, seed: int, progressbar: bool, **settings: Any
 ) -> xr.DataTree:
     settings = {"quiet": not progressbar, "compute_convergence_checks": False, **settings}
-    return pm.sample(draws, model=model, random_seed=seed, progressbar=progressbar, **settings)
+    if settings["nuts_sampler"] == "pymc" and settings.get("mp_ctx") is None:
+        # PyMC's processes would run the user's script again, and a worker cannot start any.
+        settings["cores"] = 1
+    with arviz_defaults():
+        tree = pm.sample(draws, model=model, random_seed=seed, progressbar=progressbar, **settings)
+    sizes = tree["posterior"].sizes
+    if (sizes["chain"], sizes["draw"]) != (settings["chains"], draws):  # it swallows Ctrl-C
+        raise KeyboardInterrupt
+    return tree
 
 
 def _run_nutpie(
@@ -128,17 +104,18 @@ def _run_nutpie(
     nuts: dict[str, Any],
     initvals: dict[str, Any] | None = None,
     **settings: int,
-) -> xr.DataTree:
+) -> tuple[xr.DataTree, list[str]]:
     """nutpie on a `LogDensity`. ``pm.sample`` would compile for many seconds at every call.
 
     With a ``search`` for the peaks, it samples their `Overlay`. One smooth peak gets a quick try,
     and more careful ones if that goes badly. The settings that are ``chosen`` hold for all.
     """
     read_count("tune", settings["tune"], 1, MAX_DRAWS)
+    nuts = {"maxdepth" if key == "max_treedepth" else key: value for key, value in nuts.items()}
+    check_settings(nuts)
     density, began = LogDensity(model, initvals=initvals), time.perf_counter()
     peaks, smooth = find_peaks(density, search, seed) if search and not initvals else ([], False)
     overlay = Overlay(density, peaks, smooth=smooth)
-    nuts = {"maxdepth" if key == "max_treedepth" else key: value for key, value in nuts.items()}
     # A baseline's coefficients are correlated. Learning that takes a third off the steps.
     adaptation = "low_rank" if density.local.sum() < _MANY_EFFECTS else "diag"
     tries = [{"adaptation": adaptation, **settings, **nuts}]
@@ -147,6 +124,7 @@ def _run_nutpie(
         quick |= {name: value for name, value in _QUICK.items() if name not in chosen}
         targets = [nuts["target_accept"]] if "target_accept" in chosen else _CAREFUL_TARGETS
         tries = [quick, *(tries[0] | {"target_accept": each} for each in targets)]
+    discarded = []
     for options in tries:
         trace = overlay.sample(draws=draws, seed=seed, progress_bar=progressbar, **options)
         stats = trace["sample_stats"].to_dataset()
@@ -155,15 +133,23 @@ def _run_nutpie(
         )
         # Long steps can stick against a steep tail without ever diverging.
         stuck = smooth and options is tries[0] and sticks(points[..., ~density.local])
-        if not stuck and not stats["diverging"].any():
+        divergences = stats["diverging"].sum().item()
+        if options is tries[-1] or not (stuck or divergences):
             break
+        fault = f"{divergences} of its draws diverged" if divergences else "it stuck in a tail"
+        discarded.append(
+            f"A run of NUTS with tune={options['tune']} and "
+            f"target_accept={options['target_accept']} was discarded, because {fault}."
+        )
     seconds = time.perf_counter() - began
 
     posterior = density.constrain(points)
     posterior.attrs |= {"inference_library": "nutpie", "sampling_time": seconds}
+    posterior.attrs |= {"tuning_steps": options["tune"], "target_accept": options["target_accept"]}
     stats["logp"] = stats["logp"].copy(data=logp)
     groups = {"posterior": posterior, "sample_stats": stats, "constant_data": fixed_values(model)}
-    return with_log_densities(model, xr.DataTree.from_dict(groups), density.unravel(points))
+    tree = with_log_densities(model, xr.DataTree.from_dict(groups), density.unravel(points))
+    return tree, discarded
 
 
 @building()

@@ -13,26 +13,24 @@ from typing import Any
 
 import numba
 import numpy as np
-import nutpie
 import xarray as xr
-from nutpie.compile_pymc import CompiledPyMCModel
-from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
 
-from gantr_pymc.backend.batches import one_blas_thread
+from gantr_pymc.backend import nutpie_bridge
 from gantr_pymc.backend.compiling import ARGUMENTS
-from gantr_pymc.backend.linking import SOURCE, address_of, by_address, pack, unpacking
+from gantr_pymc.backend.jit import allocating, borrowing, inlined
+from gantr_pymc.backend.linking import address_of, by_address, pack, unpacking
+from gantr_pymc.backend.nutpie_bridge import IMPOSSIBLE, SUCCESS
 from gantr_pymc.inference.density import LogDensity
 from gantr_pymc.inference.laplace import Laplace, LowRank
 from gantr_pymc.inference.tails import fit_tails, stretch
-from gantr_pymc.kernel.compiling import borrowing, forgiving, inlined
 
 # The weights are those of a mixture of Student-t distributions, which change more gently than
 # normals' would.
 _FREEDOM = 10.0
-_DOUBLES, _TABLE = numba.types.CPointer(numba.float64), numba.float64[:, ::1]
+_TABLE, _STACK = numba.float64[:, ::1], numba.float64[:, :, ::1]
 _stretch = inlined(stretch)
 _call = by_address(numba.float64, ARGUMENTS)
-_unpack = unpacking(numba.types.Tuple([numba.intp[::1], *[_TABLE] * 4, *[_TABLE.copy(ndim=3)] * 2]))
+_unpack = unpacking(numba.types.Tuple([numba.intp[::1], *[_TABLE] * 4, _STACK, _STACK, _TABLE]))
 
 
 class Overlay:
@@ -61,36 +59,21 @@ class Overlay:
             spreads = np.reshape(np.array(self._spreads), (len(peaks), size, size))
             logs = np.array([[each.log_mass for each in peaks], np.linalg.slogdet(spreads)[1]])
             gains, matrices = np.zeros((0, 0)), [spreads, np.linalg.inv(spreads)]
-        self._arrays = addresses, self._centres, logs, self._tails.copy(), gains, *matrices
+        # A callback cannot raise, so it leaves here the x at which the density did.
+        self._failure = np.full((1, size), np.nan)
+        tables = self._centres, logs, self._tails.copy(), gains
+        self._arrays = addresses, *tables, *matrices, self._failure
         self._packed = pack(self._arrays)
 
     def sample(self, **options: Any) -> xr.DataTree:
         """``nutpie.sample``. Its trace's one variable, ``point``, is z and each peak's term."""
+        size = len(self.density.start)
+        sizes = size, size + len(self._centres)
+        start, watch = self._start, self._raise_failure
         try:
-            with one_blas_thread():
-                trace = nutpie.sample(self._compiled(), save_warmup=False, **options)
-        except AttributeError as error:  # how it refuses a setting
-            raise ValueError(f"nutpie cannot use these nuts= settings. {error}") from error
-        if trace["posterior"].sizes.get("draw") != options["draws"]:  # it swallows Ctrl-C
-            raise KeyboardInterrupt
-        return trace
-
-    def _compiled(self) -> CompiledPyMCModel:
-        """The density of z, which nutpie calls with no Python in between."""
-        size, width = len(self.density.start), len(self.density.start) + len(self._centres)
-        return CompiledPyMCModel(
-            dims={},
-            compiled_logp_func=_callbacks()[0],
-            compiled_expand_func=_callbacks()[1],
-            initial_point_func=self._start,
-            user_data=self._packed,
-            n_expanded=width,
-            shape_info=(["point"], None, [(width,)]),
-            _n_dim=size,
-            _shapes={"point": (width,)},
-            _coords={},
-            **dict.fromkeys(["shared_data", "shared_var_keys", "logp_func", "expand_func"]),
-        )
+            return nutpie_bridge.sample(_callbacks(), self._packed, sizes, start, watch, **options)
+        finally:
+            watch()
 
     def restore(
         self, points: np.ndarray, logp: np.ndarray, seed: int
@@ -107,6 +90,12 @@ class Overlay:
             return x, self.density.at(x.reshape(logp.size, -1))[0].reshape(logp.shape)
         return x, logp - np.log(speed).sum(axis=-1)
 
+    def _raise_failure(self) -> None:
+        """If the density raised an error inside the sampler, make it raise that again here."""
+        if not np.isnan(self._failure).all():
+            self.density(self._failure[0])
+            raise RuntimeError("The model's log density raised an error inside the sampler.")
+
     def _start(self, seed: int) -> np.ndarray:
         if self._given is not None:
             return self._given
@@ -114,10 +103,22 @@ class Overlay:
         return 2 * noise if len(self._centres) else self.density.start + noise
 
 
-@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
+@borrowing
+def _evaluate(x: np.ndarray, gradient: np.ndarray, address: int) -> float:
+    """The density of x. If it raises, that is NaN, and the first such point is kept."""
+    arrays = _unpack(address)
+    (function, data), failure = arrays[0], arrays[-1]
+    value, raised = _call(function, (x, gradient, data))
+    if raised and np.isnan(failure[0, 0]):
+        for i in range(len(x)):
+            failure[0, i] = x[i]
+    return np.nan if raised else value
+
+
+@allocating
 def _terms(z: np.ndarray, address: int, terms: np.ndarray, slopes: np.ndarray) -> None:
     """Each peak's log term, and its gradient in z."""
-    (function, data), centres, logs, tails, gains, spreads, inverses = _unpack(address)
+    _, centres, logs, tails, gains, spreads, inverses, _ = _unpack(address)
     work, jacobian = np.empty((7 + len(centres), len(z))), 0.0
     stretched, speed, bend = work[-1], work[-2], work[-3]
     for i in range(len(z)):
@@ -126,7 +127,7 @@ def _terms(z: np.ndarray, address: int, terms: np.ndarray, slopes: np.ndarray) -
     x, slope, gap, weights = work[0], work[1], work[2], np.empty(len(centres))
     for k in range(len(centres)):
         _spread(spreads[k], gains, stretched, centres[k], x)
-        terms[k] = _call(function, (x, slope, data)) + jacobian
+        terms[k] = _evaluate(x, slope, address) + jacobian
         if len(centres) > 1:
             for j in range(len(centres)):
                 for i in range(len(z)):
@@ -192,10 +193,9 @@ def _normalise(logs: np.ndarray) -> float:
 
 
 def _log_density(size: int, point: Any, gradient: Any, value: Any, address: int) -> int:
-    """nutpie's callback. Any positive code means a point that is impossible."""
+    """nutpie's callback."""
     z, out = numba.carray(point, (size,)), numba.carray(gradient, (size,))
-    (function, data), centres, _, _, _, _, _ = _unpack(address)
-    count = len(centres)
+    count = len(_unpack(address)[1])
     if count:
         shares, slopes = np.empty(count), np.empty((count, len(z)))
         _terms(z, address, shares, slopes)
@@ -204,11 +204,11 @@ def _log_density(size: int, point: Any, gradient: Any, value: Any, address: int)
             for i in range(len(z) if shares[k] else 0):
                 out[i] += shares[k] * slopes[k, i]
     else:
-        value[0] = _call(function, (z, out, data))
+        value[0] = _evaluate(z, out, address)
     total = value[0]
     for slope in out:
         total += slope
-    return 0 if np.isfinite(total) else 4
+    return SUCCESS if np.isfinite(total) else IMPOSSIBLE
 
 
 def _record(size: int, width: int, point: Any, record: Any, address: int) -> int:
@@ -217,18 +217,9 @@ def _record(size: int, width: int, point: Any, record: Any, address: int) -> int
         out[i] = z[i] if i < len(z) else 0.0
     if len(out) > len(z) + 1:
         _terms(z, address, out[len(z) :], np.empty((len(out) - len(z), len(z))))
-    return 0
+    return SUCCESS
 
 
 @cache
-def _callbacks() -> tuple[Any, Any]:
-    signatures = {
-        _log_density: numba.int64(numba.intp, *[_DOUBLES] * 3, numba.intp),
-        _record: numba.int64(numba.intp, numba.intp, *[_DOUBLES] * 2, numba.intp),
-    }
-    CACHED_SRC_FUNCTIONS.update(dict.fromkeys(signatures, str(SOURCE)))
-    with forgiving():
-        logp, record = (
-            numba.cfunc(kind, cache=True, error_model="numpy")(f) for f, kind in signatures.items()
-        )
-    return logp, record
+def _callbacks() -> nutpie_bridge.Callbacks:
+    return nutpie_bridge.compile_callbacks(_log_density, _record)

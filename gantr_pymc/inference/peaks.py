@@ -1,6 +1,7 @@
 """Climbing a log density to its peaks."""
 
 import warnings
+import weakref
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from scipy import optimize
 
 from gantr_pymc.backend.batches import end_if_stopped, run_all
 from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor, building
+from gantr_pymc.backend.settings import arviz_defaults
 from gantr_pymc.guards.progress import waiting
 from gantr_pymc.inference.density import LogDensity
 from gantr_pymc.inference.laplace import Laplace, Spread
@@ -42,26 +44,31 @@ def climb(
     """
     if start.size == 0:
         return follow(density, start, maxiter)
-    with building(mode=NUMPY_MODE), warnings.catch_warnings(), pm.Model(model=None):
+    with (
+        building(mode=NUMPY_MODE),
+        arviz_defaults(),
+        warnings.catch_warnings(),
+        pm.Model(model=None),
+    ):
         # The fit judges convergence itself, by the distance left to the mode.
         warnings.filterwarnings("ignore", "The optimizer did not converge")
-        slope = _Slope(density, start, spread)
-        pm.Potential("density", slope(pm.Flat("move", shape=start.shape))[0])
-        options = {"jitter": False, "progressbar": False, **slope.limits(maxiter)}
+        objective = _Objective(density, start, spread)
+        pm.Potential("density", _ObjectiveOp(objective)(pm.Flat("move", shape=start.shape))[0])
+        options = {"jitter": False, "progressbar": False, **objective.limits(maxiter)}
         end = pm.find_MAP(return_inferencedata=True, **options)["optimizer_result"]
-    return Summit(slope.point(end["x"].to_numpy()), -end["fun"].item())
+    return Summit(objective.point(end["x"].to_numpy()), -end["fun"].item())
 
 
 def follow(
     density: LogDensity, start: np.ndarray, maxiter: int, spread: Spread | None = None
 ) -> Summit:
     """`climb` by the same L-BFGS-B but with no graph, for trials that come by the dozen."""
-    slope = _Slope(density, start, spread)
+    objective = _Objective(density, start, spread)
     if start.size == 0:
-        return Summit(start, -slope.loss(start)[0])
-    limits = slope.limits(maxiter)
-    end = optimize.minimize(slope.loss, 0 * start, jac=True, method="L-BFGS-B", options=limits)
-    return Summit(slope.point(end.x), -end.fun)
+        return Summit(start, -objective.loss(start)[0])
+    limits = objective.limits(maxiter)
+    end = optimize.minimize(objective.loss, 0 * start, jac=True, method="L-BFGS-B", options=limits)
+    return Summit(objective.point(end.x), -end.fun)
 
 
 def explore(density: LogDensity, starts: int, jitter: float, maxiter: int) -> list[Summit]:
@@ -119,8 +126,8 @@ def _is_parted(density: LogDensity, lower: Summit, higher: Summit) -> bool:
     return any(not density(point)[0] > lower.height - 0.02 for point in between)
 
 
-class _Slope(Op):
-    """The density and its gradient, as functions of a move from ``start``."""
+class _Objective:
+    """Minus the density and its gradient, as functions of a move from ``start``."""
 
     def __init__(self, density: LogDensity, start: np.ndarray, spread: Spread | None) -> None:
         self.density, self.start, self.spread = density, start, spread
@@ -140,11 +147,19 @@ class _Slope(Op):
             return 1e30, 0 * move  # an infinite value would end a line search
         return -value, -(gradient if self.spread is None else gradient @ self.spread)
 
+
+class _ObjectiveOp(Op):
+    """Minus an `_Objective`'s loss, and its gradient."""
+
+    def __init__(self, objective: _Objective) -> None:
+        # PyTensor's rewriters remember every Op for good, and would keep the model's data with it.
+        self.objective = weakref.proxy(objective)
+
     def make_node(self, point: Tensor) -> Apply:
         return Apply(self, [point], [pt.dscalar(), point.type()])
 
     def perform(self, node: Apply, inputs: list[np.ndarray], outputs: list[list[Any]]) -> None:
-        outputs[0][0], outputs[1][0] = (np.asarray(-each) for each in self.loss(inputs[0]))
+        outputs[0][0], outputs[1][0] = (np.asarray(-x) for x in self.objective.loss(inputs[0]))
 
     def pullback(
         self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Tensor]

@@ -10,9 +10,9 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from gantr_pymc.kernel.compiling import compiled, inlined
+from gantr_pymc.backend.jit import compiled, inlined
+from gantr_pymc.backend.lanes import WIDTH
 from gantr_pymc.kernel.jumps import empty_jump, weigh_jump
-from gantr_pymc.kernel.lanes import WIDTH
 from gantr_pymc.kernel.paths import add_node, node_dot, pick, single_size
 from gantr_pymc.kernel.timeline import Timeline
 

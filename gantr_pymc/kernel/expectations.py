@@ -11,10 +11,10 @@ import math
 
 import numpy as np
 
-from gantr_pymc.kernel.compiling import borrowing, compiled, inlined
-from gantr_pymc.kernel.elementary import exp, log1p, total_log1p
+from gantr_pymc.backend.elementary import exp, log1p, total_log1p
+from gantr_pymc.backend.jit import borrowing, compiled, inlined
+from gantr_pymc.backend.lanes import largest, load, maximum, splat, total
 from gantr_pymc.kernel.jumps import Jump, empty_jump, weigh_jump
-from gantr_pymc.kernel.lanes import largest, load, maximum, splat, total
 from gantr_pymc.kernel.moments import hazard_moments, increment_moments
 from gantr_pymc.kernel.risk_sets import RiskSets
 from gantr_pymc.kernel.timeline import Timeline, exposure, project

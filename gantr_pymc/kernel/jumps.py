@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gantr_pymc.kernel.compiling import borrowing, compiled
-from gantr_pymc.kernel.elementary import exp, log1p
-from gantr_pymc.kernel.lanes import WIDTH, largest, load, maximum, minimum, splat, store, total
+from gantr_pymc.backend.elementary import exp, log1p
+from gantr_pymc.backend.jit import borrowing, compiled
+from gantr_pymc.backend.lanes import WIDTH, largest, load, maximum, minimum, splat, store, total
 from gantr_pymc.kernel.tie_quadrature import WORK_ARRAYS, integrate
 from gantr_pymc.kernel.tie_series import MOST_POWERS, WORK_ROWS, powers_needed, sum_series
 from gantr_pymc.kernel.timeline import Timeline, project

@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gantr_pymc.kernel.compiling import borrowing, compiled, inlined
-from gantr_pymc.kernel.elementary import log, log1p
+from gantr_pymc.backend.elementary import log, log1p
+from gantr_pymc.backend.jit import borrowing, compiled, inlined
+from gantr_pymc.backend.lanes import WIDTH, Lanes, add, largest, load, maximum, splat, store, total
 from gantr_pymc.kernel.jumps import Jump, empty_jump, weigh_jump
-from gantr_pymc.kernel.lanes import WIDTH, Lanes, add, largest, load, maximum, splat, store, total
 from gantr_pymc.kernel.risk_sets import RiskSets
 from gantr_pymc.kernel.timeline import Timeline, lay_out
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gantr_pymc.kernel.compiling import compiled, inlined
+from gantr_pymc.backend.jit import compiled, inlined
+from gantr_pymc.backend.lanes import Lanes, load, total
 from gantr_pymc.kernel.jumps import Jump, weigh_jump
-from gantr_pymc.kernel.lanes import Lanes, load, total
 from gantr_pymc.kernel.timeline import Timeline, exposure
 
 

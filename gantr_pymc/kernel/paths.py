@@ -11,9 +11,9 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from gantr_pymc.kernel.compiling import compiled, inlined
+from gantr_pymc.backend.jit import compiled, inlined
+from gantr_pymc.backend.lanes import WIDTH, largest, load, splat, store, total
 from gantr_pymc.kernel.jumps import Jump, empty_jump, weigh_jump
-from gantr_pymc.kernel.lanes import WIDTH, largest, load, splat, store, total
 from gantr_pymc.kernel.risk_sets import RiskSets
 from gantr_pymc.kernel.timeline import Timeline, lay_out, project
 

@@ -7,7 +7,7 @@ here weigh these by ``level - slope * q_n``, and the last by one. They leave out
 
 import numpy as np
 
-from gantr_pymc.kernel.compiling import compiled
+from gantr_pymc.backend.jit import compiled
 
 _BLOCK = 16
 

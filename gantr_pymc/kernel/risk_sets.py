@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gantr_pymc.kernel.compiling import borrowing
+from gantr_pymc.backend.jit import borrowing
 
 _MANY_ROWS = 1000
 

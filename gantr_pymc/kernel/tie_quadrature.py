@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
-from gantr_pymc.kernel.compiling import borrowing
-from gantr_pymc.kernel.elementary import exp, expm1, log
-from gantr_pymc.kernel.lanes import Lanes, add, largest, load, maximum, minimum, splat, sqrt, store
+from gantr_pymc.backend.elementary import exp, expm1, log
+from gantr_pymc.backend.jit import borrowing
+from gantr_pymc.backend.lanes import Lanes, add, largest, load, maximum, minimum, splat, sqrt, store
 
 _TOLERANCE = 1e-13
 _MOST_STEPS = 10_000

@@ -10,9 +10,9 @@ import math
 import numpy as np
 from scipy.special import zeta
 
-from gantr_pymc.kernel.compiling import borrowing, inlined
-from gantr_pymc.kernel.elementary import LOG_2, log
-from gantr_pymc.kernel.lanes import (
+from gantr_pymc.backend.elementary import LOG_2, log
+from gantr_pymc.backend.jit import borrowing, inlined
+from gantr_pymc.backend.lanes import (
     Lanes,
     add,
     exponent,

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gantr_pymc.kernel.compiling import borrowing, compiled, inlined
-from gantr_pymc.kernel.lanes import WIDTH, Lanes, load
+from gantr_pymc.backend.jit import borrowing, compiled, inlined
+from gantr_pymc.backend.lanes import WIDTH, Lanes, load
 from gantr_pymc.kernel.risk_sets import RiskSets, accumulate
 
 

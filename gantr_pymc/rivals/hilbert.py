@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.gp.hsgp_approx import calc_eigenvalues, calc_eigenvectors
 
-from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor
+from gantr_pymc.backend.graphs import Tensor
 
 #: The basis vanishes this far from the middle of the interval.
-HALF_WIDTH = np.array([1.0])
+HALF_WIDTH = 1.0
 
 
 @dataclass(frozen=True)
@@ -25,16 +24,16 @@ class HilbertBasis:
     def __call__(self, points: np.ndarray) -> np.ndarray:
         """(points, size). A process is held level outside the interval."""
         centred = np.clip(points, 0, 1)[:, None] - 0.5
-        table = calc_eigenvectors(centred, HALF_WIDTH, self._eigenvalues, [self.size])
-        return table.eval(mode=NUMPY_MODE)
+        return np.sin(self._frequencies * (centred + HALF_WIDTH)) / np.sqrt(HALF_WIDTH)
 
     def spectrum(self, lengthscale: Tensor) -> Tensor:
         """The standard deviation of each coefficient: (..., size)."""
         # The root of PyMC's spectral density has no gradient where that underflows.
         length = pt.as_tensor(lengthscale)[..., None]
-        decay = pt.exp(-self._eigenvalues[:, 0] * length**2 / 4)
+        decay = pt.exp(-((self._frequencies * length) ** 2) / 4)
         return pt.sqrt(np.sqrt(2 * np.pi) * length) * decay
 
     @property
-    def _eigenvalues(self) -> np.ndarray:
-        return calc_eigenvalues(HALF_WIDTH, [self.size])
+    def _frequencies(self) -> np.ndarray:
+        """The roots of the Laplacian's eigenvalues."""
+        return np.pi * np.arange(1, self.size + 1) / (2 * HALF_WIDTH)

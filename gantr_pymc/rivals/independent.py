@@ -11,8 +11,8 @@ import xarray as xr
 
 from gantr_pymc.backend.batches import chunks, run_all
 from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
+from gantr_pymc.backend.jit import compiled
 from gantr_pymc.data import Rows
-from gantr_pymc.kernel.compiling import compiled
 from gantr_pymc.rivals.layouts import Crossed, Layout, Paired
 from gantr_pymc.rivals.rival import TINY, Rival, first_positive_time
 

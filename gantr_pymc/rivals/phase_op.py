@@ -8,11 +8,11 @@ import numpy as np
 from pytensor.gradient import disconnected_type
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
-from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
+from gantr_pymc.backend.dispatch import for_jax, for_numba
 from gantr_pymc.backend.graphs import Tensor
-from gantr_pymc.backend.linking import SOURCE, by_name
-from gantr_pymc.backend.routines import as_doubles, for_jax
+from gantr_pymc.backend.linking import by_name
+from gantr_pymc.backend.routines import as_doubles
 from gantr_pymc.kernel.phases import phase_slopes, phase_sums
 
 _MATRIX = numba.float64[:, ::1]
@@ -71,8 +71,8 @@ class _PhaseSlopes(_PhaseOp):
         return [shapes[0], shapes[2]]
 
 
-@register_funcify_default_op_cache_key(_PhaseOp)
-def _for_numba(op: _PhaseOp, node: Apply, **kwargs: Any) -> tuple[Any, int]:
+@for_numba(_PhaseOp)
+def _for_numba(op: _PhaseOp) -> Callable[..., Any]:
     (sums, slopes), level, slope, packed = op.link(), op.level, op.slope, np.ascontiguousarray
 
     def forward(passing: Any, row: Any, x: Any) -> Any:
@@ -82,11 +82,11 @@ def _for_numba(op: _PhaseOp, node: Apply, **kwargs: Any) -> tuple[Any, int]:
         numbers = np.float64(level), np.float64(slope)
         return slopes((packed(passing), packed(row), packed(x), *numbers, packed(outer)))
 
-    return numba_njit(forward if isinstance(op, PhaseSums) else backward), SOURCE
+    return forward if isinstance(op, PhaseSums) else backward
 
 
 @for_jax(PhaseSums)
-def _for_jax(op: PhaseSums, **kwargs: Any) -> Callable[..., Any]:
+def _for_jax(op: PhaseSums) -> Callable[..., Any]:
     def sums(passing: Any, row: Any, x: Any) -> Any:
         found = 1 + 0 * x
         for n in reversed(range(passing.shape[1])):

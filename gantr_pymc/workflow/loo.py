@@ -12,10 +12,12 @@ import xarray as xr
 
 from gantr_pymc.backend.batches import chunks, one_thread, run_all
 from gantr_pymc.backend.routines import fast_exp
+from gantr_pymc.backend.settings import arviz_defaults
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.guards.limits import MAX_DRAWS, read_count, refuse_large
 from gantr_pymc.guards.messages import FitWarning, warn
+from gantr_pymc.inference.importance import smoothed_weights
 from gantr_pymc.workflow.validation import shared_sample
 
 #: Rows times draws.
@@ -23,6 +25,7 @@ MOST_TERMS = 50_000_000
 _FEWEST_DRAWS = 1000
 
 
+@arviz_defaults()
 def loo_scores(posterior: Posterior, draws: int | None) -> Any:
     """PSIS-LOO on the model's leave-one-out terms, for `Fit.loo`."""
     if not posterior.from_chains:
@@ -51,6 +54,7 @@ def loo_scores(posterior: Posterior, draws: int | None) -> Any:
     return _for_each_subject(result, sample.outcome.weights[kept], sample.rows.labels[kept])
 
 
+@arviz_defaults()
 def compare_loo(fits: Mapping[str, Fit], **options: Any) -> pd.DataFrame:
     """``az.compare`` on the fits' LOO scores, once they are known to be comparable.
 
@@ -96,10 +100,19 @@ def _smoothed(terms: xr.DataArray, variables: xr.Dataset) -> Any:
     It goes in parts, since ArviZ holds several arrays as large as what it is given.
     """
 
+    efficiency = _relative_efficiency(variables)
+
     def smooth(part: slice) -> Any:
         own = terms[part]
-        tree = {"posterior": variables, "log_likelihood": own.to_dataset(name="conditional")}
-        result = az.loo(xr.DataTree.from_dict(tree), pointwise=True)
+        flat = own.to_numpy().reshape(len(own), -1)
+        weights, shapes = zip(*(smoothed_weights(-each, efficiency) for each in flat), strict=True)
+        result = az.loo(
+            xr.DataTree.from_dict({"log_likelihood": own.to_dataset(name="conditional")}),
+            pointwise=True,
+            reff=efficiency,
+            log_weights=own.copy(data=np.reshape(weights, own.shape)),
+            pareto_k=xr.DataArray(np.array(shapes), dims="subject"),
+        )
         peak = own.max(("chain", "draw"))
         ratios = fast_exp((own - peak).to_numpy()).mean(axis=(1, 2))
         terms[part] = result.log_weights.transpose(*terms.dims).to_numpy()
@@ -114,6 +127,19 @@ def _smoothed(terms: xr.DataArray, variables: xr.Dataset) -> Any:
         for name in ("p", "elpd_i", "pareto_k")
     }
     return replace(parts[0], warning=any(each.warning for each in parts), **joined)
+
+
+def _relative_efficiency(variables: xr.Dataset) -> float:
+    """The variables' mean effective sample size over the number of draws, or 1 if it is unknown."""
+    if variables.sizes["chain"] == 1 or not variables.data_vars:
+        return 1.0
+    sizes = np.hstack(
+        [each.to_numpy().ravel() for each in az.ess(variables, method="mean").values()]
+    )
+    sizes = sizes[np.isfinite(sizes)]
+    return (
+        sizes.mean() / (variables.sizes["chain"] * variables.sizes["draw"]) if len(sizes) else 1.0
+    )
 
 
 def _for_each_subject(result: Any, weights: np.ndarray, labels: np.ndarray) -> Any:

@@ -1,9 +1,7 @@
 """How far answers would move if the prior or the likelihood were raised to a power."""
 
 import itertools
-import warnings
 
-import arviz as az
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -12,7 +10,7 @@ from matplotlib.figure import Figure
 
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.guards.limits import check_prob, refuse_over
-from gantr_pymc.guards.messages import silenced
+from gantr_pymc.inference.importance import smoothed_weights
 from gantr_pymc.inference.nuts import JOINT
 from gantr_pymc.plots.estimands import Caption
 from gantr_pymc.plots.sensitivity import plot_powers
@@ -20,6 +18,8 @@ from gantr_pymc.results.estimand import Estimand
 from gantr_pymc.workflow.arviz_groups import joint_only
 
 _POWERS = (0.8, 0.9, 1.0, 1.11, 1.25)
+# The powers and the threshold of Kallioinen and others (2024), which ArviZ uses too.
+_NEAR_ONE, _NOTABLE = (0.99, 1.01), 0.05
 _MOST_PANELS = 24
 
 
@@ -43,20 +43,20 @@ def power_scale(posterior: Posterior, estimand: Estimand | None) -> pd.DataFrame
     labels, values = _quantities(posterior, estimand)
     table = pd.DataFrame({"prior": np.nan, "likelihood": np.nan, "diagnosis": "undefined"}, labels)
     usable = np.isfinite(values).all(axis=0) & (values != values[0]).any(axis=0)
-    if usable.any():
-        entries = posterior.label(values[:, usable], entry=np.arange(usable.sum()))
-        groups = {
-            "posterior": entries.to_dataset(name="value"),
-            "log_likelihood": joint_only(posterior),
-        }
-        tree = xr.DataTree.from_dict(
-            groups | {"log_prior": posterior.tree["log_prior"].to_dataset()}
-        )
-        with warnings.catch_warnings(), silenced("arviz_stats.psense"):
-            warnings.simplefilter("ignore", FutureWarning)
-            found = az.psense_summary(tree)
-        for column in table:
-            table.loc[usable, column] = found[column].to_numpy()
+    if not usable.any():
+        return table
+    draws, found = values[:, usable].T[:, None], []
+    for log in _log_densities(posterior).values():
+        weights = [np.exp(smoothed_weights((power - 1) * log)[0]) for power in _NEAR_ONE]
+        spread = (np.broadcast_to(each, draws.shape) for each in weights)
+        found.append(array_stats.power_scale_sense(draws, *spread, *_NEAR_ONE))
+    prior, likelihood = (each >= _NOTABLE for each in found)
+    table.loc[usable, ["prior", "likelihood"]] = np.transpose(found).round(3)
+    table.loc[usable, "diagnosis"] = np.select(
+        [prior & likelihood, prior],
+        ["potential prior-data conflict", "potential strong prior / weak likelihood"],
+        "✓",
+    )
     return table
 
 
@@ -67,15 +67,12 @@ def power_paths(posterior: Posterior, estimand: Estimand | None, prob: float) ->
     """
     labels, values = _quantities(posterior, estimand)
     check_prob(prob)
-    logs = {
-        "prior": posterior.tree["log_prior"].to_dataset().to_dataarray().sum("variable"),
-        "likelihood": posterior.tree["sample_stats"][JOINT],
-    }
+    logs = _log_densities(posterior)
     levels, tables = [0.5, (1 - prob) / 2, (1 + prob) / 2], {}
     for (part, log), power in itertools.product(logs.items(), _POWERS):
         weights = np.zeros(posterior.count)
         if power != 1:
-            weights, pareto_k = array_stats.psislw((1 - power) * log.to_numpy().ravel())
+            weights, pareto_k = smoothed_weights((power - 1) * log)
             if pareto_k > 0.7:
                 continue
         found = np.quantile(values, levels, axis=0, weights=np.exp(weights), method="inverted_cdf")
@@ -90,6 +87,15 @@ def plot_power_scaling(posterior: Posterior, estimand: Estimand | None, prob: fl
     refuse_over(count, _MOST_PANELS, "quantities to plot", "Give an estimand with fewer.")
     title, null = ("Parameters", None) if estimand is None else (estimand.title, estimand.null)
     return plot_powers(table, Caption(title, f"{100 * prob:g}% interval", null))
+
+
+def _log_densities(posterior: Posterior) -> dict[str, np.ndarray]:
+    """The log prior and the log-likelihood of each draw."""
+    priors = posterior.tree["log_prior"].data_vars.values()
+    return {
+        "prior": sum((each.to_numpy().ravel() for each in priors), np.zeros(posterior.count)),
+        "likelihood": posterior.tree["sample_stats"][JOINT].to_numpy().ravel(),
+    }
 
 
 def _quantities(posterior: Posterior, estimand: Estimand | None) -> tuple[list[str], np.ndarray]:

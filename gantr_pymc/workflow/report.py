@@ -8,6 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
+from gantr_pymc.backend.settings import arviz_defaults
 from gantr_pymc.data import Sample
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.guards.files import replacing
@@ -66,6 +67,8 @@ def write_report(
             if "adopted" not in fit.posterior.tree.attrs
             else f"fit_from(..., random_seed={fit.random_seed})"
         )
+        for discarded in fit.discarded:
+            page.text(discarded)
         page.text(", ".join(f"{name} {number}" for name, number in fit.versions.items()))
         draft.write_text(page.html(), encoding="utf-8", errors="replace")
 
@@ -132,8 +135,9 @@ def _add_chains(page: Page, fit: Fit) -> None:
     entries = entries[: _MOST_PANELS - 1]
     entries.append((f"a subject's curve at {middle['time'].item():.4g}", middle.to_numpy().ravel()))
     columns = {label: posterior.label(values) for label, values in entries}
-    for figure, caption in plot_chains(columns, posterior.tree["sample_stats"].to_dataset()):
-        page.figure(figure, caption)
+    with arviz_defaults():
+        for figure, caption in plot_chains(columns, posterior.tree["sample_stats"].to_dataset()):
+            page.figure(figure, caption)
 
 
 def _add_sensitivity(

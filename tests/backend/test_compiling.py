@@ -1,10 +1,17 @@
+import subprocess
+import sys
+
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from numba.core.event import install_recorder
 from numpy.testing import assert_allclose
+from pymc.distributions.dist_math import check_parameters
 from pytensor.compile.builders import OpFromGraph
+from pytensor.gradient import grad_clip, grad_scale
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
 import gantr_pymc as gantr
 from gantr_pymc.backend import compiling
@@ -29,9 +36,20 @@ def test_a_graph_is_compiled_once_in_a_process_and_then_read_from_disk(monkeypat
     assert compile_and_call(2.0) is not first
 
 
-def wrapped(function):
+def wrapped(function, **options):
     x = pt.vector()
-    return OpFromGraph([x], [function(x)])
+    return OpFromGraph([x], [function(x)], **options)
+
+
+def backwards(factor):
+    x, value, cotangent = pt.vectors(3)
+    return OpFromGraph([x, value, cotangent], [factor * cotangent], on_unused_input="ignore")
+
+
+def looped(x, taps, **options):
+    first = {"initial": x, "taps": taps}
+    options |= {"outputs_info": [first], "n_steps": 4, "return_updates": False}
+    return pytensor.scan(lambda a, b: a + 2 * b, **options)
 
 
 GRAPHS = [
@@ -50,6 +68,16 @@ GRAPHS = [
     lambda x, y: x.astype("int32"),
     lambda x, y: wrapped(pt.sin)(x),
     lambda x, y: wrapped(pt.cos)(x),
+    lambda x, y: wrapped(pt.cos, pullback=backwards(2))(x),
+    lambda x, y: wrapped(pt.cos, pullback=backwards(3))(x),
+    lambda x, y: wrapped(pt.cos, connection_pattern=[[False]])(x),
+    lambda x, y: grad_scale(x, 2),
+    lambda x, y: grad_scale(x, 3),
+    lambda x, y: grad_clip(x, -1, 1),
+    lambda x, y: grad_clip(x, -1, 2),
+    lambda x, y: looped(x, [-3, -1]),
+    lambda x, y: looped(x, [-3, -2]),
+    lambda x, y: looped(x, [-3, -2], truncate_gradient=2),
 ]
 
 
@@ -60,22 +88,83 @@ def test_graphs_have_one_digest_if_and_only_if_they_compute_the_same():
 
     assert digests() == digests()
     assert len(set(digests())) == len(GRAPHS)
-    assert all(lasting for _, lasting in digests())
+    assert all(digests())
 
 
-def test_a_users_own_op_is_not_known_by_its_name():
-    def digest_of(factor):
-        class Scale(pt.basic.Op):
-            __props__, itypes, otypes = (), (pt.dvector,), (pt.dvector,)
+class Scale(pt.basic.Op):
+    """Its factor is in its code, as far as PyTensor can tell."""
 
-            def perform(self, node, inputs, outputs):
-                outputs[0][0] = factor * inputs[0]
+    __props__, itypes, otypes, factor = (), (pt.dscalar,), (pt.dscalar,), 1.0
 
-        x = pt.dvector()
-        return digest([Scale()(x)], [x])
+    def perform(self, node, inputs, outputs):
+        outputs[0][0] = self.factor * inputs[0]
 
-    (first, lasting), (second, _) = digest_of(1), digest_of(2)
-    assert (first != second, lasting) == (True, False)
+    def pullback(self, inputs, outputs, cotangents):
+        return [self(cotangents[0])]
+
+
+@register_funcify_default_op_cache_key(Scale)
+def scale_for_numba(op, **_):
+    factor = op.factor
+    return numba_njit(lambda x: np.asarray(factor * x))
+
+
+@pytensor.wrap_py([pt.dvector], [pt.dvector])
+def double(x):
+    return 2 * x
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        lambda x: Scale()(x[0]),
+        lambda x: wrapped(lambda inner: Scale()(inner[0]) * inner)(x),
+        lambda x: wrapped(pt.sin, pullback=lambda inputs, outputs, cotangents: cotangents)(x),
+        double,
+    ],
+)
+def test_a_graph_that_holds_a_users_code_has_no_digest(graph):
+    x = pt.dvector()
+    assert digest([graph(x)], [x]) is None
+
+
+def test_a_users_op_is_compiled_as_it_now_stands(monkeypatch):
+    for factor in 2.0, 3.0:
+        monkeypatch.setattr(Scale, "factor", factor)
+        with pm.Model() as model:
+            pm.Potential("line", Scale()(pm.Flat("x")))
+        assert LogDensity(model)(np.ones(1)) == (factor, factor)
+
+
+def test_bounds_are_checked_as_the_model_says_whichever_model_is_open():
+    def density(check_bounds):
+        with pm.Model(model=None, check_bounds=check_bounds) as model:
+            x = pm.Flat("x")
+            pm.Potential("line", check_parameters(x, x >= 0))
+        with pm.Model(check_bounds=not check_bounds):
+            return LogDensity(model)(-np.ones(1))[0]
+
+    assert [density(False), density(True)] == [-1, -np.inf]
+
+
+DIGESTS = """
+import gantr_pymc as gantr
+from gantr_pymc.backend.digests import digest
+from pytensor.graph.traversal import graph_inputs
+for family in "GANTR BetaStacy ErlangMixture GPHazard LDDP LogisticGP".split():
+    model = getattr(gantr, family)("Surv(time, event) ~ arm", gantr.datasets.load("veteran"))
+    logp = model.pymc_model.logp()
+    print(digest([logp], [x for x in graph_inputs([logp]) if not hasattr(x, "data")]))
+"""
+
+
+@pytest.mark.slow
+def test_each_family_has_the_same_digest_in_every_process():
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", DIGESTS], text=True).split() for _ in "12"
+    )
+    assert first == second
+    assert len(set(first) - {"None"}) == 6
 
 
 @pytest.mark.slow

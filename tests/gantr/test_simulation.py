@@ -63,3 +63,56 @@ def test_data_from_a_fit_resemble_its_training_data(veteran_fit, veteran):
     assert abs(alive.mean() - veteran_fit.mean_survival(veteran, 100).mean()) < 4 * alive.sem()
     assert gantr.simulate(veteran_fit, veteran, random_seed=0).equals(draws[0])
     assert veteran.equals(before)
+
+
+def spelt_out(trial):
+    start = pd.Timestamp("2020-01-01") + pd.to_timedelta(trial["age"], "D")
+    return trial.rename(columns={"time": "days", "event": "died"}).assign(
+        status=trial["event"].map({1: "dead", 0: "alive"}),
+        code=trial["event"] + 1,
+        span=pd.to_timedelta(trial["time"], "D"),
+        first=start,
+        last=start + pd.to_timedelta(trial["time"], "D"),
+        late=trial["time"] / 10,
+        copies=2,
+        who=np.arange(len(trial)),
+    )
+
+
+@pytest.mark.parametrize("given", [True, False])
+@pytest.mark.parametrize(
+    ("left", "options"),
+    [
+        ("days, died", {}),
+        ("days, died", {"weights": "copies"}),
+        ("days / 365.25, status == 'dead'", {}),
+        ("span, code == 2", {}),
+        ("last - first, died", {}),
+        ("late, days, died", {"id": "who"}),
+        ("late, late + days, died", {}),
+    ],
+)
+def test_a_refit_reads_the_simulated_outcome(left, options, given, veteran):
+    trial = spelt_out(veteran)
+    model = gantr.GANTR(f"Surv({left}) ~ arm", trial, risks=1, **options)
+    study = gantr.simulate(model, trial if given else None, random_seed=1)
+    read = model.replace(data=study).sample.outcome
+    np.testing.assert_allclose(read.time, study["time"], rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(read.entry, study.get("entry", 0))
+    np.testing.assert_array_equal(read.event, study["event"])
+    assert read.headcount == len(study)
+
+
+def test_a_formula_that_rescales_time_reads_the_simulated_time_on_its_own_scale(veteran):
+    in_years = gantr.GANTR("Surv(time / 365, event) ~ arm", veteran, risks=1)
+    study = gantr.simulate(in_years.fit("map", random_seed=1), censoring=0.5, random_seed=1)
+    assert study["time"].max() == pytest.approx(365 / 2)
+    assert in_years.replace(data=study).sample.outcome.end == pytest.approx(0.5)
+
+
+def test_an_outcome_that_cannot_be_worked_back_never_leaves_the_real_one(veteran):
+    trial = spelt_out(veteran)
+    model = gantr.GANTR("Surv(sqrt(days), died) ~ arm", trial, risks=1)
+    assert not {"days", "died"} & set(gantr.simulate(model, trial, random_seed=1))
+    with pytest.raises(ValueError, match=r"could not read a simulated outcome from \['event', 'ti"):
+        gantr.simulate(gantr.GANTR("Surv(sqrt(time), event) ~ arm", veteran), random_seed=1)

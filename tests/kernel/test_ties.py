@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from scipy import special
 
-from gantr_pymc.kernel import elementary
+from gantr_pymc.backend import elementary
+from gantr_pymc.backend.lanes import WIDTH, load, store
 from gantr_pymc.kernel.jumps import empty_jump, weigh_jump
-from gantr_pymc.kernel.lanes import WIDTH, load, store
 from gantr_pymc.kernel.risk_sets import link_rows
 from gantr_pymc.kernel.timeline import lay_out
 

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from pytensor.gradient import DisconnectedType, disconnected_type, grad_not_implemented
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
-from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
+from gantr_pymc.backend.dispatch import for_jax, for_numba
 from gantr_pymc.backend.graphs import Tensor, as_data
-from gantr_pymc.backend.linking import SOURCE, by_name
-from gantr_pymc.backend.routines import as_doubles, for_jax
+from gantr_pymc.backend.linking import by_name
+from gantr_pymc.backend.routines import as_doubles
 from gantr_pymc.kernel.likelihood import log_likelihood
 from gantr_pymc.kernel.risk_sets import RiskSets, link_rows
 
@@ -66,11 +66,10 @@ def apply_likelihood(continuous: list[Tensor], sets: RiskSets) -> Tensor:
     return MarginalLogLikelihood()(*continuous, *indices)[0]
 
 
-@register_funcify_default_op_cache_key(MarginalLogLikelihood)
-def _for_numba(op: Op, node: Apply, **kwargs: Any) -> tuple[Any, int]:
+@for_numba(MarginalLogLikelihood)
+def _for_numba(op: MarginalLogLikelihood) -> Callable[..., Any]:
     kernel, packed = op.link(), np.ascontiguousarray
 
-    @numba_njit
     def likelihood(*inputs: Any) -> tuple[np.ndarray, ...]:
         rates, scores, increments, densities, profile, alpha, gamma = inputs[:_CONTINUOUS]
         arrays = packed(rates), packed(scores), packed(increments), packed(densities)
@@ -78,12 +77,11 @@ def _for_numba(op: Op, node: Apply, **kwargs: Any) -> tuple[Any, int]:
         found = kernel((*arrays, packed(profile), alpha.item(), gamma.item(), sets))
         return (np.asarray(found[0]), *found[1:6], np.asarray(found[6]), np.asarray(found[7]))
 
-    # PyTensor's cache key never looks at code, so a digest of the code has to stand for it.
-    return likelihood, SOURCE
+    return likelihood
 
 
 @for_jax(MarginalLogLikelihood)
-def _for_jax(op: Op, **kwargs: Any) -> Callable[..., Any]:
+def _for_jax(op: MarginalLogLikelihood) -> Callable[..., Any]:
     """The same kernel, called back from JAX."""
     import jax
 

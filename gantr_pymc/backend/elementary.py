@@ -8,8 +8,8 @@ import math
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from gantr_pymc.kernel.compiling import compiled, inlined
-from gantr_pymc.kernel.lanes import (
+from gantr_pymc.backend.jit import compiled, inlined
+from gantr_pymc.backend.lanes import (
     WIDTH,
     Lanes,
     compounded,

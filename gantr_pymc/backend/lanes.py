@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from gantr_pymc.kernel.compiling import inlined
+from gantr_pymc.backend.jit import inlined
 
 WIDTH = 16
 
