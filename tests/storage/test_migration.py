@@ -1,4 +1,4 @@
-"""Fits that the first release saved, one of each kind, with the answers that they gave then."""
+"""Fits that earlier releases saved, one of each kind, with the answers that they gave then."""
 
 import json
 
@@ -67,6 +67,29 @@ def test_its_priors_are_those_that_were_saved():
     saved = [fit.idata["log_prior"][name].to_numpy().ravel() for name in ("beta", "b", "spline")]
     for ours, theirs in zip(found, [*saved, draws["beta"], draws["b"]], strict=True):
         assert_allclose(ours, theirs, rtol=1e-6, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"), json.loads((FOLDER / "format_2/expected.json").read_text()).items()
+)
+def test_a_fit_in_format_2_answers_as_it_did_and_so_does_its_copy(kind, expected, tmp_path):
+    data, old = (
+        pd.read_csv(FOLDER / "format_2/data.csv"),
+        gantr.load(FOLDER / f"format_2/{kind}.nc"),
+    )
+    old.save(tmp_path / "copy.nc")
+    question = data[:3], data["time"].quantile([0.2, 0.5, 0.8])
+    answers = {
+        "sd of beta": lambda fit: fit.summary()["sd"].filter(regex=r"^beta\[(\w+, )?x\]"),
+        "survival": lambda fit: fit.survival(*question).mean(("chain", "draw")),
+        "mean_survival": lambda fit: fit.mean_survival(*question),
+        "incidence": lambda fit: fit.cumulative_incidence(*question, cause="relapse").summary()[
+            "estimate"
+        ],
+    }
+    for fit in old, gantr.load(tmp_path / "copy.nc"):
+        for name, values in expected.items():
+            assert_allclose(np.ravel(answers[name](fit)), values, rtol=1e-3)
 
 
 def test_a_scenario_changes_only_what_it_names():
