@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 
 def sample(model, **search):
-    return run_nuts(model, 2000, 0, False, {}, {}, (), Search(**search))
+    return run_nuts(model, 2000, 0, False, {}, {}, (), Search(**search))[0]
 
 
 def assert_share(inside, chance):
