@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytensor
 import pytest
+import xarray as xr
 from closed_form import Weibull, study
 
 import gantr_pymc as gantr
@@ -172,7 +173,7 @@ def test_arviz_s_own_settings_change_nothing(sampler, tmp_path):
         ]
 
     expected = results()
-    with az.rc_context(ODD_ARVIZ):
+    with az.rc_context(ODD_ARVIZ), xr.set_options(arithmetic_broadcast=False):
         before, found = az.rcParams.copy(), results()
         assert az.rcParams.copy() == before
     for pair in zip(found, expected, strict=True):

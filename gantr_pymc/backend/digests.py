@@ -18,7 +18,7 @@ import pytensor
 from pytensor.graph.basic import Constant, NominalVariable, Variable
 from pytensor.graph.fg import AbstractFunctionGraph
 from pytensor.graph.op import Op
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.misc.frozendict import frozendict
 
 from gantr_pymc.backend.cache import LIBRARIES
@@ -42,6 +42,12 @@ def digest(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> str | None:
     except Exception:  # an object that cannot be pickled may raise anything
         return None
     return hashlib.sha256(stream.getvalue()).hexdigest()
+
+
+def is_pinned(output: Tensor) -> bool:
+    """Whether a graph has a key, and so holds no code of a user's."""
+    leaves = [each for each in graph_inputs([output]) if not isinstance(each, Constant)]
+    return digest([output], leaves) is not None
 
 
 def _describe(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Any]:

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import arviz as az
+import xarray as xr
 from arviz_base.rcparams import rc_params
 from threadpoolctl import ThreadpoolController
 
@@ -40,9 +41,14 @@ def one_blas_thread() -> AbstractContextManager:
 
 
 @_shared
-def arviz_defaults() -> AbstractContextManager:
+@contextmanager
+def arviz_defaults() -> Iterator[None]:
     """For any call that reaches ArviZ, as PyMC's and nutpie's do when they label their draws."""
-    return az.rc_context(rc_params(ignore_files=True))  # type: ignore[func-returns-value]
+    with (
+        az.rc_context(rc_params(ignore_files=True)),  # type: ignore[func-returns-value]
+        xr.set_options(arithmetic_broadcast=True),
+    ):
+        yield
 
 
 @cache

@@ -20,6 +20,9 @@ from gantr_pymc.data.rows import Rows, distinct_rows, take_positions
 from gantr_pymc.data.subjects import count_once, join_rows, neighbours, whole_follow_up
 from gantr_pymc.guards.messages import listing, warn
 
+#: Marks, in a frame's ``attrs``, rows to which a model's weights must not be carried over.
+ONE_SUBJECT_EACH = "unweighted"
+
 
 class Pooled(NamedTuple):
     """The distinct rows in order of time, and the position among them of each given row.
@@ -211,6 +214,8 @@ class Sample:
 
     def weights_for(self, data: Frame) -> str | np.ndarray | None:
         """The weights under which other data are read as these were."""
+        if getattr(data, "attrs", {}).get(ONE_SUBJECT_EACH):
+            return None
         if isinstance(self.weighting, str) or not self.weighting:
             return self.weighting or None
         index = as_frame(data).index

@@ -10,7 +10,8 @@ from gantr_pymc.data.columns import as_numbers, read_columns, select
 from gantr_pymc.data.formula.evaluator import Evaluator
 from gantr_pymc.data.formula.expression import Expression
 from gantr_pymc.data.response import read_outcome
-from gantr_pymc.data.sample import Sample
+from gantr_pymc.data.sample import ONE_SUBJECT_EACH, Sample
+from gantr_pymc.guards.limits import MAX_CAUSES
 
 
 def with_outcome(
@@ -40,7 +41,9 @@ def with_outcome(
     if sample.id and sample.id not in frame:
         columns[sample.id] = np.arange(len(frame))
     dropped = [name for name in stale if name not in columns]
-    return frame.drop(columns=dropped, errors="ignore").assign(**columns)
+    study = frame.drop(columns=dropped, errors="ignore").assign(**columns)
+    study.attrs[ONE_SUBJECT_EACH] = True
+    return study
 
 
 def _inverted(
@@ -55,6 +58,11 @@ def _inverted(
     trial[covariates] = select(frame, covariates).reset_index(drop=True)
     if formula.event and (name := formula.event.column(formula.event.tree)):
         trial[name] = event.astype(bool if trial[name].dtype == bool else int)
+    elif formula.event:  # a code that no subject drew would be taken for a slip in the formula
+        for name in set(formula.event.columns) - fixed:
+            codes = sample.frame[name].dropna().drop_duplicates()
+            if trial[name].nunique() < len(codes) <= MAX_CAUSES and codes.dtype != "category":
+                trial[name] = pd.Categorical(trial[name], codes.sort_values(), ordered=True)
     try:
         for part, target in (formula.entry, entry), (formula.time, time):
             if part:

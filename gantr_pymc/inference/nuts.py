@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import xarray as xr
 from pymc.model.transform.conditioning import remove_value_transforms
 
 from gantr_pymc.backend.batches import chunks
+from gantr_pymc.backend.digests import is_pinned
 from gantr_pymc.backend.graphs import NUMPY_MODE, batched, building, leaf_values
 from gantr_pymc.backend.nutpie_bridge import check_settings
 from gantr_pymc.backend.pymc_models import fixed_values
@@ -63,6 +65,8 @@ def run_nuts(
         settings["nuts"] = for_nutpie | settings["nuts"]
         return _run_nutpie(model, draws, seed, progressbar, search, chosen, **settings)
     with building():
+        cached = pytensor.config.numba__cache and is_pinned(model.logp())
+    with building(numba__cache=cached):  # PyTensor's cache would miss an edit to a user's Op
         sliced = _slice_cuts(model, cuts, settings["chains"]) if cuts else {}
         settings = sliced | settings | {"nuts_sampler": sampler}
         return with_log_densities(model, _run_pymc(model, draws, seed, progressbar, **settings)), []

@@ -24,6 +24,10 @@ _OF_THE_RUN = {name: name for name in _OF_SAMPLE} | {
     "progress_bar": "progressbar",
     "start": "initvals",
 }
+_OF_PYMC = sorted(
+    {name for step in pm.NUTS.__mro__[:2] for name in inspect.signature(step).parameters}
+    - {"vars", "kwargs", "pytensor_kwargs", *_OF_THE_RUN}
+)
 _MOST_CHAINS = 1000
 
 
@@ -77,4 +81,9 @@ def choose_sampler(settings: dict[str, Any], stepped: list[str]) -> str:
             f"Only PyMC's own NUTS takes {others} here, so it runs in place of nutpie, and is "
             'slower. Pass nuts_sampler="pymc" to say that you mean it.',
         )
-    return asked or ("pymc" if others or stepped else "nutpie")
+    sampler = asked or ("pymc" if others or stepped else "nutpie")
+    if sampler == "pymc":  # which would ignore a misspelt setting
+        for name in settings["nuts"]:
+            read_choice("a setting in nuts=", name, *_OF_PYMC)
+        read_count("max_treedepth", settings["nuts"].get("max_treedepth", 1), 1, 30)
+    return sampler

@@ -6,6 +6,7 @@ from typing import Any
 
 import arviz as az
 import matplotlib.pyplot as plt
+import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
@@ -33,8 +34,11 @@ def plot_chains(
         plots.append((az.plot_energy, (9, 3), {"backend": "matplotlib"}, caption))
     style: Any = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 9}
     for plot, figsize, options, caption in plots:
-        with warnings.catch_warnings(), plt.rc_context(style):
-            warnings.simplefilter("ignore")
+        with (
+            warnings.catch_warnings(action="ignore"),
+            np.errstate(all="ignore"),
+            plt.rc_context(style),
+        ):
             layout = {"figsize": figsize, "layout": "constrained"}
             yield plot(tree, figure_kwargs=layout, **options).viz["figure"].item(), caption
 

@@ -74,6 +74,7 @@ def spelt_out(trial):
         first=start,
         last=start + pd.to_timedelta(trial["time"], "D"),
         late=trial["time"] / 10,
+        cause=trial["event"] * (1 + np.arange(len(trial)) % 2),
         copies=2,
         who=np.arange(len(trial)),
     )
@@ -85,6 +86,10 @@ def spelt_out(trial):
     [
         ("days, died", {}),
         ("days, died", {"weights": "copies"}),
+        ("days, died", {"weights": 1 + np.arange(137) % 3}),
+        ("days, cause in [1, 2]", {}),
+        ("days, cause != 0", {}),
+        ("days, cause > 0", {}),
         ("days / 365.25, status == 'dead'", {}),
         ("span, code == 2", {}),
         ("last - first, died", {}),

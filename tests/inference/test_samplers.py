@@ -6,6 +6,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from closed_form import Weibull, study
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 from pytensor.raise_op import Assert, CheckAndRaise
 
 import gantr_pymc as gantr
@@ -65,6 +66,36 @@ def test_nuts_cannot_hold_what_belongs_to_the_run(name, sampler):
 def test_a_setting_that_nutpie_cannot_use_is_named(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         Weibull(PLAIN, study(40)).fit(nuts=setting)
+
+
+@pytest.mark.parametrize("setting", [{"max_tredepth": 3}, {"maxdepth": 3}, {"max_treedepth": 0}])
+def test_so_is_one_that_pymc_cannot(setting):
+    with pytest.raises(ValueError, match=next(iter(setting))):
+        Weibull(PLAIN, study(40)).fit(nuts=setting, nuts_sampler="pymc")
+
+
+def test_pymc_s_sampler_sees_an_edit_to_a_user_s_op():
+    def centre(shift):
+        class Shifted(InPython):
+            def pullback(self, inputs, outputs, cotangents):
+                return cotangents
+
+            def perform(self, node, inputs, outputs):
+                outputs[0][0] = np.asarray(inputs[0] - shift)
+
+        register_funcify_default_op_cache_key(Shifted)(
+            lambda op, **_: numba_njit(lambda x: np.asarray(x - shift))
+        )
+
+        class Pulled(Weibull):
+            def log_likelihood(self, variables):
+                pull = 50 * Shifted()(pm.Normal("z", 0, 10)) ** 2
+                return super().log_likelihood(variables) - pull
+
+        fit = Pulled(PLAIN, study(40)).fit(**SHORT | {"tune": 200}, nuts_sampler="pymc")
+        return fit.posterior.draws["z"].mean().item()
+
+    assert [round(centre(shift)) for shift in (1.0, 3.0)] == [1, 3]
 
 
 def test_a_fault_inside_nutpie_is_not_blamed_on_the_settings(monkeypatch):
