@@ -15,17 +15,20 @@ import pymc as pm
 import xarray as xr
 
 from gantr_pymc.backend.routines import fast_exp
+from gantr_pymc.core.cause_samples import cause_samples
 from gantr_pymc.core.draws import Draws
+from gantr_pymc.core.group_averages import mixed_survival
 from gantr_pymc.core.model import READING, Guidance, SurvivalModel
 from gantr_pymc.core.parameters import Parameter
 from gantr_pymc.data import Rows, Sample, read_sample
-from gantr_pymc.data.causes import facing, find_cause
+from gantr_pymc.data.causes import find_cause
 from gantr_pymc.data.columns import Frame, as_label
 from gantr_pymc.guards.limits import MAX_DRAWS
 from gantr_pymc.inference.nuts import JOINT
 
 _ALONG_DRAWS = ("chain", "draw", "sample")
 _ADDED_STATISTICS = ("energy", "lp", JOINT, "n_steps")
+_NOT_OPTIONS = ("priors", "structure", "context")
 _WORST_STATISTICS = ("diverging", "tree_depth", "reached_max_treedepth")
 
 
@@ -39,6 +42,8 @@ class Competing(SurvivalModel):
     ----------
     causes : dict of str to SurvivalModel
         The model of each cause's own hazard.
+    order : list of int or None
+        The order in which tied causes act, in a fit that was saved with one.
     """
 
     def __init__(
@@ -49,8 +54,11 @@ class Competing(SurvivalModel):
         self.family, self.formula, self.sample = family, formula, sample
         priors, names = dict(options.pop("priors", None) or {}), sample.outcome.causes
         own = {as_label(key): priors.pop(key) for key in [*priors] if self._is_cause(key, priors)}
+        self.order = sample.resolved.get("order")
+        samples, self._rows = zip(*cause_samples(sample, self.order), strict=True)
         parts = [
-            self._part(at, options, priors, own.get(name, {})) for at, name in enumerate(names)
+            self._part(at, each, options, priors, own.get(names[at], {}))
+            for at, each in enumerate(samples)
         ]
         if unknown := [name for name in priors if not any(name in x.parameters for x in parts)]:
             raise ValueError(
@@ -66,9 +74,9 @@ class Competing(SurvivalModel):
         named = as_label(key) in self.sample.outcome.causes
         return named and isinstance(given, Mapping) and others.isdisjoint(given)
 
-    def _part(self, at: int, options: dict, shared: dict, own: Mapping) -> SurvivalModel:
-        outcome, kept = facing(self.sample.outcome, at)
-        sample = replace(self.sample.subset(kept), outcome=outcome, notes=(), resolved={})
+    def _part(
+        self, at: int, sample: Sample, options: dict, shared: dict, own: Mapping
+    ) -> SurvivalModel:
         chosen = {}
         for name, given in options.items():
             if isinstance(given, Mapping):
@@ -78,7 +86,7 @@ class Competing(SurvivalModel):
         if self.sample.resolved:
             saved = self.sample.resolved["causes"][at]
             sample = replace(sample, resolved=saved)
-            chosen = {name: x for name, x in saved.items() if name not in ("priors", "structure")}
+            chosen = {name: x for name, x in saved.items() if name not in _NOT_OPTIONS}
         bare = self.family(self.formula, sample, **chosen)
         # A cause with few events may have one risk, and so lack some parameters.
         usable = {
@@ -146,18 +154,17 @@ class Competing(SurvivalModel):
         mean: bool = False,
     ) -> np.ndarray:
         """The chance of no event of any cause."""
-        logs = self.cause_logs(draws, rows, times, mean=mean).sum(axis=0)
+        causes, each = self.cause_logs(draws, rows, times, mean=mean)
+        logs = mixed_survival(causes, rows, each)
         return logs if log else fast_exp(logs)
 
     def cause_logs(
         self, draws: xr.Dataset, rows: Rows, times: np.ndarray, *, mean: bool = False
-    ) -> np.ndarray:
-        """Minus each cause's cumulative hazard: (cause, draws, subject, time).
-
-        Their random effects are independent, so each may be averaged over on its own.
-        """
-        parts = self.split(draws)
-        return np.stack([x.survival(own, rows, times, log=True, mean=mean) for x, own in parts])
+    ) -> tuple[list[xr.Dataset], np.ndarray]:
+        """Each cause's draws, and its `given_groups`: (cause, draws, subject, time)."""
+        parts = [*self.split(draws)]
+        logs = [part.given_groups(own, rows, times, mean=mean) for part, own in parts]
+        return [own for _, own in parts], np.stack(logs)
 
     def mean_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
         return np.prod([x.mean_survival(own, rows, times) for x, own in self.split(draws)], axis=0)
@@ -168,8 +175,9 @@ class Competing(SurvivalModel):
 
     def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
         terms = np.zeros((draws.sizes["sample"], len(self.sample.rows)))
-        for at, (part, own) in enumerate(self.split(draws)):
-            terms[:, facing(self.sample.outcome, at)[1]] += part.leave_one_out(own)
+        for rows, (part, own) in zip(self._rows, self.split(draws), strict=True):
+            shares = part.sample.outcome.weights / self.sample.outcome.weights[rows]
+            np.add.at(terms.T, rows, (part.leave_one_out(own) * shares).T)
         return terms
 
     def width(self, times: int) -> int:
@@ -186,7 +194,7 @@ class Competing(SurvivalModel):
         return next(iter(self.causes.values())).guidance()
 
     def settings(self) -> dict[str, Any]:
-        return {"causes": [part.settings() for part in self.causes.values()]}
+        return {"causes": [part.settings() for part in self.causes.values()], "order": self.order}
 
     def describe(self) -> list[str]:
         return [
@@ -197,6 +205,9 @@ class Competing(SurvivalModel):
                 *(f"  {each}" for each in part.describe()),
             )
         ]
+
+    def describe_groups(self) -> list[str]:
+        return [f"{x}, for {k}" for k, part in self.causes.items() for x in part.describe_groups()]
 
     def stated_priors(self) -> dict[str, str]:
         each = {name: part.stated_priors() for name, part in self.causes.items()}

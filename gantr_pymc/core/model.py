@@ -16,14 +16,16 @@ from gantr_pymc.backend.batches import mean_over
 from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, building
 from gantr_pymc.backend.routines import fast_exp
 from gantr_pymc.core.draws import Draws
+from gantr_pymc.core.group_averages import mixed_survival
 from gantr_pymc.core.multipliers import (
-    averaged_over_groups,
     declare_effects,
+    describe_context,
     multipliers,
     scale_parameters,
     training_shifts,
 )
 from gantr_pymc.core.parameters import Parameter
+from gantr_pymc.core.pilot import GroupPilot, guess_effects
 from gantr_pymc.data import Histories, Rows, Sample, at_risk_after, read_sample
 from gantr_pymc.data.columns import Frame
 from gantr_pymc.data.reading import outcome_kind
@@ -265,7 +267,8 @@ class SurvivalModel(ABC):
     def settings(self) -> dict[str, Any]:
         """Options and priors with every default spelt out, so that later defaults cannot matter."""
         priors = {name: each.to_json(whole=True) for name, each in self.parameters.items()}
-        return {name: getattr(self, name) for name in self.options} | {"priors": priors}
+        context = {"context": self._context} if any(self._context) else {}
+        return {name: getattr(self, name) for name in self.options} | {"priors": priors} | context
 
     # What follows from those.
 
@@ -410,7 +413,7 @@ class SurvivalModel(ABC):
 
         With ``mean``, the draws are a mode, which has no path. Its mean curve stands in for one.
         """
-        logs = averaged_over_groups(draws, rows, self.given_groups(draws, rows, times, mean=mean))
+        logs = mixed_survival([draws], rows, self.given_groups(draws, rows, times, mean=mean)[None])
         return logs if log else fast_exp(logs)
 
     def given_groups(
@@ -430,15 +433,32 @@ class SurvivalModel(ABC):
             logs = logs[..., :-1] - logs[..., -1:]
         return logs if rows.is_plain else logs * multipliers(draws, rows)[..., None]
 
+    def describe_groups(self) -> list[str]:
+        """Lines about what the random effects follow, for printing."""
+        return describe_context(self.sample.design, self._context)
+
     def stated_priors(self) -> dict[str, str]:
         """Each distinct entry's prior, as it is printed."""
         return {k: x for name, p in self.parameters.items() for k, x in p.describe(name).items()}
+
+    @cached_property
+    def _group_pilots(self) -> list[GroupPilot]:
+        return guess_effects(self.sample) if self.sample.design.random_effects else []
+
+    @property
+    def _context(self) -> list[list[int]]:
+        """For each random effect, the terms that its mean follows."""
+        if saved := self.sample.resolved:
+            return saved.get("context", [[] for _ in self.sample.design.random_effects])
+        return [each.context for each in self._group_pilots]
 
     def _declare(self) -> None:
         """Add the parameters and the likelihood to the current PyMC model."""
         names = {each.variable or name: each for name, each in self.parameters.items()}
         variables = {name: each.declare(name) for name, each in names.items()}
-        likelihood = self.log_likelihood(variables | declare_effects(variables, self.sample))
+        guesses = [each.guess for each in self._group_pilots]
+        variables |= declare_effects(variables, self.sample, guesses, self._context)
+        likelihood = self.log_likelihood(variables)
         add_fingerprint(pm.Potential(self.family.__name__.lower(), likelihood))
 
     def __repr__(self) -> str:
@@ -455,7 +475,8 @@ class SurvivalModel(ABC):
         sample = self.sample
         notes = [*sample.notes]
         notes += ["The defaults are as saved, and differ from today's."] * bool(sample.resolved)
-        lines = [f"{self.family.__name__}: {sample.formula}", *sample.describe(), *self.describe()]
+        lines = [f"{self.family.__name__}: {sample.formula}", *sample.describe()]
+        lines += [*self.describe_groups(), *self.describe()]
         return lines, self.stated_priors(), [f"Note: {note}" for note in notes]
 
     def __getstate__(self) -> dict[str, Any]:

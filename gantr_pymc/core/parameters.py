@@ -92,7 +92,7 @@ class Parameter:
             return replace(self, prior=self._checked(name, given, shape), root=None)
         if unknown := [label for label in given if label not in labels]:
             raise ValueError(f"{name!r} has no entries {unknown}. Its entries are {list(labels)}.")
-        prior = self._entries() | {
+        prior = self.entries() | {
             label: self._checked(f"{name}[{label}]", belief, shape[:-1])
             for label, belief in given.items()
         }
@@ -103,7 +103,7 @@ class Parameter:
     def _labels(self) -> tuple[str, ...]:
         return list(self.coords.values())[-1] if self.coords else ()
 
-    def _entries(self) -> dict[str, Belief]:
+    def entries(self) -> dict[str, Belief]:
         """The prior of each position along the last dimension that has one of its own."""
         if isinstance(self.prior, dict):
             return self.prior
@@ -161,7 +161,7 @@ class Parameter:
         """For each distinct entry, its label and its prior, such as ``~ LogNormal(mu=3)``."""
         if not self.coords or (self.scale is None and not isinstance(self.prior, dict)):
             return {name: _stated(self.prior)}
-        entries, found = self._entries(), {}
+        entries, found = self.entries(), {}
         for at, label in enumerate(self._labels):
             if self.root is None or label in entries:
                 found[f"{name}[{label}]"] = _stated(entries[label])
@@ -181,7 +181,9 @@ class Parameter:
         return given
 
 
-def coefficients(design: Design, sigma: float = 1.0, name: str = "beta") -> dict[str, Parameter]:
+def coefficients(
+    design: Design, sigma: float | np.ndarray = 1.0, name: str = "beta"
+) -> dict[str, Parameter]:
     """A slope per unit of each column. By default each term's effect has the size ``sigma``.
 
     For a number, that is Normal(0, sigma) per standard deviation. Curves do not depend on a
@@ -189,6 +191,8 @@ def coefficients(design: Design, sigma: float = 1.0, name: str = "beta") -> dict
     """
     if not design.names:
         return {}
+    if np.ndim(sigma):  # one for each term
+        sigma = np.take(sigma, design.coding.term[: len(design.names)])
     coords, root = {"covariate": design.names}, sigma * design.coding.root
     return {name: Parameter({}, coords=coords, scale=design.scale / sigma, root=root)}
 

@@ -89,19 +89,7 @@ class Posterior(Draws):
             logs = (self.curves(draws, rows[some], times, log=True) for some in parts)
             return np.concatenate([reduce(each) for each in logs], axis=1)
 
-        return self._by_draws(work, len(rows), self.width(times))
-
-    def average(self, rows: Rows, weights: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """Every draw of the subjects' weighted average curve: (draws, time)."""
-        first, inverse = distinct_rows(rows)
-        shares = np.bincount(inverse, weights) / weights.sum()
-        pieces = chunks(len(first), _FEWEST_DRAWS * self.width(times))
-        parts = [(shares[at], rows[first[at]]) for at in pieces]
-
-        def work(draws: xr.Dataset) -> np.ndarray:
-            return np.sum([own @ self.curves(draws, x, times) for own, x in parts], axis=0)
-
-        return self._by_draws(work, len(first), self.width(times))
+        return self.by_draws(work, len(rows), self.width(times))
 
     def mean(self, rows: Rows, times: np.ndarray) -> np.ndarray:
         """The posterior mean curve, or that at the `peak` if there is one: (subject, time)."""
@@ -123,21 +111,16 @@ class Posterior(Draws):
         parts = chunks(len(rows), self.width(times))
         return np.concatenate([mean_of(rows[part]) for part in parts])[inverse]
 
-    def average_mean(self, rows: Rows, weights: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """The subjects' weighted average of `mean`: (time,)."""
-        parts = chunks(len(rows), len(times))
-        totals = [weights[part] @ self.mean(rows[part], times) for part in parts]
-        return np.sum(totals, axis=0) / weights.sum()
-
     @cached_property
     def probe(self) -> xr.DataArray:
         """The curves at `Sample.probe`: (chain, draw, subject, time)."""
         rows, times = self.model.sample.probe
         return self.label(self.survival(rows, times), subject=np.arange(len(rows)), time=times)
 
-    def _by_draws(
+    def by_draws(
         self, work: Callable[[xr.Dataset], np.ndarray], rows: int, times: int
     ) -> np.ndarray:
+        """Stack ``work`` over chunks of the draws, each small enough for so many rows and times."""
         parts = chunks(self.count, 2 * max(rows, 8) * max(times, 16), fewest=_FEWEST_DRAWS)
         return np.concatenate(
             run_all(lambda at: work(self.draws.isel(sample=at)), parts, "Computing curves")

@@ -13,7 +13,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from scipy.special import ndtri
 
-from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor, as_data
+from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor, as_data, building
 from gantr_pymc.backend.pymc_models import typical_value
 from gantr_pymc.guards.limits import check_prob
 
@@ -164,6 +164,15 @@ class Prior:
     def is_unbounded(self) -> bool:
         """Whether every real number is possible."""
         return self.dist in _UNBOUNDED
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation of the normal whose 95% interval is as wide as this prior's."""
+        if self.dist == "Normal" and "tau" not in self.kwargs:
+            return self.kwargs.get("sigma", 1.0)
+        with building(), pm.Model(model=None):
+            draws = pm.draw(self.declare("x", size=20_000), random_seed=0, mode=NUMPY_MODE)
+        return np.ptp(np.quantile(draws, [0.025, 0.975])) / (2 * ndtri(0.975))
 
     def times(self, factor: np.ndarray) -> Prior:
         """The prior of an unbounded variable after it is multiplied by ``factor``."""

@@ -1,7 +1,6 @@
-"""Competing causes: reading them, and the outcome that each one's model sees."""
+"""Competing causes: reading them, and finding the one that a user names."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gantr_pymc.data.columns import as_label, as_labels
-from gantr_pymc.data.events import risk_set_sizes
 from gantr_pymc.data.outcome import Outcome
 from gantr_pymc.guards.limits import MAX_CAUSES, refuse_over
 from gantr_pymc.guards.messages import listing, suggestion, warn
@@ -19,10 +17,6 @@ ONE_KIND = (
     'Causes(time, status, censored="code").'
 )
 _NO_EVENT = re.compile(r"0|no|none|no.?event|event.?free|.*\b(cens\w*|alive|lost).*", re.I)
-# A relative gap that is far above rounding error, and below that between any two distinct times.
-_MOMENT = 1e-11
-# The usual share of those at risk whom other causes take at the time of an event.
-_HEAVY_TIES = 0.05
 
 
 def read_causes(column: pd.Series, codes: tuple[Any, ...]) -> tuple[NDArray[np.int64], tuple]:
@@ -56,46 +50,3 @@ def find_cause(outcome: Outcome, cause: object) -> int:
         hint = "" if cause is None else suggestion(name, outcome.causes)
         raise ValueError(f"{fault}{hint} Choose cause= from {listing(outcome.causes, MAX_CAUSES)}.")
     return outcome.causes.index(name)
-
-
-def precedence(outcome: Outcome) -> NDArray[np.intp]:
-    """The order in which the causes act at a time that they share: the rarest first.
-
-    Counts of several causes among those at risk are multinomial. That is a binomial for the first,
-    another for the second among those who are left, and so on. So in any fixed order the causes'
-    likelihoods are separate, and exact.
-    """
-    events = [outcome.of_cause(at) for at in range(len(outcome.causes))]
-    lateness = [each.weights @ (each.event * each.time) for each in events]
-    return np.lexsort(np.array([lateness, [each.events for each in events]]))
-
-
-def tie_notes(outcome: Outcome) -> tuple[str, ...]:
-    """Say so if the causes share times so heavily that their `precedence` shows in coefficients."""
-    events = outcome[outcome.event]
-    table = pd.DataFrame({"time": events.time, "cause": events.cause, "count": events.weights})
-    everyone, own = (
-        table.groupby(x)["count"].transform("sum") for x in ("time", ["time", "cause"])
-    )
-    others = (everyone - own) / risk_set_sizes(outcome, events.time)
-    if np.average(others, weights=events.weights) < _HEAVY_TIES:
-        return ()
-    order = listing((outcome.causes[at] for at in precedence(outcome)), MAX_CAUSES)
-    return (
-        f"The causes often share a time, and there they act in the order {order}. So one cause's "
-        "coefficients take on some of another's. Report cumulative_incidence or hazard_ratio.",
-    )
-
-
-def facing(outcome: Outcome, at: int) -> tuple[Outcome, NDArray[np.intp]]:
-    """What one cause's model is fitted to, and the positions of those rows.
-
-    The other causes are censoring. Those that take `precedence` leave just before a shared time.
-    """
-    assert outcome.cause is not None
-    order, own = precedence(outcome).tolist(), outcome.of_cause(at)
-    if not own.events:
-        raise ValueError(f"These rows have no event of the cause {outcome.causes[at]!r}.")
-    gone = np.isin(outcome.cause, order[: order.index(at)]) & np.isin(own.time, own.time[own.event])
-    kept = np.flatnonzero(~gone | (own.time > 0))
-    return replace(own, time=own.time * (1 - _MOMENT * gone))[kept], kept

@@ -53,7 +53,9 @@ def learn_coding(
         names.setdefault(reads[label], []).append(label)
     columns = {key: np.r_[*(spans[label] for label in labels)] for key, labels in names.items()}
     mains = [key for key in columns if not any(other < key for other in columns)]
-    factors = {key: rows for key in mains if (rows := _levels(matrix[:, columns[key]])) is not None}
+    factors = {
+        key: rows for key in mains if (rows := factor_levels(matrix[:, columns[key]])) is not None
+    }
 
     root, directions = np.zeros((2, size, size))
     term, group, references = np.zeros(size, np.int64), np.arange(size), {}
@@ -83,7 +85,7 @@ def learn_coding(
     )
 
 
-def _levels(columns: NDArray[np.float64]) -> NDArray[np.int64] | None:
+def factor_levels(columns: NDArray[np.float64]) -> NDArray[np.int64] | None:
     """Each row's level, if the columns can give every distinct row an effect of its own."""
     count = columns.shape[1] + 1
     if any(len(pd.unique(column)) > count for column in columns.T):

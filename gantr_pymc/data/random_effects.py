@@ -3,10 +3,12 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
 
 from gantr_pymc.data.columns import as_labels, fold_spelling, select
 from gantr_pymc.guards.limits import MAX_GROUPS, refuse_over
@@ -59,6 +61,29 @@ class RandomEffect:
             refuse_rows(alike[labels.codes], frame.index, fault, mend)
             codes[codes < 0] = [_code(f"{self.name}={name}") for name in names[codes < 0]]
         return codes[labels.codes]
+
+
+class GroupTraits(NamedTuple):
+    """Each group's number of subjects, (groups,), and their mean covariates, (groups, p).
+
+    ``shared``, (p,), tells which covariates are the same for all the members of any group.
+    """
+
+    sizes: NDArray[np.float64]
+    means: NDArray[np.float64]
+    shared: NDArray[np.bool_]
+
+
+def group_traits(
+    effect: RandomEffect, codes: NDArray[np.int64], matrix: NDArray[np.float64], weights: NDArray
+) -> GroupTraits:
+    """The traits of groups whose subjects have these codes, covariates and weights."""
+    count = len(effect.levels)
+    members = sparse.csr_array((1.0 * weights, (codes, np.arange(len(codes)))), (count, len(codes)))
+    sizes = members.sum(axis=1)
+    means = members @ matrix / np.maximum(sizes, 1)[:, None]
+    spread = np.abs(matrix - means[codes]).max(axis=0)
+    return GroupTraits(sizes, means, spread <= 1e-9 * np.abs(matrix).max(axis=0))
 
 
 def learn_random_effects(

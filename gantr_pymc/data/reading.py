@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from gantr_pymc.data.causes import tie_notes
 from gantr_pymc.data.columns import (
     Frame,
     as_frame,
@@ -114,7 +113,6 @@ def read_sample(
     recurring = id if id and recurrent else None
     design, rows, groups = learn_design(parsed, kept, once, outcome.headcount, recurring)
     notes = _notes(outcome, groups, _numeric_columns(design, rows, groups))
-    notes += tie_notes(outcome) if outcome.causes and design.names else ()
     if not saved:
         refuse_copied_times(rows.matrix, design.names, outcome)
     if not saved and design.strata:

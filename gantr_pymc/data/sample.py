@@ -13,12 +13,12 @@ from gantr_pymc.data.coding import Coding, learn_coding
 from gantr_pymc.data.columns import Frame, as_frame, select
 from gantr_pymc.data.design import Design
 from gantr_pymc.data.events import event_quantiles
+from gantr_pymc.data.follow_up import FollowUp
 from gantr_pymc.data.histories import first_rows, read_histories
 from gantr_pymc.data.outcome import Outcome
-from gantr_pymc.data.random_effects import ANY_GROUP
+from gantr_pymc.data.random_effects import ANY_GROUP, GroupTraits, group_traits
 from gantr_pymc.data.rows import Rows, distinct_rows, take_positions
 from gantr_pymc.data.subjects import count_once, join_rows, neighbours, whole_follow_up
-from gantr_pymc.guards.messages import listing, warn
 
 #: Marks, in a frame's ``attrs``, rows to which a model's weights must not be carried over.
 ONE_SUBJECT_EACH = "unweighted"
@@ -228,21 +228,19 @@ class Sample:
             )
         return self.outcome.weights
 
-    def warn_outside_strata(self, strata: np.ndarray, first: float, last: float) -> None:
-        """Say which of these strata were not followed over the times from ``first`` to ``last``."""
-        whole, spans = self.outcome, []
-        for at in np.unique(strata) if self.design.strata else ():
-            own = whole[self.rows.strata == at]
-            extinct = own.events and own.event[own.time == own.end].all()  # nothing is left to say
-            extinct = extinct and not whole.recurrent
-            if (last > own.end and not extinct) or first < own.origin:
-                spans.append(f"{self.design.strata[at]} ({own.origin:g} to {own.end:g})")
-        if spans:
-            warn(
-                f"This reaches outside the follow-up of the strata {listing(spans)}. Their curves "
-                "there come from the other strata and the prior. Ask for times within their "
-                "follow-up, or pass extrapolate=True to accept that.",
-            )
+    @cached_property
+    def follow_up(self) -> FollowUp:
+        """The times within which these data speak for any rows."""
+        return FollowUp(self.outcome, self.rows, self.design, self.frame)
+
+    @cached_property
+    def group_traits(self) -> list[GroupTraits]:
+        """What is known of each random effect's groups, outcomes aside."""
+        subjects = self.subjects
+        members = () if subjects.rows.groups is None else subjects.rows.groups.T
+        pairs = zip(self.design.random_effects, members, strict=True)
+        centred = subjects.rows.matrix - self.design.center
+        return [group_traits(x, codes, centred, subjects.outcome.weights) for x, codes in pairs]
 
     def as_saved(self, coding: Coding, resolved: Mapping[str, Any]) -> Sample:
         """The same rows under the defaults that a saved model had."""

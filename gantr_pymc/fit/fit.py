@@ -136,8 +136,8 @@ class Fit(Curves, Displayed):
             With ``id=``, a subject may have a history of rows, each with its start and stop.
         times : array_like
         extrapolate : bool
-            Whether to accept times past the last follow-up, where only the prior speaks, or
-            before the first entry, where the curve is one.
+            Whether to accept times past the follow-up of such rows, where only the prior speaks,
+            or before the first entry, where the curve is one.
 
         Returns
         -------
@@ -190,9 +190,8 @@ class Fit(Curves, Displayed):
         Parameters
         ----------
         by : str, optional
-            A column of the training data. Each group's curve is the average over its own rows,
-            so it estimates what the group's Kaplan-Meier curve does. If covariates change, it is
-            over the rows that are at risk at each time.
+            A column of the training data. The curves are those of ``standardise(by=by)``, so each
+            estimates what its group's Kaplan-Meier curve does.
         given : float, optional
             Start here, among those who survive so far. With delayed entry, choose a time when
             enough are at risk.
@@ -263,7 +262,9 @@ class Fit(Curves, Displayed):
         last = event_quantiles(outcome, [0.98]).item() or outcome.end
         times = np.linspace(*plotted_span(outcome, None, last if until is None else until), 60)
         groups = standardise(by) if moves_subjects(self.model.sample, by) else standardise(by=by)
-        return self.hazard(groups, times, width=width, cause=cause).plot(prob, ax=ax)
+        return self.hazard(groups, times, width=width, cause=cause, extrapolate=True).plot(
+            prob, ax=ax
+        )
 
     def plot_group_effects(
         self,
@@ -472,7 +473,8 @@ class Fit(Curves, Displayed):
         rows = sample.read_new(newdata)
         times = sample.outcome.query(times, extrapolate=extrapolate)
         if not extrapolate:
-            sample.warn_outside_strata(rows.strata, sample.outcome.origin, times.max())
+            spans = sample.follow_up.of_rows(rows)
+            sample.follow_up.refuse_outside(spans, sample.outcome.origin, times.max())
         return rows, times
 
     def _named(self, curves: xr.DataArray) -> xr.DataArray:

@@ -17,7 +17,7 @@ from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
 from gantr_pymc.core.draws import Draws
 from gantr_pymc.core.model import Guidance, Remedies, SurvivalModel
 from gantr_pymc.core.multipliers import scale_parameters
-from gantr_pymc.core.parameters import Parameter
+from gantr_pymc.core.parameters import Parameter, coefficients
 from gantr_pymc.core.priors import Prior, format_numbers
 from gantr_pymc.data import Rows
 from gantr_pymc.gantr.checks import NODE_CHECK, check_collapse, check_nodes
@@ -29,7 +29,7 @@ from gantr_pymc.gantr.process import (
     learned_process,
     pinned_process,
 )
-from gantr_pymc.gantr.regressions.latent_risks import describe_variation
+from gantr_pymc.gantr.regressions.latent_risks import describe_variation, stated_scales
 from gantr_pymc.gantr.regressions.regression import Regression
 from gantr_pymc.gantr.scores import DeltaLogNormal, Score, normal_points
 from gantr_pymc.gantr.structure import Structure, choose_structure
@@ -72,7 +72,8 @@ class GANTR(SurvivalModel):
         Replacements for the priors that printing the model lists. Each is a `Prior`, a
         ``pm.X.dist(...)``, a fixed number, or a dict of these by coefficient. ``beta`` is per
         unit of its covariate and ``gamma`` per unit of time; ``b`` and ``spline`` set scales.
-        ``b`` goes by term: ``{"arm": 1.0, "age": 0}`` lets one effect vary and holds another.
+        ``b`` goes by term: ``{"arm": 1.0, "age": 0}`` lets one effect vary and holds another. A prior on
+        ``beta`` holds at all times, unless ``b`` frees its term.
     knots : sequence of float, optional
         Where the baseline may bend, both ends included. At a time that is given twice it may
         jump. By default they follow the events, with more wherever a quick fit is off.
@@ -128,6 +129,7 @@ class GANTR(SurvivalModel):
         if self.nodes is not None:
             normal_points(self.nodes, 1)  # refuses a bad count now, not at the first fit
         super().__post_init__(*data)
+        self._bound = self._bind_departures()
         if self.recipe:
             process = {name: self.parameters[name] for name in ("alpha", "gamma")}
             self.parameters |= first_stage(self.sample.pooled.outcome, process)
@@ -316,7 +318,27 @@ class GANTR(SurvivalModel):
 
     @cached_property
     def _effects(self) -> dict[str, Parameter]:
-        return self.structure.regression.parameters(self.sample)
+        effects = self.structure.regression.parameters(self.sample)
+        if self.structure.sizes is None:
+            return effects
+        return effects | coefficients(self.sample.design, self.structure.sizes)
+
+    def _bind_departures(self) -> np.ndarray:
+        """Hold ``b`` within a user's prior on ``beta``, unless they give it too. Says which terms."""
+        design, given = self.sample.design, self.priors.get("b", {})
+        bound = np.zeros(len(design.coding.labels), bool)
+        ordered = getattr(self.structure.regression, "shapes", None) is not None
+        if not (ordered and "beta" in self.priors and isinstance(given, dict)) or "dist" in given:
+            return bound
+        b, beta = self.parameters["b"], self.parameters["beta"]
+        # A saved model keeps the scales that it had with this prior.
+        kept = self.sample.resolved.get("priors", {}).get("beta") == beta.to_json(whole=True)
+        for label, scale in stated_scales(design, beta).items():
+            usual = b.entries()[label] if b.coords else b.prior
+            if label not in given and scale <= usual and not (kept and scale < usual):
+                self.parameters["b"] = self.parameters["b"].with_prior("b", {label: scale})
+                bound[design.coding.labels.index(label)] = True
+        return bound
 
     @property
     def _reported_effects(self) -> tuple[str, ...]:
@@ -329,7 +351,9 @@ class GANTR(SurvivalModel):
         model.add_coord("risk", self.risk_names)
         if self.structure.measures > 1:
             model.add_coord("stratum", self.sample.design.strata)
-        declared = self.structure.regression.declare(variables, self.sample)
+        declared = self.structure.regression.declare(
+            {**variables, "b_bound": as_data(self._bound)}, self.sample
+        )
         return declared | self.structure.profile.declare(variables)
 
     def _paths_at(self, draws: xr.Dataset, times: np.ndarray) -> Callable[[int], np.ndarray]:

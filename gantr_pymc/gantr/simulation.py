@@ -35,6 +35,7 @@ def simulate(
     *,
     censoring: ArrayLike | None = None,
     entry: ArrayLike | None = None,
+    extrapolate: bool = False,
     random_seed: int | np.random.Generator | None = None,
 ) -> pd.DataFrame:
     """Draw one data set: parameters, then a path of the measure, then everybody's event time.
@@ -48,9 +49,12 @@ def simulate(
     newdata : DataFrame, optional
         The subjects' covariates, at most 20,000 rows. By default, the training subjects'.
     censoring : float or array_like, optional
-        When follow-up ends, for all or for each row. By default, when the training data's does.
+        When follow-up ends, for all or for each row. By default, when that of such rows did.
     entry : float or array_like, optional
-        Each subject is known to have survived until then. By default, the training data's origin.
+        Each subject is known to have survived until then. By default, when such rows first entered.
+    extrapolate : bool
+        Whether a fit may be drawn from outside the follow-up of such rows, where only the prior
+        speaks.
     random_seed : int or Generator, optional
 
     Returns
@@ -89,16 +93,16 @@ def simulate(
     if len(rows) < count or (rows.groups is not None and (rows.groups == ANY_GROUP).any()):
         raise ValueError("simulate takes one row for each subject, each in a group with a name.")
 
-    def per_row(name: str, given: ArrayLike | None, default: float) -> np.ndarray:
+    def per_row(name: str, given: ArrayLike | None, default: np.ndarray) -> np.ndarray:
         times = outcome.query(default if given is None else given, extrapolate=True)
         if len(times) not in (1, count):
             raise ValueError(f"{name} needs one time, or one for each of the {count} subjects.")
         return np.broadcast_to(times, count)
 
-    limit, start = (
-        per_row("censoring", censoring, outcome.end),
-        per_row("entry", entry, outcome.origin),
-    )
+    spans = model.sample.follow_up.of_rows(rows)
+    start, limit = per_row("entry", entry, spans[0]), per_row("censoring", censoring, spans[1])
+    if isinstance(source, Fit) and not extrapolate:
+        model.sample.follow_up.refuse_outside(spans, start, limit)
     if (limit < start).any():
         raise ValueError("censoring must not come before entry.")
 

@@ -9,8 +9,14 @@ import numpy as np
 from gantr_pymc.core.model import Part
 from gantr_pymc.data import Outcome, Sample
 from gantr_pymc.gantr.baseline.bends import Bends
+from gantr_pymc.gantr.baseline.effect_sizes import departure_scales, effect_sizes
 from gantr_pymc.gantr.baseline.heterogeneity import strata_scales
-from gantr_pymc.gantr.baseline.knots import place_knots, place_knots_among_intervals
+from gantr_pymc.gantr.baseline.knots import (
+    ends_in_plateau,
+    pilot_power,
+    place_knots,
+    place_knots_among_intervals,
+)
 from gantr_pymc.gantr.baseline.pilot import Bins, date_events, find_heaps, resolvable
 from gantr_pymc.gantr.baseline.profiles import Profile
 from gantr_pymc.gantr.baseline.steps import lay_steps
@@ -45,12 +51,15 @@ class Structure(Part):
     paired : bool
         Whether the risks take turns at the default score's two coordinates. Only two windows
         overlap at any time, so that loses nothing, and the cost hardly grows with the risks.
+    sizes : (terms,), optional
+        The prior standard deviation of each term's effect, if they are not all one.
     """
 
     regression: Regression
     profile: Profile
     measures: int = 1
     paired: bool = False
+    sizes: np.ndarray | None = None
 
 
 def choose_structure(
@@ -92,11 +101,12 @@ def choose_structure(
         placed = Windows.spread(outcome, risks or 1, with_zero=False)
     else:
         count = max(size for size in _SIZES if size[0] <= outcome.events)[1]
-        placed = Windows.spread(outcome, count, with_zero=True)
+        placed = Windows.spread(outcome, count, with_zero=True).filled(outcome)
         placed = replace(placed, peaks=resolvable(placed.peaks, sample.outcome))
 
     bins, centred = Bins(outcome, rows.strata, max(strata, 1)), rows.matrix - design.center
-    cox = Cox(bins, centred, rows.offset, design.coding, placed)
+    pilot = Cox(bins, centred, rows.offset, design.coding, Windows(np.zeros(1)))
+    cox = Cox(bins, centred, rows.offset, design.coding, placed, coarser=pilot)
     # Guessed dates would show turns that are not in the data.
     if windows is None and risks is None and not bounded and len(placed.peaks) > 1:
         cox = cox.refined()
@@ -115,25 +125,32 @@ def choose_structure(
     elif regression is not None:
         own = {"curves": len(regression.risks(sample)), "dim": "risk", "shape_scale": 0.5}
         own["level_scale"] = None if regression.sets_levels else 1.0
-    profile = lay_steps(bends, cox.windows, heaps, outcome.origin, measures=measures, **own)
+    own["plateau"] = knots is not None or ends_in_plateau(outcome)
+    own["power"] = 0 if knots is not None else pilot_power(bins, pilot.exposure.sum(axis=0))
+    span = sample.outcome.origin, sample.outcome.end
+    profile = lay_steps(bends, cox.windows, heaps, span, measures=measures, **own)
     if bounded:
         # Only its integral is seen, which a power of time that runs on to zero could make infinite.
         earliest = bends.logs[0] - bends.logs.mean()
         profile = replace(profile, log_time=profile.log_time.clip(earliest))
+    sizes = effect_sizes(pilot) if linear and design.names and windows is None else None
     if regression is not None:
-        return Structure(regression, profile)
-    latent = _latent_risks(cox, planned=windows is not None)
-    return Structure(latent, profile, measures, paired=len(latent.names) > 1)
+        return Structure(regression, profile, sizes=sizes)
+    latent = _latent_risks(cox, pilot, planned=windows is not None)
+    return Structure(latent, profile, measures, len(latent.names) > 1, sizes)
 
 
-def _latent_risks(cox: Cox, planned: bool) -> LatentRisks:
+def _latent_risks(cox: Cox, pilot: Cox, planned: bool) -> LatentRisks:
     """An analysis plan that fixes the windows weighs them equally, whatever the outcomes."""
     windows, count = cox.windows, len(cox.windows.peaks)
     later = count - windows.at_zero
     names = ("zero",) * windows.at_zero + _NAMES.get(later, _numbered(later))
     if count == 1 or not cox.coding.labels:
         return LatentRisks(names)
-    return LatentRisks(names, windows.shapes(), None if planned else cox.shares().round(4))
+    if planned:
+        return LatentRisks(names, windows.shapes())
+    scales = departure_scales(pilot, windows)
+    return LatentRisks(names, windows.shapes(), cox.shares().round(4), scales)
 
 
 def _mix(sample: Sample) -> np.ndarray | None:

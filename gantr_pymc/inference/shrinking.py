@@ -32,23 +32,27 @@ class Guess(NamedTuple):
     shares: np.ndarray
 
 
-def normal_effects(name: str, sd: Tensor, guess: Guess, dim: str) -> tuple[Tensor, Tensor]:
-    """Add Normal(0, sd) effects to the current model, and their centre, which data must not see."""
+def normal_effects(
+    name: str, mean: Tensor, sd: Tensor, guess: Guess, dim: str
+) -> tuple[Tensor, Tensor]:
+    """Add Normal(mean, sd) effects to the current model, and their centre, which data never see."""
     # A transform can read only its variable's inputs, so the guess has to be among them.
     arrays = [as_data(each) for each in guess]
-    functions = {"logp": _logp, "random": _random, "signature": "(),(g),(g),(g)->(g)"}
-    effects = pm.CustomDist(name, sd, *arrays, dims=dim, default_transform=Shrinking(), **functions)
+    functions = {"logp": _logp, "random": _random, "signature": "(g),(),(g),(g),(g)->(g)"}
+    effects = pm.CustomDist(
+        name, mean, sd, *arrays, dims=dim, default_transform=Shrinking(), **functions
+    )
     return effects, pm.Deterministic(f"{name}_centre", (arrays[-1] * effects).sum())
 
 
-def _logp(value: Tensor, sd: Tensor, *guess: Tensor) -> Tensor:
-    return -((value / sd) ** 2 + pt.log(2 * np.pi * sd**2)).sum() / 2
+def _logp(value: Tensor, mean: Tensor, sd: Tensor, *guess: Tensor) -> Tensor:
+    return -(((value - mean) / sd) ** 2 + pt.log(2 * np.pi * sd**2)).sum() / 2
 
 
 def _random(
-    sd: np.ndarray, information: np.ndarray, *_: Any, rng: np.random.Generator, size: tuple | None
+    mean: np.ndarray, sd: np.ndarray, *_: Any, rng: np.random.Generator, size: tuple | None
 ) -> np.ndarray:
-    return np.asarray(sd)[..., None] * rng.standard_normal((*(size or ()), information.shape[-1]))
+    return mean + np.asarray(sd)[..., None] * rng.standard_normal((*(size or ()), mean.shape[-1]))
 
 
 class Shrinking(Transform):
@@ -73,7 +77,8 @@ class Shrinking(Transform):
 
 def _normal(inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     """Each effect's mean and spread, how much wider their unseen mean is, and the shares."""
-    sd, information, pull, shares = inputs[-4:]
+    prior_mean, sd, information, pull, shares = inputs[-5:]
     variances = sd**2 / (1 + sd**2 * information)
-    mean, seen = variances * pull, shares.shape[0] * (shares**2 * variances).sum()
+    mean = variances * (pull + prior_mean / sd**2)
+    seen = shares.shape[0] * (shares**2 * variances).sum()
     return mean - (shares * mean).sum(), pt.sqrt(variances), sd / pt.sqrt(seen), shares

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
+from scipy import ndimage
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -47,6 +49,16 @@ def add_legend(
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(as_typed(label))
     legend.set_alignment("left")
+
+
+def draw_line(
+    ax: Axes, times: np.ndarray, values: np.ndarray, outside: np.ndarray, colour: str
+) -> None:
+    """A fitted curve, which is dashed where it is ``outside`` follow-up."""
+    ax.plot(times, np.where(outside, np.nan, values), color=colour, lw=2)
+    if outside.any():
+        dashed = ndimage.binary_dilation(outside)
+        ax.plot(times, np.where(dashed, values, np.nan), color=colour, lw=1.5, ls="--")
 
 
 def draw_forest(

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from gantr_pymc.data import KaplanMeier, Outcome, Turnbull, at_risk
-from gantr_pymc.plots.canvas import COLOURS, add_legend, as_typed, figure_of, new_axes
+from gantr_pymc.plots.canvas import COLOURS, add_legend, as_typed, draw_line, figure_of, new_axes
 
 # More marks of censoring than this in one curve would only thicken it.
 _MOST_MARKS = 500
@@ -19,7 +19,10 @@ _MOST_MARKS = 500
 
 @dataclass(frozen=True, eq=False)
 class GroupCurve:
-    """One group's fitted curve and band, and the data and draws (draws, time) behind them."""
+    """One group's fitted curve and band, and the data and draws (draws, time) behind them.
+
+    After ``reach``, the curves of many of its members are extrapolated.
+    """
 
     label: str
     times: np.ndarray
@@ -28,6 +31,7 @@ class GroupCurve:
     upper: np.ndarray
     outcome: Outcome
     draws: np.ndarray
+    reach: float = np.inf
 
 
 def plot_curves(
@@ -37,7 +41,9 @@ def plot_curves(
     ax = new_axes(ax, 7, 4.4 + 0.2 * len(curves))
     for curve, colour in zip(curves, COLOURS, strict=False):
         _draw_estimate(ax, curve, color=colour, lw=0.8, alpha=0.8)
-        ax.plot(curve.times, curve.mean, color=colour, lw=2)
+        draw_line(ax, curve.times, curve.mean, curve.times > curve.reach, colour)
+    if any(curve.times[-1] > curve.reach for curve in curves):
+        band += "; dashed is extrapolated"
     _finish(
         ax,
         curves,

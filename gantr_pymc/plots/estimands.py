@@ -17,6 +17,7 @@ from gantr_pymc.plots.canvas import (
     add_legend,
     as_typed,
     draw_forest,
+    draw_line,
     figure_of,
     new_axes,
 )
@@ -24,6 +25,8 @@ from gantr_pymc.plots.canvas import (
 # With fewer times than this, joining them up would suggest a curve that was not computed.
 _FEWEST_JOINED = 10
 _MOST_NAMED = 30
+#: The column of a summary that is above zero for a value from outside follow-up.
+EXTRAPOLATED = "extrapolated by"
 
 
 class Caption(NamedTuple):
@@ -45,6 +48,7 @@ def plot_in_time(
     """A summary that has each group's row for each of some times or intervals."""
     ax = new_axes(ax, 7, 4.2)
     values = table[["estimate", "lower", "upper"]].to_numpy().reshape(len(labels), -1, 3)
+    values = np.dstack([values, _outside(table).reshape(len(labels), -1)])
     for at, (rows, colour) in enumerate(zip(values, COLOURS, strict=False)):
         _draw_in_time(ax, points, rows, colour, at - (len(labels) - 1) / 2)
     if caption.null is not None:
@@ -54,7 +58,7 @@ def plot_in_time(
     handles = [Line2D([], [], color=colour, lw=2) for colour in COLOURS[: len(labels)]]
     add_legend(ax, handles, labels, table.index.names[-2])
     ax.set_title(as_typed(textwrap.fill(caption.title, 75)), fontsize="medium")
-    ax.set(xlabel=as_typed(time_label), ylabel=f"Estimate and {caption.note}")
+    ax.set(xlabel=as_typed(time_label), ylabel=_axis_label(table, caption, "dashed or hollow"))
     return figure_of(ax)
 
 
@@ -66,7 +70,9 @@ def plot_forest(
     values = table[["estimate", "lower", "upper"]].to_numpy()
     unbounded = np.isinf(values) | ((values == 0) & (caption.null == 1))
     finite = np.where(unbounded, np.nan, values)
-    draw_forest(ax, labels, finite[:, 0], finite[:, 1], finite[:, 2], trusted)
+    draw_forest(
+        ax, labels, finite[:, 0], finite[:, 1], finite[:, 2], [*(~_outside(table) & trusted)]
+    )
     ax.plot(finite.ravel(), np.arange(len(labels)).repeat(3), alpha=0, ls="")
     if caption.null is not None:
         ax.axvline(caption.null, **GUIDE)
@@ -83,7 +89,7 @@ def plot_forest(
     numbers.tick_params(length=0)
     numbers.spines[:].set_visible(False)
     ax.set_title(as_typed(textwrap.fill(caption.title, 60)), fontsize="medium")
-    ax.set_xlabel(as_typed(f"Estimate and {caption.note}"))
+    ax.set_xlabel(_axis_label(table, caption, "hollow"))
     return figure_of(ax)
 
 
@@ -112,6 +118,17 @@ def plot_ranked(table: pd.DataFrame, named: bool, caption: Caption, ax: Axes | N
     return figure_of(ax)
 
 
+def _outside(table: pd.DataFrame) -> np.ndarray:
+    return (
+        table[EXTRAPOLATED].to_numpy() > 0 if EXTRAPOLATED in table else np.zeros(len(table), bool)
+    )
+
+
+def _axis_label(table: pd.DataFrame, caption: Caption, style: str) -> str:
+    mark = f"\n({style}: extrapolated)" if _outside(table).any() else ""
+    return as_typed(f"Estimate and {caption.note}{mark}")
+
+
 def _in_figures(values: np.ndarray) -> list[str]:
     """Each row's estimate and limits, with two digits for the narrowest interval's width."""
     with np.errstate(invalid="ignore"):
@@ -131,9 +148,11 @@ def _draw_in_time(ax: Axes, points: pd.Index, rows: np.ndarray, colour: str, shi
             times = times + 0.01 * shift * np.ptp(times)
             ax.vlines(times, rows[:, 1], rows[:, 2], color=colour, lw=2)
             ax.plot(times, rows[:, 0], "o", color=colour)
+            if (outside := rows[:, 3] > 0).any():
+                ax.plot(times[outside], rows[outside, 0], "o", color=colour, mfc="white")
             return
     ax.fill_between(times, rows[:, 1], rows[:, 2], color=colour, alpha=0.16, lw=0)
-    ax.plot(times, rows[:, 0], color=colour, lw=2)
+    draw_line(ax, times, rows[:, 0], rows[:, 3] > 0, colour)
 
 
 def _use_ratio_scale(ax: Axes, which: str) -> None:

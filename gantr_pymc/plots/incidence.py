@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gantr_pymc.data import KaplanMeier, Outcome
-from gantr_pymc.plots.canvas import COLOURS, add_legend, as_typed, figure_of, new_axes
+from gantr_pymc.plots.canvas import COLOURS, GUIDE, add_legend, as_typed, figure_of, new_axes
 from gantr_pymc.plots.curves import GroupCurve
 
 _ACROSS = 3
@@ -51,4 +51,7 @@ def _draw_panel(ax: Axes, curve: GroupCurve) -> list[Any]:
     steps = np.r_[curve.outcome.origin, seen.times, curve.outcome.end]
     heights = np.insert(seen.incidences().cumsum(axis=0), 0, 0, axis=1)
     lines = ax.step(steps, np.c_[heights, heights[:, -1]].T, where="post", color="black", lw=0.7)
+    if curve.reach < curve.times[-1]:
+        ax.axvline(curve.reach, **GUIDE)
+        ax.annotate(" extrapolated", (curve.reach, 0.97), va="top", fontsize=9)
     return [*areas, lines[0]]

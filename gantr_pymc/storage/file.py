@@ -23,10 +23,14 @@ from gantr_pymc.results.diagnostics.advice import check_fit
 from gantr_pymc.results.diagnostics.tally import Tally
 from gantr_pymc.storage.blueprints import MissingCodeError, read_blueprint, write_blueprint
 from gantr_pymc.storage.frames import pack_frame, unpack_frame
-from gantr_pymc.storage.migration import about_from_format_1, blueprint_from_format_1
+from gantr_pymc.storage.migration import (
+    about_from_format_1,
+    blueprint_from_format_1,
+    blueprint_from_format_2,
+)
 from gantr_pymc.storage.values import from_json, to_json
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DATA_GROUP = "training_data"
 ATTRIBUTES = ("gantr_format", "gantr_fit", "gantr_checksum")
 
@@ -141,6 +145,8 @@ def load(
         blueprint = read_blueprint(about["model"], classes, functions)
         if version == 1:
             blueprint = blueprint_from_format_1(blueprint, sample.design, tree)
+        if version == 2:
+            blueprint = blueprint_from_format_2(blueprint, sample.outcome)
         parts = tree.drop_nodes(DATA_GROUP), blueprint.build(sample)
         posterior = arrange(*parts) if version == 1 else Posterior(*parts)
         checks = [Check(**check) for check in about["checks"]]

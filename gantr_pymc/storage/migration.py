@@ -1,7 +1,7 @@
-"""Reading format 1, which named a model's knots and windows but did not hold what they stood for.
+"""Reading earlier formats. The result is the same model, so a refit changes nothing else.
 
-Its cubic spline, hats and priors are written out here as format 2's arrays. The result is the same
-model, so a refit under other priors changes nothing else.
+Format 1 named a model's knots and windows, but did not hold what they stood for. Its cubic spline,
+hats and priors are written out here as arrays. Format 2 did not hold the order of tied causes.
 """
 
 import ast
@@ -14,7 +14,7 @@ import xarray as xr
 from scipy.interpolate import BSpline
 from scipy.linalg import block_diag
 
-from gantr_pymc.data import Coding, Design
+from gantr_pymc.data import Coding, Design, Outcome
 from gantr_pymc.gantr.baseline.profiles import Baseline, Departures, Profile
 from gantr_pymc.gantr.model import GANTR
 from gantr_pymc.gantr.regressions.latent_risks import LatentRisks
@@ -24,8 +24,18 @@ from gantr_pymc.inference.nuts import JOINT
 from gantr_pymc.storage.blueprints import Blueprint
 
 
+def blueprint_from_format_2(blueprint: Blueprint, outcome: Outcome) -> Blueprint:
+    """Tied causes acted in turn: the rarest first, and of equals the earliest."""
+    if not outcome.causes:
+        return blueprint
+    events = [outcome.of_cause(at) for at in range(len(outcome.causes))]
+    lateness = [each.weights @ (each.event * each.time) for each in events]
+    order = np.lexsort(np.array([lateness, [each.events for each in events]]))
+    return blueprint._replace(settings=blueprint.settings | {"order": order.tolist()})
+
+
 def about_from_format_1(about: dict[str, Any], weights: np.ndarray) -> dict[str, Any]:
-    """The description of the data in format 2."""
+    """The description of the data in today's format."""
     for column in about["frame"]["column"]:
         for part in column.keys() & {"values", "levels"}:  # bytes were written as their repr
             column[part] = [_from_repr(each) for each in column[part]]
@@ -40,7 +50,7 @@ def _from_repr(value: Any) -> Any:
 
 
 def blueprint_from_format_1(blueprint: Blueprint, design: Design, tree: xr.DataTree) -> Blueprint:
-    """The same model in format 2. What its draws lack is added to ``tree``."""
+    """The same model in today's format. What its draws lack is added to ``tree``."""
     # Each column stood on its own, in standard deviations.
     root, size = np.diag(1 / design.scale), len(design.names)
     coding = Coding(root, root, design.coding.term[:size], np.arange(size), design.coding.labels)

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import exprel
+from scipy.special import exprel, logsumexp
 
-from gantr_pymc.data import Outcome, Turnbull
+from gantr_pymc.data import Outcome, Turnbull, event_counts
 from gantr_pymc.gantr.baseline.bends import Bends
 from gantr_pymc.gantr.baseline.pilot import (
     Bins,
@@ -21,8 +21,10 @@ from gantr_pymc.gantr.baseline.profiles import BEND_SCALE, FREEDOM
 _MISFIT = 12.0
 # One event is expected before the first, and this many once in twenty times.
 _LATE_ONSET = 3.0
+# After the last event, this many are expected once in a hundred times. The latest events say so.
+_PLATEAU, _LATEST_EVENTS = 5.0, 20
 _ROUNDS, _MOST_SPANS, _MOST_KNOTS = 8, 40, 160
-_EM_ROUNDS = 30
+_EM_ROUNDS, _MOST_POWER = 30, 20
 
 
 def place_knots(bins: Bins, exposure: np.ndarray) -> np.ndarray:
@@ -63,6 +65,26 @@ def place_knots_among_intervals(bins: Bins, outcome: Outcome) -> np.ndarray:
     dated = _without_heaps(bins, bins.events.sum(axis=0), outcome)
     knots = resolvable(_spread(bins.ends, dated), outcome)
     return _refined(knots, bins.ends, fit) if dated.any() else knots
+
+
+def ends_in_plateau(outcome: Outcome) -> bool:
+    """Whether the hazard of the latest events would have brought several more after the last."""
+    times, counts = event_counts(outcome)
+    since = times[counts[::-1].cumsum()[::-1] - counts >= _LATEST_EVENTS].max(
+        initial=outcome.origin
+    )
+    recent, later = outcome.after(since), outcome.after(times[-1]).exposure
+    return recent.events * later > _PLATEAU * (recent.exposure - later)
+
+
+def pilot_power(bins: Bins, exposure: np.ndarray) -> float:
+    """The power of time that the hazard is nearest to, by Poisson regression on log time."""
+    events, exposure = bins.events.sum(axis=0)[1:], exposure[1:]
+    logs, powers = np.log(bins.middles[1:]), np.linspace(-1, _MOST_POWER, 10 * _MOST_POWER + 11)
+    normalisers = logsumexp(np.outer(powers, logs), axis=1, b=exposure.clip(1e-100))
+    return float(
+        powers[np.argmax(powers * (events @ logs) - events.sum() * normalisers - powers**2 / 200)]
+    )
 
 
 def _without_heaps(bins: Bins, events: np.ndarray, outcome: Outcome) -> np.ndarray:

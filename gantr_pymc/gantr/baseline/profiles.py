@@ -124,6 +124,8 @@ class Baseline(Profile):
     departures : Departures, optional
     blend : (points, steps), optional
         The baseline on each step, as a mixture of that at the points. Without it they are the same.
+    future : (points, shapes), optional
+        What each normal coefficient adds to it past follow-up, for each unit of ``spline``.
     """
 
     knots: np.ndarray
@@ -134,6 +136,7 @@ class Baseline(Profile):
     hats: np.ndarray
     departures: Departures | None = None
     blend: np.ndarray | None = None
+    future: np.ndarray | None = None
 
     def parameters(self) -> dict[str, Parameter]:
         power = Parameter(Prior("Normal", mu=0, sigma=self.power_scale))
@@ -144,6 +147,9 @@ class Baseline(Profile):
     def declare(self, variables: Variables) -> dict[str, Tensor]:
         pm.modelcontext(None).add_coord("basis_step", range(self.walk.shape[1]))
         declared = [pm.StudentT("spline_steps", nu=FREEDOM, dims="basis_step")]
+        if self.future is not None:
+            pm.modelcontext(None).add_coord("doubling", range(self.future.shape[1]))
+            declared.append(pm.Normal("spline_future", dims="doubling"))
         declared += self.departures.declare() if self.departures else []
         return {each.name: each for each in declared}
 
@@ -151,6 +157,9 @@ class Baseline(Profile):
         steps = variables["spline_scale"] * variables["spline_steps"]
         logs = pt.dot(as_data(self.walk, "profile.walk"), steps)
         logs += variables["spline_power"] * as_data(self.log_time, "profile.log_time")
+        if self.future is not None:
+            future = variables["spline_scale"] * variables["spline_future"]
+            logs += pt.dot(as_data(self.future, "profile.future"), future)
         curves = pt.exp(logs + self.departures.logs(variables) if self.departures else logs)
         if self.blend is not None:
             curves = pt.dot(curves, as_data(self.blend, "profile.blend"))

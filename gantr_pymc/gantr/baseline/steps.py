@@ -19,23 +19,33 @@ _POWER_REACH = 1.5
 _STEPS_IN_ALL, _SHAPES_IN_ALL = 6000, 240
 # The scale of one risk's part in a heap, against that of its bends.
 _HEAP_SHARE = 6.0
+# Past follow-up the log hazard is a random walk for so many doublings of time, on these steps.
+_DOUBLINGS, _FUTURE_CUTS = 3, np.array([1.25, 1.6, 2, 2.8, 4, 8])
 
 
 def lay_steps(
     knots: Bends,
     windows: Windows,
     heaps: np.ndarray,
-    origin: float,
+    span: tuple[float, float],
     *,
+    plateau: bool,
+    power: float,
     measures: int = 1,
     curves: int = 1,
     **departures: object,
 ) -> Baseline:
-    """The profile with these bends. Several ``curves`` take the other fields of `Departures`."""
+    """The profile with these bends, for a follow-up over ``span``.
+
+    With ``plateau``, time after the last knot has a level of its own. ``power`` is a pilot's power
+    of time. Several ``curves`` take the other fields of `Departures`.
+    """
+    origin, end = span[0], max(span[1], knots.times[-1])
     cuts = _cuts(knots.times, windows.peaks, heaps, origin, _STEPS_IN_ALL // measures)
+    cuts = np.union1d(cuts, np.append(end, origin + (end - origin) * _FUTURE_CUTS))
     middles = np.append((np.append(0, cuts[:-1]) + cuts) / 2, np.inf)
-    # Letting the baseline run on past the last event would make survival fall along a plateau.
-    ended = knots.with_jumps([knots.times[-1]])
+    doublings = np.log2(np.maximum((middles - origin) / (end - origin), 1))
+    ended = knots.with_jumps([knots.times[-1]]) if plateau else knots
     at_heaps = np.append(cuts, np.inf)[:, None] == heaps
     smooth, own = ~at_heaps.any(axis=1, keepdims=True), None
     if curves > 1:
@@ -49,11 +59,12 @@ def lay_steps(
         heaps,
         knots=knots.times,
         windows=windows.peaks,
-        walk=smooth * ended.hats(middles) @ (walk - walk[:-1].mean(axis=0)),
+        walk=smooth * ended.hats(middles) @ (walk - walk[: len(knots.times)].mean(axis=0)),
         log_time=smooth[:, 0] * knots.log_time(middles),
-        power_scale=_POWER_REACH / max(float(knots.logs.std()), 0.01),
+        power_scale=max(_POWER_REACH / max(float(knots.logs.std()), 0.01), abs(power)),
         hats=windows.hats(middles),
         departures=own,
+        future=(doublings[:, None] - np.arange(_DOUBLINGS)).clip(0, 1),
     )
 
 

@@ -12,7 +12,7 @@ from scipy import optimize, stats
 
 from gantr_pymc.backend.batches import end_if_stopped, run_all
 from gantr_pymc.backend.routines import fast_exp
-from gantr_pymc.data import Coding, Outcome, event_quantiles
+from gantr_pymc.data import Coding, Outcome, event_counts, event_quantiles
 from gantr_pymc.gantr.baseline.bends import Bends
 from gantr_pymc.gantr.baseline.pilot import Bins, run_ends, run_totals
 
@@ -23,6 +23,8 @@ _MISFIT = 1e-3
 _PRICE = 3.0
 # The scale of an effect's change over one short span, as a share of its trend's.
 _WANDER = 0.25
+# A gap between peaks is split if it ends so many times later than it starts, and holds such events.
+_WIDE_GAP, _GAP_EVENTS = 4.0, 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,15 @@ class Windows:
         peaks = event_quantiles(later, 0.01 + (0.99 - 0.2 / count) * levels)
         at_zero = with_zero and later.events < outcome.events
         return cls(np.append(0, peaks) if at_zero else peaks, at_zero)
+
+    def filled(self, outcome: Outcome) -> Self:
+        """These windows, and one in each wide gap. An effect may be what makes events sparse."""
+        first, last = self._later.times[:-1], self._later.times[1:]
+        times, counts = event_counts(outcome)
+        inside = counts @ ((first < times[:, None]) & (times[:, None] <= last))
+        wide = (last > _WIDE_GAP * first) & (inside >= _GAP_EVENTS)
+        # At an event, so that on rounded times the new window has some of its own.
+        return self.adding([], times[times.searchsorted(np.sqrt(first * last)[wide])].tolist())
 
     @property
     def _later(self) -> Bends:
@@ -75,13 +86,15 @@ class Cox:
 
     Attributes
     ----------
+    slopes : (p, windows)
+        In the coordinates of `Coding.root`.
     exposure : (strata, bins)
         The time at risk, weighted by the subjects' relative risks.
     height : float
         The log partial likelihood at its mode, with a weak penalty.
     """
 
-    _slopes: np.ndarray
+    slopes: np.ndarray
 
     def __init__(
         self,
@@ -108,18 +121,18 @@ class Cox:
         self._event_hats, self._event_columns = self._hats[bins.places], self._columns[bins.rows]
         point, self.height = np.zeros(centred.shape[1] * len(windows.peaks)), 0.0
         if coarser:
-            slopes = coarser._slopes @ coarser.windows.hats(windows.peaks).T
+            slopes = coarser.slopes @ coarser.windows.hats(windows.peaks).T
             point = np.linalg.solve(self._axes.T, slopes.T).T.ravel()
         if len(point):
             limits = {"maxcor": 30, "ftol": 1e-12, "gtol": 1e-3, "maxiter": 200}
             end = optimize.minimize(self._loss, point, jac=True, method="L-BFGS-B", options=limits)
             point, self.height = end.x, -end.fun
-        self._slopes, self._rates = self._rates_at(point)
+        self.slopes, self._rates = self._rates_at(point)
         self.exposure = self._mixed(self._rates)
 
     def shares(self) -> np.ndarray:
         """Each window's share of the information on each direction: (directions, risks)."""
-        information = self._residuals()[1].T @ self._hats + 1e-9
+        information = self.residuals()[1].T @ self._hats + 1e-9
         pooled = (self.coding.group[:, None] == self.coding.group) @ information
         return pooled / pooled.sum(axis=1, keepdims=True)
 
@@ -143,7 +156,7 @@ class Cox:
         return self if best is self else best.refined()
 
     def _worst_run(self) -> tuple[int, int] | None:
-        residuals, variances = (each[1:] for each in self._residuals())
+        residuals, variances = (each[1:] for each in self.residuals())
         groups, (first, last) = np.unique(self.coding.group), run_ends(len(residuals))
         worst, run = 1.0, None
         for group in groups:
@@ -156,7 +169,7 @@ class Cox:
                 worst, run = misfit[at], (first[at] + 1, last[at] + 1)
         return run
 
-    def _residuals(self) -> tuple[np.ndarray, np.ndarray]:
+    def residuals(self) -> tuple[np.ndarray, np.ndarray]:
         """Schoenfeld's residuals and their variances, both (bins, directions)."""
         bins, found = self.bins, []
         for direction in self.coding.directions.T:

@@ -11,13 +11,15 @@ from scipy.linalg import helmert
 from gantr_pymc.backend.graphs import Tensor, Variables, as_data
 from gantr_pymc.core.model import Part
 from gantr_pymc.core.parameters import NON_NEGATIVE, Parameter, coefficients
+from gantr_pymc.core.priors import Prior
 from gantr_pymc.data import Design, Sample
 from gantr_pymc.gantr.regressions.regression import Regression, centred_dot, linear_predictor
 
 # A term held at zero ignores its raw departures, whose heavy tails would only slow the chains.
+# One that a user's prior binds must not escape through them.
 _FREEDOM, _IDLE_FREEDOM = 3.0, 100.0
 # The default scale of departures, for risks that are ordered in time and for those that are not.
-_ORDERED_SCALE, _UNORDERED_SCALE = 0.7, 0.3
+ORDERED_SCALE, _UNORDERED_SCALE = 0.7, 0.3
 _LEVEL = 0.95
 
 
@@ -36,11 +38,14 @@ class LatentRisks(Regression, Part):
         way is special, and the departures are a multivariate t.
     shares : (directions, risks), optional
         The risks' weights in the average, for each of `Coding.directions`. By default, equal.
+    scales : (terms,), optional
+        The default scale of each term's departures. By default, the same for all.
     """
 
     names: tuple[str, ...]
     shapes: np.ndarray | None = None
     shares: np.ndarray | None = None
+    scales: np.ndarray | None = None
 
     def risks(self, sample: Sample) -> tuple[str, ...]:
         return self.names
@@ -48,9 +53,12 @@ class LatentRisks(Regression, Part):
     def parameters(self, sample: Sample) -> dict[str, Parameter]:
         parameters = coefficients(sample.design)
         if parameters and len(self.names) > 1:
-            scale = _UNORDERED_SCALE if self.shapes is None else _ORDERED_SCALE
+            scale = _UNORDERED_SCALE if self.shapes is None else ORDERED_SCALE
             terms = _term_names(sample.design)
             parameters["b"] = Parameter(scale, NON_NEGATIVE, variable="b_scale", terms=terms)
+            if self.scales is not None:
+                given = dict(zip(sample.design.coding.labels, self.scales, strict=True))
+                parameters["b"] = parameters["b"].with_prior("b", given)
         return parameters
 
     def declare(self, variables: Variables, sample: Sample) -> dict[str, Tensor]:
@@ -63,7 +71,8 @@ class LatentRisks(Regression, Part):
 
         scale = variables["b_scale"]
         scale = pt.atleast_1d(scale)[as_data(coding.term * scale.ndim, "coding.term")][:, None]
-        freedom = pt.where(scale > 0, _FREEDOM, _IDLE_FREEDOM)
+        bound = variables["b_bound"][as_data(coding.term)][:, None]
+        freedom = pt.where((scale > 0) & ~bound, _FREEDOM, _IDLE_FREEDOM)
 
         def grouped_t(name: str, dim: str, own: np.ndarray) -> Tensor:
             groups = coding.group[own]
@@ -93,6 +102,24 @@ class LatentRisks(Regression, Part):
             return rate[:, None] * np.ones(len(self.names))
         logs = centred_dot(matrix, variables["beta"][:, None] + variables["b"], sample)
         return pt.exp(logs.T).T
+
+
+def stated_scales(design: Design, beta: Parameter) -> dict[str, float]:
+    """For each term that has a prior of a user's, the scale of departures that it leaves room for.
+
+    That is the prior's own standard deviation, so that its interval holds at any one time. With
+    wider departures, a prior that holds the average would pay for a late benefit with early harm.
+    """
+    coding, found = design.coding, {}
+    for name, belief in beta.entries().items():
+        at = design.names.index(name)
+        label, sd = (
+            coding.labels[coding.term[at]],
+            belief.spread if isinstance(belief, Prior) else 0,
+        )
+        scale = float(f"{sd / np.linalg.norm(coding.root[at]):.3g}")
+        found[label] = min(scale, found.get(label, np.inf))
+    return found
 
 
 def _term_names(design: Design) -> dict[str, str]:

@@ -18,6 +18,8 @@ from gantr_pymc.data import Rows, distinct_rows
 TOLERANCE = 0.02
 # Rows times draws times times. Up to this many take a third of a second, and are all used.
 _LITTLE_WORK = 250_000_000
+# Drawing a row's weight in the bootstrap costs as much as so many times.
+_WEIGHING = 25
 # Rows to choose from, and how many of their curves' principal components are matched.
 _POOLS, _COMPONENTS = (1024, 4096), (48, 96, 192, 384, 768)
 _MATCHED_DRAWS, _CHECKED_DRAWS, _TIMES = 72, 24, 8
@@ -25,20 +27,24 @@ _FEATURES = 900
 
 
 def condense(
-    posterior: Posterior, variants: Sequence[Rows], weights: np.ndarray, times: np.ndarray
+    posterior: Posterior,
+    variants: Sequence[Rows],
+    weights: np.ndarray,
+    times: np.ndarray,
+    *,
+    exact: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The positions and weights of rows that stand for all of them over the span of ``times``.
 
     ``variants`` are the same subjects with some covariates set in different ways. They share the
-    chosen rows, so that what error there is largely cancels in a contrast.
+    chosen rows, so that what error there is largely cancels in a contrast. With ``exact``, only
+    identical rows are merged.
     """
     first, inverse = distinct_rows(*variants)
     shares = np.bincount(inverse, weights) / weights.sum()
     count = _MATCHED_DRAWS + _CHECKED_DRAWS
-    if (
-        len(first) * posterior.count * posterior.width(times) <= _LITTLE_WORK
-        or posterior.count < 2 * count
-    ):
+    work = len(first) * posterior.count * (posterior.width(times) + _WEIGHING)
+    if exact or work <= _LITTLE_WORK or posterior.count < 2 * count:
         return first, shares
 
     draws = posterior.thinned(count)

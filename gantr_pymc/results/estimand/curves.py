@@ -9,10 +9,9 @@ import xarray as xr
 
 from gantr_pymc.backend.routines import fast_exp
 from gantr_pymc.core.competing import Competing
-from gantr_pymc.core.multipliers import averaged_over_groups, mean_multipliers
+from gantr_pymc.core.group_averages import mean_multipliers, mixed_survival, over_groups
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import Histories, Rows
-from gantr_pymc.data.causes import precedence
 from gantr_pymc.results.estimand.grids import large_ties, sharing_times
 
 _TINY = 1e-300
@@ -38,11 +37,14 @@ class _Other(Posterior):
             return np.log(values) if log else values
 
 
-def _chances(jumps: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """Each cause's chance at a tie, from their ``jumps``, (cause, ...), which act in this order."""
+def _shares_at_ties(jumps: np.ndarray, order: list[int] | None) -> np.ndarray:
+    """Each cause's share of a tie, from their ``jumps``, (cause, ...), and `Competing.order`."""
+    if order is None:
+        return jumps / jumps.sum(axis=0)
     before = np.empty_like(jumps)
     before[order] = jumps[order].cumsum(axis=0) - jumps[order]
-    return np.exp(-before) * -np.expm1(-jumps)
+    chances = np.exp(-before) * -np.expm1(-jumps)
+    return chances / chances.sum(axis=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +52,7 @@ class Incidences(_Other):
     """S(t), and then each cause's cumulative incidence, end to end along the last axis.
 
     Each fall of S is shared among the causes, so all add up to one in every draw. Over a short cell
-    of time the shares are those of the hazards. At a tie the causes act in their `precedence`.
+    of time, or at a tie, the shares are those of the hazards.
     """
 
     model: Competing
@@ -59,7 +61,9 @@ class Incidences(_Other):
         if not isinstance(rows, Histories):
             return self._shared(draws, rows, times, mean)
         # The causes' ratios change with the covariates, so cells must end where those do.
-        found = np.empty((draws.sizes["sample"], len(rows), (1 + len(self._order)) * len(times)))
+        found = np.empty(
+            (draws.sizes["sample"], len(rows), (1 + len(self.model.causes)) * len(times))
+        )
         for changes, own in rows.by_changes().items():
             found[:, own] = self._shared(draws, rows[own], times, mean, changes)
         return found
@@ -68,16 +72,23 @@ class Incidences(_Other):
         self, draws: xr.Dataset, rows: Rows, times: np.ndarray, mean: bool, changes: tuple = ()
     ) -> np.ndarray:
         grid, tied = self._cells(times, changes)
-        logs = self.model.cause_logs(draws, rows, np.append(grid, times), mean=mean)
-        on_grid, asked = np.split(fast_exp(logs.sum(axis=0)), [len(grid)], axis=-1)
-        logs = np.maximum(logs[..., : len(grid)], -1e100)
-        shares = np.maximum(-np.diff(logs, prepend=0), _TINY)
-        shares[..., tied] = _chances(shares[..., tied], self._order)
-        shares /= shares.sum(axis=0)
-        totals = np.cumsum(shares * -np.diff(on_grid, prepend=1), axis=-1)
         cell = np.minimum(grid.searchsorted(times), len(grid) - 1)
-        found = totals[..., cell] - shares[..., cell] * (asked - on_grid[..., cell])
-        return np.concatenate([asked, *found], axis=-1)
+
+        def curves(logs: np.ndarray) -> np.ndarray:
+            on_grid, asked = np.split(fast_exp(logs.sum(axis=0)), [len(grid)], axis=-1)
+            logs = np.maximum(logs[..., : len(grid)], -1e100)
+            shares = np.maximum(-np.diff(logs, prepend=0), _TINY)
+            shares[..., tied] = _shares_at_ties(shares[..., tied], self.model.order)
+            shares /= shares.sum(axis=0)
+            totals = np.cumsum(shares * -np.diff(on_grid, prepend=1), axis=-1)
+            found = totals[..., cell] - shares[..., cell] * (asked - on_grid[..., cell])
+            return np.concatenate([asked, *found], axis=-1)
+
+        causes, logs = self.model.cause_logs(draws, rows, np.append(grid, times), mean=mean)
+        found = curves(logs)
+        for some, average in over_groups(causes, rows, logs, curves):
+            found[:, some] = average
+        return found
 
     def width(self, times: np.ndarray) -> int:
         return self.model.width(len(self._cells(times)[0]) + len(times))
@@ -98,17 +109,12 @@ class Incidences(_Other):
     def _grid(self) -> tuple[np.ndarray, np.ndarray]:
         return sharing_times(self.model.sample.outcome)
 
-    @cached_property
-    def _order(self) -> np.ndarray:
-        return precedence(self.model.sample.outcome)
-
 
 @dataclass(frozen=True, eq=False)
 class CauseHazards(_Other):
     """One cause's cumulative hazard over each of the ``spans``, (2, span), whatever the times.
 
-    At a tie the causes share their joint jump as they do its events, so that their order plays no
-    part. An average over subjects weighs each by how much of the span it can expect to be at risk.
+    At a tie the causes share their joint jump as they do its events. It is not to be averaged.
     """
 
     model: Competing
@@ -116,32 +122,26 @@ class CauseHazards(_Other):
     spans: np.ndarray
 
     def values(self, draws: xr.Dataset, rows: Rows, times: np.ndarray, mean: bool) -> np.ndarray:
-        ties, order = self._ties
+        ties = self._ties
         needed = np.r_[*self.spans, ties, np.nextafter(ties, 0)]
-        logs = self.model.cause_logs(draws, rows, needed, mean=mean)
+        _, logs = self.model.cause_logs(draws, rows, needed, mean=mean)
         start, end, at, before = np.split(logs, np.cumsum([*map(len, self.spans), len(ties)]), -1)
         jumps = np.maximum(before - at, _TINY)
-        chances = _chances(jumps, order)
-        moved = chances / chances.sum(axis=0) * jumps.sum(axis=0) - jumps
+        moved = _shares_at_ties(jumps, self.model.order) * jumps.sum(axis=0) - jumps
         inside = (self.spans[0] < ties[:, None]) & (ties[:, None] <= self.spans[1])
-        rises = np.maximum(start - end + moved @ inside, _TINY)
-        total = rises.sum(axis=0)
-        exposure = np.maximum(np.exp(start.sum(axis=0)) * -np.expm1(-total) / total, 1e-150)
-        return np.concatenate([exposure, exposure * rises[self.cause]], axis=-1)
+        return (start - end + moved @ inside)[self.cause]
 
     def width(self, times: np.ndarray) -> int:
-        return self.model.width(self.spans.size + 2 * len(self._ties[0]))
+        return self.model.width(self.spans.size + 2 * len(self._ties))
 
     @cached_property
-    def _ties(self) -> tuple[np.ndarray, np.ndarray]:
-        outcome = self.model.sample.outcome
-        ties = large_ties(outcome)
-        return ties[(ties > self.spans.min()) & (ties <= self.spans.max())], precedence(outcome)
+    def _ties(self) -> np.ndarray:
+        ties = large_ties(self.model.sample.outcome)
+        return ties[(ties > self.spans.min()) & (ties <= self.spans.max())]
 
     def readings(self, logs: np.ndarray, given: bool) -> np.ndarray:
         """The cumulative hazard at the spans' starts, taken as zero, and then at their ends."""
-        exposure, events = np.split(logs, 2, axis=-1)
-        return np.concatenate([np.zeros_like(events), np.exp(events - exposure)], axis=-1)
+        return np.concatenate([np.zeros_like(logs), np.exp(logs)], axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,10 +155,15 @@ class MeanCounts(_Other):
         jumps = self._jumps[self._jumps <= times.max()]
         needed = np.r_[times, jumps, np.nextafter(jumps, -np.inf)]
         logs = self.model.given_groups(draws, rows, needed, mean=mean)
-        normal, found = (x[..., None] for x in mean_multipliers(draws, rows))
-        asked, at, before = np.split(-logs * found, [len(times), len(times) + len(jumps)], axis=-1)
-        sizes = np.maximum(at - before * (jumps > 0), 0)
-        excess = sizes + np.expm1(averaged_over_groups(draws, rows, -sizes / normal))
+        means = mean_multipliers(draws, rows, self.model.sample)[..., None]
+        asked, at, before = np.split(-logs * means, [len(times), len(times) + len(jumps)], axis=-1)
+        excess = sizes = np.maximum(at - before * (jumps > 0), 0)
+        if len(jumps):
+            # Scaled so that the groups' mean jump is ``sizes``.
+            plain = np.ones((1, *means.shape))
+            for some, average in over_groups([draws], rows, plain.copy(), lambda x: x[0]):
+                plain[0][:, some] = average
+            excess = sizes + np.expm1(mixed_survival([draws], rows, -sizes / plain))
         excess = np.insert(excess.cumsum(axis=-1), 0, 0, axis=-1)
         return asked - excess[..., jumps.searchsorted(times, "right")]
 

@@ -16,7 +16,7 @@ from gantr_pymc.guards.limits import refuse_large, refuse_over
 from gantr_pymc.guards.messages import listing
 from gantr_pymc.plots.canvas import COLOURS
 from gantr_pymc.plots.display import Displayed, Shown, short_labels
-from gantr_pymc.plots.estimands import Caption, plot_forest, plot_in_time
+from gantr_pymc.plots.estimands import EXTRAPOLATED, Caption, plot_forest, plot_in_time
 from gantr_pymc.results.estimand.intervals import holding, limits
 
 _AT_ONCE = 4_000_000
@@ -69,6 +69,8 @@ class Estimand(Displayed):
         For a contrast, the value that means no effect.
     spans : ndarray, (2, point), or None
         For a hazard, the interval around each time that it is the average over.
+    extrapolated : ndarray, (group, point), or None
+        How far in time each value reaches outside its group's follow-up.
     """
 
     name: str
@@ -83,6 +85,7 @@ class Estimand(Displayed):
     horizon: float | None = None
     null: float | None = None
     spans: np.ndarray | None = None
+    extrapolated: np.ndarray | None = None
 
     @property
     def draws(self) -> xr.DataArray:
@@ -136,11 +139,14 @@ class Estimand(Displayed):
             at the mode for a MAP fit. A contrast adds ``P(>0)`` or ``P(>1)``, and a quantile
             adds ``P(not reached)``. Draws with no answer, such as a ratio of two zeros, are left
             out, and ``P(undefined)`` gives their share if there are any. A hazard adds the ends
-            of its interval, ``from`` and ``to``.
+            of its interval, ``from`` and ``to``. If any value reaches outside the follow-up of
+            its rows, ``extrapolated by`` says how far in time.
         """
         parts = [self._summarise(block, prob, simultaneous) for _, block in self._blocks()]
         table = pd.DataFrame({key: np.vstack([p[key] for p in parts]).ravel() for key in parts[0]})
         table = table if table[_UNDEFINED].any() else table.drop(columns=_UNDEFINED)
+        if self.extrapolated is not None and self.extrapolated.any():
+            table[EXTRAPOLATED] = self.extrapolated[: len(self.groups)].ravel()
         if self.points is None:
             return table.set_axis(self.groups)
         if self.spans is not None:
@@ -256,6 +262,7 @@ class Estimand(Displayed):
         labels = pd.Index([f"{one} {sign} {base}" for one, base in pairs], name=inner.name)
         if nested:
             labels = pd.MultiIndex.from_arrays([self.groups.get_level_values(0)[others], labels])
+        outside = self.extrapolated
         return replace(
             self,
             name=f"{self.name}_{kind}",
@@ -264,6 +271,7 @@ class Estimand(Displayed):
             source=partial(_combine, self.source, null, others, bases),
             skewed=self.skewed or bool(null),
             null=null,
+            extrapolated=None if outside is None else np.maximum(outside[others], outside[bases]),
         ).settled()
 
     def _shown(self) -> list[Shown]:
@@ -276,7 +284,10 @@ class Estimand(Displayed):
         if (count := len(lines[-1])) < groups * points:
             lines.append(f"The first {count} of {groups * points:,}. See summary().")
         if self.horizon is not None and table["P(not reached)"].any():
-            lines.append(f"Not reached means later than {self.horizon:g}, and gives inf or NaN.")
+            limit = f"{self.horizon:g}"
+            if self.extrapolated is None:
+                limit = f"the group's follow-up, which ends by {limit}"
+            lines.append(f"Not reached means later than {limit}, and gives inf or NaN.")
         return lines
 
 

@@ -1,6 +1,7 @@
 """The step that every estimand shares: from whom it is about to a value in each draw."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,15 @@ from gantr_pymc.results.estimand.populations import Subjects, find_groups
 
 
 class About(NamedTuple):
-    """An estimand's short name, its title, and the labels of its values if it has several."""
+    """An estimand's short name, its title, and the labels of its values if it has several.
+
+    ``spans``, (2, value), has the first and last time that each value rests on.
+    """
 
     name: str
     title: str
     points: pd.Index | None = None
+    spans: np.ndarray | None = None
 
 
 def estimate(
@@ -33,12 +38,16 @@ def estimate(
     """Reduce each group's curve, in every draw.
 
     ``reduce`` takes `Posterior.readings` at ``times``, counted from ``given``. For survival those
-    are the cumulative hazards -log S, (..., time). It gives (..., point), and what it leaves
-    infinite is only known to be beyond ``horizon``.
+    are the cumulative hazards -log S, (..., time). It gives (..., point). With a ``horizon`` those
+    are times, and one beyond that, or beyond its group's follow-up, is only known to be later.
     """
     sample = posterior.model.sample
     needed = times if given is None else np.append(times, given)
-    groups = find_groups(posterior, newdata, needed)
+    groups, start = find_groups(posterior, newdata, needed), given or sample.outcome.origin
+    first, last = np.full((2, 1), start) if about.spans is None else about.spans
+    if not extrapolate:
+        sample.follow_up.refuse_outside(groups.spans, first.min(), last.max())
+    ends = np.full(len(groups.labels), horizon) if extrapolate else groups.spans[1]
 
     def from_logs(logs: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):  # given a time that nobody reaches, the answer is NaN
@@ -50,17 +59,22 @@ def estimate(
             if posterior.peak is not None:
                 parts = chunks(len(some), len(needed))
                 mode = np.vstack([from_logs(groups.log_mean(some[part])) for part in parts])
-        return Block(high if horizon is None else np.minimum(high, horizon), high, mode)
+        if horizon is None:
+            return Block(high, high, mode)
+        end = ends[some, None]
+        mode = None if mode is None else np.where(mode > end, np.inf, mode)
+        return Block(np.minimum(high, end), np.where(high > end, np.inf, high), mode)
 
-    start = given or sample.outcome.origin
     since = "from" if sample.outcome.recurrent else "given survival to"
     title = about.title + f", {since} {start:g}" * (start > 0) + groups.described
     estimand = labelled(posterior, about._replace(title=title), groups.labels, source, horizon)
-    if sample.design.strata and not extrapolate:
-        # A quantile's search runs to the end, but only the curve up to its answer matters.
-        reach = needed if horizon is None else estimand.summary()["estimate"].to_numpy()
-        sample.warn_outside_strata(groups.strata, start, reach[np.isfinite(reach)].max(initial=0))
-    return estimand
+    if not extrapolate:
+        return estimand
+    if horizon is not None:  # a quantile rests on the curve up to itself
+        found = estimand.summary()["estimate"].to_numpy().reshape(len(groups.labels), -1)
+        last = np.minimum(np.nan_to_num(found), horizon)
+    before, after = groups.spans[0, :, None] - first, last - groups.spans[1, :, None]
+    return replace(estimand, extrapolated=before.clip(0) + after.clip(0))
 
 
 def labelled(

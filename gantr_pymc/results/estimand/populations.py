@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ from gantr_pymc.data.columns import (
 from gantr_pymc.data.random_effects import ANY_GROUP
 from gantr_pymc.guards.limits import MAX_ROWS, refuse_over
 from gantr_pymc.guards.messages import listing, refuse_rows, warn
-from gantr_pymc.results.estimand.condensing import condense
+from gantr_pymc.results.estimand.averaging import Population
 
 _MOST_LEVELS, _MOST_SETTINGS = 20, 10_000
 
@@ -37,42 +38,39 @@ type Subjects = Frame | Standardisation
 class Groups(NamedTuple):
     """The subjects or averages that an estimand is about.
 
-    Both functions take positions among the ``labels``. ``reduced`` is as `Posterior.reduced`, and
-    ``log_mean`` gives the logarithm of `Posterior.mean`, (group, time).
+    ``spans``, (2, group), is each one's follow-up. Both functions take positions among the
+    ``labels``. ``reduced`` is as `Posterior.reduced`, and ``log_mean`` gives the logarithm of
+    `Posterior.mean`, (group, time).
     """
 
     labels: pd.Index
     described: str
-    strata: np.ndarray
+    spans: np.ndarray
     reduced: Callable[[np.ndarray, Reduction], np.ndarray]
     log_mean: Callable[[np.ndarray], np.ndarray]
 
 
 def find_groups(posterior: Posterior, newdata: Subjects, times: np.ndarray) -> Groups:
     """Each row of a data frame, or each average of a standardisation, with its curves."""
+    sample = posterior.model.sample
     if not isinstance(newdata, Standardisation):
-        rows = posterior.model.sample.read_new(newdata)
+        rows = sample.read_new(newdata)
         return Groups(
             rows.index.to_flat_index().rename(rows.index.name or "subject"),
-            _unseen_groups(posterior.model.sample.design, rows),
-            rows.strata,
+            _unseen_groups(sample.design, rows),
+            sample.follow_up.of_rows(rows),
             lambda some, reduce: posterior.reduced(rows[some], times, reduce),
             lambda some: np.log(posterior.mean(rows[some], times)),
         )
-    labels, populations = newdata.resolve(posterior.model.sample)
-    averages = []
-    for variants, weights in populations:
-        kept, shares = condense(posterior, variants, weights, times)
-        averages += [(rows[kept], shares, times) for rows in variants]
+    labels, populations, spans = newdata.resolve(sample)
+    averages = cache(lambda: [x for each in populations for x in each.averages(posterior, times)])
     return Groups(
         labels,
-        f", {newdata.describe(posterior.model.sample)}"
-        + _unseen_groups(posterior.model.sample.design, *(rows for rows, _, _ in averages)),
-        np.concatenate([rows.strata for rows, _, _ in averages]),
-        lambda some, reduce: np.stack(
-            [reduce(np.log(posterior.average(*averages[at]))) for at in some], axis=1
-        ),
-        lambda some: np.log([posterior.average_mean(*averages[at]) for at in some]),
+        f", {newdata.describe(sample)}"
+        + _unseen_groups(sample.design, *(rows for each in populations for rows in each.variants)),
+        spans,
+        lambda some, reduce: np.stack([reduce(np.log(averages()[at].draws())) for at in some], 1),
+        lambda some: np.log([averages()[at].at_mode() for at in some]),
     )
 
 
@@ -103,7 +101,8 @@ class Standardisation:
         design, unit = sample.design, "subjects" if sample.id else "rows"
         count = 0 if self.over is None else len(sample.first_rows(self.over))
         whom = f"the training {unit}" if self.over is None else f"{count:,} {unit}"
-        whom += " as they were at entry" * sample.changes
+        if sample.changes:
+            whom += " while they were at risk" if self.over is None else " as they were at entry"
         within = by_label(self.by) if self.by else "subgroup" * bool(self.subgroups)
         crossed = [reads for reads in design.reads.values() if reads & self.settings.keys()]
         alike = [name for name in self.subgroups if not any(name in each for each in crossed)]
@@ -112,16 +111,19 @@ class Standardisation:
         )
         return f"averaged over {whom}" + f" within each {within}" * bool(within) + caveat
 
-    def resolve(self, sample: Sample) -> tuple[pd.Index, list[tuple[list[Rows], np.ndarray]]]:
-        """A label for each average, and each population's rows under each setting, with weights."""
+    def resolve(self, sample: Sample) -> tuple[pd.Index, list[Population], np.ndarray]:
+        """A label for each average, the populations, and each average's follow-up, (2, average)."""
         frame = sample.frame if self.over is None else self.over
-        if frozen := [name for name in sample.follow_events if name not in self.settings]:
+        frozen = [name for name in sample.follow_events if name not in self.settings]
+        if frozen and (self.settings or self.over is not None):
             warn(
-                f"{listing(frozen)} changes at a subject's own events, and this holds it as it was "
-                "at entry. For the mean count in a population, fit a model without it."
+                f"{listing(frozen)} changes at a subject's own events, and this does not let it "
+                "follow them. For the mean count in a population, fit a model without it."
             )
-        first = sample.first_rows(self.over)
-        frame, weights = frame.iloc[first], self._read_weights(frame, sample)[first]
+        weights = self._read_weights(frame, sample)
+        if self.over is not None:
+            first = sample.first_rows(self.over)
+            frame, weights = frame.iloc[first], weights[first]
         values = {name: _values(name, given, sample) for name, given in self.settings.items()}
         count = math.prod(map(len, values.values()))
         refuse_over(count * len(frame), MAX_ROWS * 5, "rows to average", "Set fewer values.")
@@ -138,14 +140,15 @@ class Standardisation:
             one[0] if len(one) == 1 else ", ".join(map(str, one)) or "All" for one in combinations
         ]
         labels = pd.Index(names, name=", ".join(values) or "group")
-        if self.by is None and not self.subgroups:
-            return labels, [(variants, weights)]
-
+        whole = Population(variants, weights, sample if self.over is None else None)
         parts = self._parts(frame, sample)
         parts = {level: rows for level, rows in parts.items() if weights[rows].any()}
-        populations = [([v[at] for v in variants], weights[at]) for at in parts.values()]
-        outer = pd.Index(list(parts), name=by_label(self.by or "subgroup"))
-        return (pd.MultiIndex.from_product([outer, labels]) if values else outer), populations
+        populations = [whole.part(rows, at) for at, rows in enumerate(parts.values())]
+        spans = np.hstack([*map(partial(_follow_up, sample), populations, parts.values())])
+        if self.by is not None or self.subgroups:
+            outer = pd.Index(list(parts), name=by_label(self.by or "subgroup"))
+            labels = pd.MultiIndex.from_product([outer, labels]) if values else outer
+        return labels, populations, spans
 
     def _parts(self, frame: pd.DataFrame, sample: Sample) -> dict[Hashable, np.ndarray]:
         if self.by is not None:
@@ -154,8 +157,10 @@ class Standardisation:
         for name in self.subgroups:
             levels = split_by(frame, name, _MOST_LEVELS)
             parts |= {f"{name} = {level}": rows for level, rows in levels.items()}
-        counts = sample.subjects.outcome.weights if self.over is None else np.ones(len(frame), int)
-        return {f"{label} (n = {counts[rows].sum()})": rows for label, rows in parts.items()}
+        return {
+            f"{label} (n = {sample.outcome[rows].headcount if self.over is None else len(rows)})": rows
+            for label, rows in parts.items()
+        }
 
     def _read_weights(self, frame: pd.DataFrame, sample: Sample) -> np.ndarray:
         if self.weights is None:
@@ -166,6 +171,19 @@ class Standardisation:
         if not weights.any():
             raise ValueError("There is nobody to average over. Give rows with weights above zero.")
         return weights
+
+
+def _follow_up(sample: Sample, population: Population, members: np.ndarray) -> np.ndarray:
+    """For each variant, that of its levels, within that of the training rows that it is of."""
+    follow_up, weights = sample.follow_up, population.weights
+    if population.sample is None:
+        return np.transpose([follow_up.of_average(rows, weights) for rows in population.variants])
+    start, end = follow_up.of_subgroup(members)
+    spans = np.array([follow_up.of_average(rows, weights) for rows in population.variants])
+    if population.changes:  # only the rows at risk count, so any that reach a time will do
+        each = np.array([follow_up.of_rows(rows) for rows in population.variants])
+        spans = np.column_stack([each[:, 0].min(axis=1), each[:, 1].max(axis=1)])
+    return np.array([np.maximum(spans[:, 0], start), np.minimum(spans[:, 1], end)])
 
 
 def standardise(
@@ -184,8 +202,10 @@ def standardise(
         A covariate to set, for everyone, to each of its levels in turn; or a dict from
         covariates to the values to set. Without it, the rows are averaged as they are.
     over : DataFrame, optional
-        The population. By default it is the training rows, with their weights. With ``id=``, each
-        subject counts once, with the covariates of its first row.
+        The population, which then counts as fixed. With ``id=``, each subject counts once, with the
+        covariates of its first row. By default it is the population that the training subjects were
+        sampled from: intervals include that sampling, and late entry and covariates that change
+        are allowed for.
     by : str or list of str, optional
         A column, or several to cross. Each level gets its own averages, over its own rows.
     weights : str or array_like, optional

@@ -24,9 +24,13 @@ from gantr_pymc.results.estimand.grids import (
     crossing_times,
     hazard_spans,
     quadrature,
+    sharing_times,
     tracing_times,
 )
-from gantr_pymc.results.estimand.populations import Subjects
+from gantr_pymc.results.estimand.populations import Standardisation, Subjects, find_groups
+
+# Where fewer than this are free of events, rounding error swamps the incidences' rises.
+_LEAST_FREE = 1e-11
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,7 +63,7 @@ class Curves:
         given : float, optional
             Condition on survival to this time. An average is then over its survivors.
         extrapolate : bool
-            Whether to accept times outside the follow-up, where only the prior speaks.
+            Whether to accept times outside the follow-up of such rows, where only the prior speaks.
 
         Returns
         -------
@@ -71,7 +75,7 @@ class Curves:
         [0.43, 0.39]
         """
         times, given = self._read_times(times, given, extrapolate)
-        about = About("survival", "Survival", pd.Index(times, name="time"))
+        about = self._at_times("survival", "Survival", times, given)
         return estimate(
             self._survival, about, newdata, times, lambda h: fast_exp(-h), given, extrapolate
         )
@@ -106,7 +110,9 @@ class Curves:
         {40: 65.0, 80: 168.0}
         """
         span, nodes, weights, given = self._read_area(tau, given, extrapolate)
-        about = About("rmst", f"Restricted mean survival {span}")
+        about = About(
+            "rmst", "Restricted mean survival from {:g} to {:g}".format(*span), None, span[:, None]
+        )
 
         def area(hazards: np.ndarray) -> np.ndarray:
             return fast_exp(-hazards) @ weights[:, None]
@@ -199,7 +205,7 @@ class Curves:
             raise ValueError("width must be above zero, since a curve that jumps has no slope.")
         times = outcome.query(times, extrapolate=extrapolate)
         title = "Rate of events" if outcome.recurrent else "Hazard"
-        about = About("hazard", title, pd.Index(times, name="time"))
+        about = About("hazard", title, pd.Index(times, name="time"), np.array([times, times]))
         spans = hazard_spans(outcome, times, width)
         return replace(self._hazards(about, newdata, spans, cause, extrapolate), spans=spans)
 
@@ -221,7 +227,7 @@ class Curves:
         ----------
         breaks : array_like, optional
             The ends of consecutive intervals, which are open on the left. By default five
-            intervals share the first 95% of the events equally.
+            intervals share the first 95% of the events equally, within every group's follow-up.
         reference : label, optional
             By default, the first row or group.
         newdata, cause, extrapolate
@@ -239,14 +245,14 @@ class Curves:
         """
         outcome = self.model.sample.outcome
         if breaks is None:
-            inner = event_quantiles(outcome, np.linspace(0.19, 0.95, 5))
-            last = inner[-1] if inner[-1] > outcome.origin else outcome.end
-            breaks = np.unique([outcome.origin, *inner, last])
+            breaks = self._usual_breaks(newdata)
         times = outcome.query(breaks, extrapolate=extrapolate)
         if len(times) < 2 or (np.diff(times) <= 0).any():
             raise ValueError(f"breaks must be two or more times in rising order, not {breaks}.")
-        about = About("hazard", "Hazard", pd.IntervalIndex.from_breaks(times, name="interval"))
         spans = np.array([times[:-1], times[1:]])
+        about = About(
+            "hazard", "Hazard", pd.IntervalIndex.from_breaks(times, name="interval"), spans
+        )
         hazards = self._hazards(about, newdata, spans, cause, extrapolate)
         title = hazards.title.replace("Hazard", "Hazard ratio in each interval", 1)
         return replace(hazards.ratio(reference=reference), title=title)
@@ -281,7 +287,7 @@ class Curves:
         )
         at = find_cause(outcome, cause)
         title = f"Cumulative incidence of {outcome.causes[at]}"
-        about = About("incidence", title, pd.Index(times, name="time"))
+        about = self._at_times("incidence", title, times, given)
         return estimate(
             self._incidences, about, newdata, times, lambda f: f[..., at, :], given, extrapolate
         )
@@ -313,7 +319,12 @@ class Curves:
         outcome = self.model.sample.outcome
         at = find_cause(outcome, cause)
         span, nodes, weights, given = self._read_area(tau, given, extrapolate)
-        about = About("time_lost", f"Time lost to {outcome.causes[at]} {span}")
+        about = About(
+            "time_lost",
+            f"Time lost to {outcome.causes[at]} from {span[0]:g} to {span[1]:g}",
+            None,
+            span[:, None],
+        )
 
         def area(incidences: np.ndarray) -> np.ndarray:
             return incidences[..., at, :] @ weights[:, None]
@@ -342,7 +353,7 @@ class Curves:
         Estimand
         """
         times, given = self._read_times(times, given, extrapolate)
-        about = About("mean_count", "Mean number of events", pd.Index(times, name="time"))
+        about = self._at_times("mean_count", "Mean number of events", times, given)
         return estimate(self._counts, about, newdata, times, lambda n: n, given, extrapolate)
 
     def group_effects(self, name: str | None = None, *, cause: Hashable = None) -> Estimand:
@@ -374,6 +385,20 @@ class Curves:
         levels = sample.design.random_effects[at].levels.rename(names[at])
         return labelled(self.posterior, about, levels, Block(effects, effects, None).take)
 
+    def _at_times(self, name: str, title: str, times: np.ndarray, given: float | None) -> About:
+        start = np.minimum(given or self.model.sample.outcome.origin, times)
+        return About(name, title, pd.Index(times, name="time"), np.array([start, times]))
+
+    def _usual_breaks(self, newdata: Subjects) -> np.ndarray:
+        outcome = self.model.sample.outcome
+        starts, ends = find_groups(self.posterior, newdata, np.empty(0)).spans
+        start, end = starts.max(), ends.min()
+        shared = outcome[outcome.event & (start <= outcome.time) & (outcome.time <= end)]
+        if not shared.events:
+            start, end, shared = outcome.origin, outcome.end, outcome
+        inner = event_quantiles(shared, np.linspace(0.19, 0.95, 5))
+        return np.unique([start, *inner, inner[-1] if inner[-1] > start else end])
+
     def _quantiles(
         self,
         about: About,
@@ -399,8 +424,10 @@ class Curves:
         outcome, curves = self.model.sample.outcome, self.posterior
         if cause is not None:
             at = find_cause(outcome, cause)
-            curves = CauseHazards(curves.tree, self._competing, at, spans)
             about = about._replace(title=f"{about.title} of {outcome.causes[at]}")
+            if isinstance(newdata, Standardisation) or self.model.sample.design.random_effects:
+                return self._mean_cause_hazards(about, newdata, spans, at, extrapolate)
+            curves = CauseHazards(curves.tree, self._competing, at, spans)
         elif outcome.recurrent:
             curves = self._counts
         elif outcome.causes:
@@ -411,6 +438,24 @@ class Curves:
             return np.maximum(end - start, 0) / (spans[1] - spans[0])
 
         return estimate(curves, about, newdata, spans.ravel(), reduce, None, extrapolate)
+
+    def _mean_cause_hazards(
+        self, about: About, newdata: Subjects, spans: np.ndarray, cause: int, extrapolate: bool
+    ) -> Estimand:
+        """A mixture's hazard of one cause is dF_k / S, from its incidences on a fine grid."""
+        grid = sharing_times(self.model.sample.outcome)[0]
+        grid = np.union1d(grid[(spans.min() < grid) & (grid < spans.max())], spans)
+        inside = (spans[0] < grid[1:, None]) & (grid[1:, None] <= spans[1])
+
+        def reduce(incidences: np.ndarray) -> np.ndarray:
+            free, rises = 1 - incidences.sum(axis=-2), np.diff(incidences).clip(1e-300)
+            hazards = (
+                -np.diff(np.log(free.clip(_LEAST_FREE))) * rises[..., cause, :] / rises.sum(-2)
+            )
+            unknown = (free[..., 1:] < _LEAST_FREE) @ inside
+            return np.where(unknown, np.nan, hazards.clip(0) @ inside / (spans[1] - spans[0]))
+
+        return estimate(self._incidences, about, newdata, grid, reduce, None, extrapolate)
 
     @property
     def _survival(self) -> Posterior:
@@ -448,15 +493,15 @@ class Curves:
 
     def _read_area(
         self, tau: float, given: float | None, extrapolate: bool
-    ) -> tuple[str, np.ndarray, np.ndarray, float | None]:
-        """The span of an integral in words, its nodes and weights, and ``given``."""
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float | None]:
+        """The ends of an integral, its nodes and weights, and ``given``."""
         outcome, given = self.model.sample.outcome, self._read_time("given", given, extrapolate)
         start = outcome.origin if given is None else given
         end = self._read_time("tau", tau, extrapolate)
         if end is None or end <= start:
             raise ValueError(f"tau must be a time after {start:g}, not {tau}.")
         rule = quadrature(outcome, start, end, self.model.smooth)
-        return f"from {start:g} to {end:g}", *rule, given
+        return np.array([start, end]), *rule, given
 
     def _read_time(self, name: str, time: float | None, extrapolate: bool | None) -> float | None:
         if np.ndim(time):  # type: ignore[arg-type]

@@ -1,0 +1,183 @@
+"""What a user would print from the fit of a `Study`, beside the truth.
+
+A question is a function that gives rows of answers. To score a new one, add it to `QUESTIONS`.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from studies import CAUSES, EDGES, Study
+
+import gantr_pymc as gantr
+from gantr_pymc.data import KaplanMeier, Turnbull
+
+_POPULATION, _OTHERS = 40_000, 4000
+_LIMITS = ["estimate", "lower", "upper"]
+# Whether a band holds a probability nearer than this to 0 or 1 says nothing about it.
+_MARGIN = 0.005
+
+
+class Analysis:
+    """A fit, the true curves, and times that another sample of the same study suggests."""
+
+    def __init__(self, study: Study, fit: gantr.Fit, rng: np.random.Generator) -> None:
+        self.study, self.fit = study, fit
+        self.people = study.people(rng, _POPULATION, grouped=False)
+        other = study.draw(rng, 2000)
+        end = other.groupby("arm")["stop"].quantile(0.95).min()
+        events = other.query("event and stop <= @end")["stop"]
+        steps = study.steps or 120
+
+        def on_edges(levels):
+            return np.unique(np.ceil(events.quantile(levels) * steps - 1e-9)) / steps
+
+        self.times, self.grid = on_edges([0.2, 0.55, 0.9]), on_edges(np.linspace(0.05, 1, 20))
+        self.recurrent = study.outcome == "recurrent"
+
+    @cached_property
+    def averages(self) -> dict[str, np.ndarray]:
+        """The true curves of everyone, of each arm's own members, and of everyone in each arm."""
+        size, arm = (self.people[name].to_numpy() for name in ("size", "arm"))
+        weights = np.array([size * (arm == 0), size * (arm == 1), size])
+        curves = np.array([self.study.curves(self.people.assign(arm=a), weights) for a in (0, 1)])
+        own = curves[[0, 1], [0, 1]]
+        everyone = np.average(own, 0, weights[:2].sum(axis=1))[None]
+        return {"everyone": everyone, "own": own, "set": curves[:, 2]}
+
+    @cached_property
+    def rows(self) -> tuple[pd.DataFrame, np.ndarray]:
+        """Two people, each in both arms and in a typical group, and their true curves."""
+        known = ["stratum", "phase", *self.study.columns, *self.people.filter(like="marker ")]
+        rows = self.people.loc[[0, 0, 1, 1], known].assign(arm=[0, 1, 0, 1]).reset_index(drop=True)
+        rows[[*rows.filter(like="marker ")]] = 0.0
+        # Where the frailty is all that is unknown, its quantiles stand for the population.
+        frailty = self.people["frailty"].quantile((np.arange(_OTHERS) + 0.5) / _OTHERS).to_numpy()
+        others = (rows.loc[[at] * _OTHERS].assign(frailty=frailty) for at in rows.index)
+        truth = np.vstack([self.study.curves(each, np.ones((1, _OTHERS))) for each in others])
+        return rows.assign(marker=0.0, group=gantr.AVERAGED), truth
+
+    def curve(self, newdata, times):
+        """Survival, or the mean count."""
+        ask = self.fit.mean_count if self.recurrent else self.fit.survival_at
+        return ask(newdata, times, extrapolate=True)
+
+
+def at(curves: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """True curves at times that are among the edges."""
+    return curves[..., EDGES.searchsorted(np.asarray(times) - 1e-9)]
+
+
+def scored(kind: str, table, truth, *, ratio=False, chance=False) -> pd.DataFrame:
+    """Whether each interval holds the truth, and the error in sd, for a ratio on the log scale."""
+    table, truth = table if isinstance(table, pd.DataFrame) else table.summary(), np.ravel(truth)
+    estimate, lower, upper = table[_LIMITS].to_numpy().T
+    with np.errstate(all="ignore"):
+        sd = np.log(upper / lower) / 3.92 if ratio else table.get("sd", (upper - lower) / 3.92)
+        z = (np.log(estimate / truth) if ratio else estimate - truth) / np.asarray(sd)
+    found = table[_LIMITS].assign(kind=kind, truth=truth, z=z, entry=[*map(str, table.index)])
+    found["covered"] = (lower <= truth) & (truth <= upper)
+    return found[np.abs(truth - 0.5) < 0.5 - _MARGIN] if chance else found[np.isfinite(truth)]
+
+
+def coefficients(analysis: Analysis) -> Iterator[pd.DataFrame]:
+    """Only a hazard ratio that is constant, given what the model sees, is a true coefficient."""
+    study, (first, second) = analysis.study, analysis.study.frailty_sd
+    if first != second or (first and not (study.group_sizes or analysis.recurrent)):
+        return
+    table = analysis.fit.summary()
+    table = table.assign(estimate=table.iloc[:, 0], lower=table["2.5%"], upper=table["97.5%"])
+    for cause, hazard in zip(CAUSES, study.hazards, strict=False):
+        truth = {"arm": hazard.arm[0]} if np.ptp(hazard.arm) == 0 else {}
+        if np.ptp(study.fading) == 0:
+            truth |= dict(zip(study.columns[:3], hazard.slopes, strict=False))
+        if study.marker_effect:
+            truth["marker"] = study.marker_effect
+        of = f"{cause}, " if study.outcome == "causes" else ""
+        yield scored("coefficient", table.loc[[f"beta[{of}{x}]" for x in truth]], [*truth.values()])
+
+
+def curves(analysis: Analysis) -> Iterator[pd.DataFrame]:
+    times, (rows, truth), averages = analysis.times, analysis.rows, analysis.averages
+    asked = [
+        ("row", rows, truth),
+        ("population", gantr.standardise(), averages["everyone"]),
+        ("population", gantr.standardise(by="arm"), averages["own"]),
+        ("population", gantr.standardise("arm"), averages["set"]),
+    ]
+    for whom, newdata, truth in asked:
+        found, truth = analysis.curve(newdata, times), at(truth[:, 0], times)
+        kind = f"{whom} {'count' if analysis.recurrent else 'curve'}"
+        yield scored(kind, found, truth, ratio=analysis.recurrent, chance=not analysis.recurrent)
+    if analysis.recurrent:
+        yield scored("contrast", found.ratio(), truth[1] / truth[0], ratio=True)
+    else:
+        yield scored("contrast", found.difference(), truth[1] - truth[0])
+
+
+def restricted_means(analysis: Analysis) -> Iterator[pd.DataFrame]:
+    if analysis.recurrent:
+        return
+    tau, steps, truth = analysis.times[-1], analysis.study.steps, analysis.averages["set"][:, 0]
+    fine = (np.arange(6000) + 0.5) / 6000 * tau
+    fine = np.floor(fine * steps) / steps if steps else fine
+    areas = np.array([tau * np.interp(fine, EDGES, each).mean() for each in truth])
+    found = analysis.fit.rmst(gantr.standardise("arm"), tau, extrapolate=True)
+    yield scored("restricted mean", found, areas)
+    yield scored("contrast", found.difference(), areas[1] - areas[0])
+
+
+def hazard_ratios(analysis: Analysis) -> Iterator[pd.DataFrame]:
+    (rows, truth), breaks = analysis.rows, np.append(0, analysis.times)
+    for newdata, true in (
+        (rows[:2], truth[:2]),
+        (gantr.standardise("arm"), analysis.averages["set"]),
+    ):
+        true = at(true[:, 0], breaks)
+        if not analysis.recurrent and true.min() < _MARGIN:
+            continue
+        rises = np.diff(true if analysis.recurrent else -np.log(true))
+        found = analysis.fit.hazard_ratio(newdata, breaks, extrapolate=True)
+        yield scored("hazard ratio", found, rises[1] / rises[0], ratio=True)
+
+
+def incidences(analysis: Analysis) -> Iterator[pd.DataFrame]:
+    if analysis.study.outcome != "causes":
+        return
+    times, both = analysis.times, (gantr.standardise("arm"), analysis.averages["set"])
+    for layer, (cause, (newdata, truth)) in enumerate(zip(CAUSES, [both, analysis.rows]), start=1):
+        found = analysis.fit.cumulative_incidence(newdata, times, cause=cause, extrapolate=True)
+        yield scored("incidence", found, at(truth[:, layer], times), chance=True)
+
+
+def plotted_lines(analysis: Analysis) -> Iterator[pd.DataFrame]:
+    """The lines and bands as the figure holds them, and their error beside the model-free one's."""
+    fit, grid, ax = analysis.fit, analysis.grid, Figure().subplots()
+    (fit.plot_mean_count if analysis.recurrent else fit.plot_survival)("arm", ax=ax)
+    lines = [line.get_xydata() for line in ax.lines if line.get_linewidth() == 2]
+    sample, errors = fit.model.sample, []
+    for arm, (line, band) in enumerate(zip(lines, ax.collections, strict=True)):
+        times = grid[grid <= line[-1, 0]]
+        outline = pd.DataFrame(band.get_paths()[0].vertices).groupby(0)[1].agg(["min", "max"])
+        drawn = [line.T, (outline.index, outline["min"]), (outline.index, outline["max"])]
+        table = pd.DataFrame({k: np.interp(times, *x) for k, x in zip(_LIMITS, drawn)}, times)
+        truth, own = at(analysis.averages["own"][arm, 0], times), sample.frame["arm"].values == arm
+        errors.append([table["estimate"] - truth, _model_free(sample.outcome[own], times) - truth])
+        counts = analysis.recurrent
+        yield scored("plotted line", table[2::7], truth[2::7], ratio=counts, chance=not counts)
+    ours, peer = np.sqrt(np.mean(np.hstack(errors) ** 2, axis=1))
+    yield pd.DataFrame({"kind": ["curve error"], "estimate": ours, "truth": peer})
+
+
+def _model_free(outcome, times):
+    if outcome.lower is not None:
+        bounds = Turnbull(outcome)
+        return np.interp(times, bounds.times, bounds.survival)
+    steps = KaplanMeier(outcome)
+    counts = np.append(0, steps.mean_counts())[steps.times.searchsorted(times, "right")]
+    return counts if outcome.recurrent else steps.at(times)
+
+
+QUESTIONS = [coefficients, curves, restricted_means, hazard_ratios, incidences, plotted_lines]

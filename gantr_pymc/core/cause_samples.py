@@ -1,0 +1,79 @@
+"""The data that each competing cause's model is fitted to: other causes are censoring.
+
+With hazards h_k over a unit of time, and H their sum, cause k has the probability
+(h_k / H)(1 - exp(-H)) there. The score of that likelihood for h_k is that of cause k alone, if a
+subject with another cause's event at the tie is at risk with the share
+
+    (g(h_k) - g(H)) / (H - h_k),    g(x) = x / (exp(x) - 1),
+
+which is a half for small hazards. The hazards come from a pilot. That share of such subjects stays
+for the tie, by systematic sampling along their risk, and the others leave just before it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import exprel
+
+from gantr_pymc.core.pilot import chances_at_exit
+from gantr_pymc.data import Outcome, Sample
+
+# A relative gap that is far above rounding error, and below that between any two distinct times.
+_MOMENT = 1e-11
+# A pilot's chances may add up to over one.
+_MOST_CHANCE = 0.99
+
+
+def cause_samples(sample: Sample, order: list[int] | None) -> Iterator[tuple[Sample, np.ndarray]]:
+    """Each cause's sample, and the positions of its rows among the given ones.
+
+    With an ``order``, tied causes act in turn instead, each on those whom the others left.
+    """
+    outcome = sample.outcome
+    assert outcome.cause is not None
+    each = [outcome.of_cause(at) for at in range(len(outcome.causes))]
+    for name, own in zip(outcome.causes, each, strict=True):
+        if not own.events:
+            raise ValueError(f"These rows have no event of the cause {name!r}.")
+    tied = [outcome.event & ~x.event & np.isin(x.time, x.time[x.event]) for x in each]
+    if order is None and np.any(tied):
+        chances = np.array([chances_at_exit(x, sample.rows, sample.design) for x in each])
+    for at, (own, others) in enumerate(zip(each, tied, strict=True)):
+        staying = own.weights.copy()
+        if order is not None:
+            staying[others & np.isin(outcome.cause, order[: order.index(at)])] = 0
+        elif others.any():
+            staying[others] = _staying(own[others], chances[:, others], at)
+        own, rows = _leaving_early(own, staying)
+        yield replace(sample.subset(rows), outcome=own, notes=(), resolved={}), rows
+
+
+def _staying(outcome: Outcome, chances: np.ndarray, cause: int) -> np.ndarray:
+    """How many of each row's subjects stay, given all the causes' ``chances``, (cause, row)."""
+    total = -np.log1p(-np.minimum(chances.sum(axis=0), _MOST_CHANCE))
+    own = total * chances[cause] / chances.sum(axis=0)
+    shares = (1 / exprel(own) - 1 / exprel(total)) / (total - own)
+    shares = np.where(total - own > 1e-6, shares, 0.5)
+    order, staying = np.lexsort([own.round(9), outcome.time]), np.empty(len(own), np.int64)
+    staying[order] = np.diff(
+        np.floor((outcome.weights * shares)[order].cumsum() + 0.4999), prepend=0
+    )
+    return staying
+
+
+def _leaving_early(outcome: Outcome, staying: np.ndarray) -> tuple[Outcome, np.ndarray]:
+    """Rows that end a moment sooner, and a further row of that moment for any who stay."""
+    early, sooner = staying < outcome.weights, outcome.time * (1 - _MOMENT)
+    kept, split = np.flatnonzero(~early | (sooner > 0)), np.flatnonzero(early & (staying > 0))
+    rows = np.append(kept, split)
+    found = replace(
+        outcome[rows],
+        time=np.append(np.where(early, sooner, outcome.time)[kept], outcome.time[split]),
+        entry=np.append(outcome.entry[kept], sooner[split]),
+        weights=np.append(outcome.weights[kept], staying[split]),
+    )
+    if outcome.subject is None:
+        return found, rows
+    extra = outcome.subject.max() + 1 + np.arange(len(split))
+    return replace(found, subject=np.append(outcome.subject[kept], extra)), rows

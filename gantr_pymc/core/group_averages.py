@@ -1,0 +1,120 @@
+"""Averages over the population of groups, for the rows that name none.
+
+A normal is the random effects' prior, but need not be their shape. So that population is the fitted
+groups' own effects in each draw, jointly over competing causes, unless the groups are few.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+import xarray as xr
+from scipy import special
+from scipy.stats import qmc
+
+from gantr_pymc.backend.routines import fast_exp
+from gantr_pymc.core.multipliers import effect_names, random_bits
+from gantr_pymc.data import Rows, Sample
+from gantr_pymc.data.random_effects import ANY_GROUP
+
+# Fewer groups than this say less about the shape than the normal does.
+_FEWEST_GROUPS, _NORMAL_POINTS = 20, 1024
+# The effects are cut into strata at these quantiles, which are even on a normal's scale.
+_CUTS = special.ndtr(np.linspace(-2.5, 2.5, 11))
+
+
+def over_groups(
+    causes: Sequence[xr.Dataset],
+    rows: Rows,
+    logs: np.ndarray,
+    curves: Callable[[np.ndarray], np.ndarray],
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The positions of rows that are averaged over groups, and the average of their ``curves``.
+
+    ``causes`` has each cause's draws, and ``logs``, (cause, draws, row, time), is minus their
+    cumulative hazards with no effect. ``curves`` turns those into (draws, row, any).
+    """
+    if rows.groups is None or not (averaged := rows.groups == ANY_GROUP).any():
+        return
+    patterns, which = np.unique(averaged, axis=0, return_inverse=True)
+    for at in np.flatnonzero(patterns.any(axis=1)):
+        own = logs[:, :, which == at]
+        nodes = _nodes(_population(causes, np.flatnonzero(patterns[at])))
+        total = sum(mass * curves(own * np.exp(node)[..., None, None]) for mass, node in nodes)
+        yield np.flatnonzero(which == at), np.asarray(total)
+
+
+def mixed_survival(causes: Sequence[xr.Dataset], rows: Rows, logs: np.ndarray) -> np.ndarray:
+    """log S, (draws, row, time), from the arguments of `over_groups`."""
+    total = logs.sum(axis=0) if len(logs) > 1 else logs[0]
+    for some, mean in over_groups(causes, rows, logs, lambda each: fast_exp(each.sum(axis=0))):
+        with np.errstate(divide="ignore"):
+            total[:, some] = np.minimum(np.log(mean), 0)
+    return total
+
+
+def mean_multipliers(draws: xr.Dataset, rows: Rows, sample: Sample) -> np.ndarray:
+    """E(exp(u) | x) for the effects u that are averaged over: (draws, row).
+
+    A count is as sensitive to their shape as a mean is to a tail, and that shape may differ with
+    the covariates that a group shares. So log E(exp(u) | x) is taken to be linear in those, by one
+    step of a gamma regression. The model's coefficients hold the mean of u and its error. A wild
+    bootstrap adds the error of the rest.
+    """
+    logs = np.zeros((draws.sizes["sample"], len(rows)))
+    for at, name in enumerate(effect_names(sample.design)):
+        assert rows.groups is not None
+        if not (some := rows.groups[:, at] == ANY_GROUP).any():
+            continue
+        sizes, means, shared = sample.group_traits[at]
+        if (count := np.count_nonzero(sizes)) < _FEWEST_GROUPS:
+            logs[:, some] += draws["sd"].to_numpy()[:, [at]] ** 2 / 2
+            continue
+        design = np.column_stack(
+            [np.ones(count), (means / sample.design.scale)[sizes > 0][:, shared]]
+        )
+        solve, effects = np.linalg.pinv(design).T, draws[name].to_numpy()[:, sizes > 0]
+        residuals = effects - effects @ solve @ design.T
+        level = special.logsumexp(residuals, axis=1, keepdims=True) - np.log(count)
+        weights = 2.0 * (random_bits(draws, np.arange(count)) >> 63)
+        slopes = weights * (np.expm1(residuals - level) - residuals) @ solve
+        own = ((rows.matrix[some] - sample.design.center) / sample.design.scale)[:, shared]
+        logs[:, some] += level + slopes[:, :1] + slopes[:, 1:] @ own.T
+    return np.exp(logs)
+
+
+def _population(causes: Sequence[xr.Dataset], effects: np.ndarray) -> np.ndarray:
+    """Equally likely sums of these independent random effects: (draws, point, cause)."""
+    parts = []
+    for at in effects:
+        own = np.stack([draws[f"group_{at}"].to_numpy() for draws in causes], axis=-1)
+        # Their mean, with its error, is the baseline's part.
+        own = own - own.mean(axis=1, keepdims=True)
+        if own.shape[1] < _FEWEST_GROUPS:
+            sd = np.stack([draws["sd"].to_numpy()[:, at] for draws in causes], axis=-1)
+            uniforms = qmc.Sobol(len(causes), scramble=False).random(_NORMAL_POINTS)
+            own = own / np.sqrt((own**2).sum(axis=1, keepdims=True))
+            own = special.ndtri(uniforms + 0.5 / _NORMAL_POINTS) @ _root(own.mT @ own) * sd[:, None]
+        parts.append(own)
+    if len(parts) == 1:
+        return parts[0]
+    rng, count = np.random.default_rng(0), max(_NORMAL_POINTS, *(each.shape[1] for each in parts))
+    return np.sum([each[:, rng.permutation(count) % each.shape[1]] for each in parts], axis=0)
+
+
+def _nodes(points: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
+    """Masses and nodes (cause, draws): sigma points for the mean and covariance of each stratum."""
+    _, count, size = points.shape
+    points = np.take_along_axis(points, points.sum(axis=2, keepdims=True).argsort(axis=1), axis=1)
+    for first, last in pairwise(np.unique(np.r_[0, _CUTS * count, count].round().astype(int))):
+        mean = points[:, first:last].mean(axis=1, keepdims=True)
+        centred = points[:, first:last] - mean
+        spread = _root(centred.mT @ centred * size / (last - first))
+        for node in np.hstack([mean + spread, mean - spread]).transpose(1, 2, 0):
+            yield (last - first) / count / (2 * size), node
+
+
+def _root(covariances: np.ndarray) -> np.ndarray:
+    """Matrices R with R'R equal to these, which may be singular."""
+    variances, axes = np.linalg.eigh(covariances)
+    return np.sqrt(variances.clip(0))[..., None] * axes.mT

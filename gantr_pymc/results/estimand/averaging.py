@@ -1,0 +1,177 @@
+"""The average curve of a population: one rule for every table, plot and check.
+
+A population's hazard is the mean hazard of its members who are still at risk. If all enter at the
+origin and never change, its curve is then the mean of theirs. Otherwise see `cohorts`.
+
+The training subjects are a sample, so each draw weighs them anew by the Bayesian bootstrap of
+Rubin (1981).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import xarray as xr
+
+from gantr_pymc.backend.batches import chunks, thin
+from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.data import Rows, Sample, distinct_rows
+from gantr_pymc.results.estimand.cohorts import Cohort
+from gantr_pymc.results.estimand.condensing import condense
+
+# With fewer groups than this, resampling them would say little, and an average is about just those.
+_FEWEST_GROUPS = 10
+# Past so many values of curves, some of a cohort's members stand for all in most of the draws.
+_LITTLE_WORK, _FEWEST_MEMBERS, _FULL_DRAWS = 40_000_000, 300, 8
+
+
+class Average(NamedTuple):
+    """Functions that give a curve in every draw, (draws, point), and at the mode, (point,)."""
+
+    draws: Callable[[], np.ndarray]
+    at_mode: Callable[[], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """The rows to average over, under each of some settings of their covariates.
+
+    Attributes
+    ----------
+    variants : list of Rows
+    weights : (rows,)
+    sample : Sample, optional
+        The training rows that these are. Without it they are a user's, and count as fixed.
+    moving : bool
+        Whether subjects join or leave, so that these are only some of their rows.
+    stream : int
+        Seeds the bootstrap, so that separate populations get independent weights.
+    """
+
+    variants: list[Rows]
+    weights: np.ndarray
+    sample: Sample | None = None
+    moving: bool = False
+    stream: int = 0
+
+    def part(self, rows: np.ndarray, stream: int) -> Self:
+        """The population of some of the rows."""
+        part = replace(self, variants=[each[rows] for each in self.variants], stream=stream)
+        if self.sample is None:
+            return replace(part, weights=self.weights[rows])
+        owner = self.sample.outcome.owner
+        moving = np.isin(owner, owner[rows]).sum() > len(rows)
+        return replace(
+            part, weights=self.weights[rows], sample=self.sample.subset(rows), moving=moving
+        )
+
+    @cached_property
+    def first(self) -> np.ndarray:
+        """The position of each subject's first row."""
+        return self.sample.first_rows(None) if self.sample else np.arange(len(self.weights))
+
+    def averages(self, posterior: Posterior, times: np.ndarray) -> list[Average]:
+        """For each variant, the average of `Posterior.curves` at these times."""
+        if self.sample is None or not self._is_cohort:
+            variants = [rows[self.first] for rows in self.variants]
+            weights, clustered = self.weights[self.first], self._clusters is not None
+            kept, shares = condense(posterior, variants, weights, times, exact=clustered)
+            return [self._mean_curve(posterior, rows, kept, shares, times) for rows in variants]
+        cohorts = (Cohort(self.sample, rows, self.changes, times) for rows in self.variants)
+        return [self._cohort_curve(posterior, each) for each in cohorts]
+
+    @cached_property
+    def changes(self) -> bool:
+        """Whether any member has a covariate that changes, and is not set."""
+        if self.sample is None or not self.sample.id:
+            return False
+        kinds, outcome = distinct_rows(*self.variants)[1], self.sample.outcome
+        return self.moving or (kinds != kinds[self.first][outcome.owner])[outcome.informative].any()
+
+    @property
+    def _is_cohort(self) -> bool:
+        """Whether the members change, or late entry has selected the healthier."""
+        assert self.sample is not None
+        outcome = self.sample.outcome
+        late = np.ptp(outcome.entry[self.first]) > 0 or outcome.origin > 0
+        return self.changes or (late and not outcome.recurrent)
+
+    @cached_property
+    def _clusters(self) -> np.ndarray | None:
+        """Each subject's group in the coarsest random effect that has enough of them."""
+        groups = self.variants[0].groups
+        if self.sample is None or groups is None:
+            return None
+        known = [codes for codes in groups[self.first].T if codes.min() >= 0]
+        counts = {len(np.unique(codes)): codes for codes in known}
+        return next((counts[n] for n in sorted(counts) if n >= _FEWEST_GROUPS), None)
+
+    def _bootstrap(self, draws: xr.Dataset, members: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """Dirichlet weights, (draws, member), for members that stand for these shares of all."""
+        numbers = draws["sample"].to_numpy().tolist()
+        if self.sample is None:
+            return np.broadcast_to(shares, (len(numbers), len(shares)))
+        if (clusters := self._clusters) is None:
+            # Kish's effective size, where the user's weights are not counts.
+            weights, counts = self.weights[self.first], self.sample.outcome.weights[self.first]
+            shapes = shares * weights.sum() ** 2 / (weights**2 / counts).sum()
+            found = np.array(
+                [np.random.default_rng([at, self.stream]).gamma(shapes) for at in numbers]
+            )
+        else:
+            # A shape below one gives the mean of G groups the variance of Student's t. A group has
+            # the same weight in every population, so that contrasts stay within groups.
+            shape, count = 1 - 4 / len(np.unique(clusters)), clusters.max() + 1
+            found = np.array([np.random.default_rng(at).gamma(shape, size=count) for at in numbers])
+            found = found[:, clusters[members]] * shares
+        return found / found.sum(axis=1, keepdims=True)
+
+    def _mean_curve(
+        self,
+        posterior: Posterior,
+        rows: Rows,
+        kept: np.ndarray,
+        shares: np.ndarray,
+        times: np.ndarray,
+    ) -> Average:
+        rows, width = rows[kept], posterior.width(times)
+
+        def work(draws: xr.Dataset) -> np.ndarray:
+            weights = self._bootstrap(draws, kept, shares)[:, None]
+            parts = chunks(len(rows), draws.sizes["sample"] * width)
+            totals = [weights[..., at] @ posterior.curves(draws, rows[at], times) for at in parts]
+            return np.sum(totals, axis=0)[:, 0]
+
+        def at_mode() -> np.ndarray:
+            parts = chunks(len(rows), len(times))
+            return np.sum([shares[at] @ posterior.mean(rows[at], times) for at in parts], axis=0)
+
+        return Average(lambda: posterior.by_draws(work, len(rows), width), at_mode)
+
+    def _cohort_curve(self, posterior: Posterior, cohort: Cohort) -> Average:
+        weights, width = self.weights[self.first], posterior.width(cohort.points)
+        everyone = np.flatnonzero(weights)
+
+        def of_all(draws: xr.Dataset, mean: bool = False) -> np.ndarray:
+            return cohort.changes(posterior, draws, everyone, weights[None, everyone], mean)
+
+        def in_draws() -> np.ndarray:
+            members, shares, correction = everyone, weights[everyone], np.ones(1)
+            most = max(_LITTLE_WORK // (posterior.count * width), _FEWEST_MEMBERS)
+            if len(everyone) > most and self._clusters is None:
+                # A systematic sample, with the whole in a few draws as a control variate.
+                members, shares = cohort.systematic_sample(weights, most)
+                few = posterior.draws.isel(sample=thin(posterior.count, _FULL_DRAWS))
+                part = cohort.changes(posterior, few, members, shares[None]).sum(axis=0)
+                whole = of_all(few).sum(axis=0)
+                correction = np.divide(whole, part, out=np.ones_like(part), where=part != 0)
+
+            def work(draws: xr.Dataset) -> np.ndarray:
+                drawn = self._bootstrap(draws, members, shares / shares.sum())
+                return cohort.chain(correction * cohort.changes(posterior, draws, members, drawn))
+
+            return posterior.by_draws(work, len(members), width)
+
+        return Average(in_draws, lambda: cohort.chain(of_all(posterior.peak, mean=True))[0])

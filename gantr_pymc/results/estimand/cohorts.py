@@ -1,0 +1,179 @@
+"""The average curve of subjects who enter late, or whose covariates change.
+
+Time is cut into epochs at g_0 < g_1 < ..., and the curve is a product integral over them:
+
+    S(t) = S(g_k) sum_i w_ik S_i(t) / S_i(g_k) / sum_i w_ik,    for t in (g_k, g_k+1].
+
+S_i is subject i's curve with any covariates set, and O_i is its curve as it was observed. If its
+covariates never change, it counts from its entry e on, with w_ik = S_i(g_k) / O_i(e), which undoes
+the selection of those who lived to enter. If they do change, they are known only while it is at
+risk, so it counts only then, with w_ik = S_i(g_k) / O_i(g_k) along its history. Where nothing is
+set, both estimate what Kaplan-Meier does. Incidences and mean counts rise in the same way.
+"""
+
+import numpy as np
+import xarray as xr
+
+from gantr_pymc.backend.batches import chunks
+from gantr_pymc.backend.routines import fast_exp
+from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.data import Outcome, Rows, Sample, distinct_rows, event_quantiles
+
+_LEVELS = np.linspace(0, 1, 17)
+# An absent member's weight, which counts only in an epoch that has nobody.
+_ABSENT = 1e-100
+# Rows that change are read in at most so many runs of epochs. Each run costs a pass over them.
+_MOST_RUNS = 8
+
+
+class Cohort:
+    """A sample's subjects, with these ``rows`` in place of their own, which may be ``changing``.
+
+    Attributes
+    ----------
+    points : ndarray
+        The requested times and the ends of the epochs, in order.
+    """
+
+    def __init__(self, sample: Sample, rows: Rows, changing: bool, times: np.ndarray) -> None:
+        outcome, own = sample.outcome, sample.as_population(sample.rows)
+        self._outcome, self._rows, self._changing = outcome, rows, changing
+        self._own = None if np.array_equal(own.identity(), rows.identity()) else own
+        self._order = np.lexsort([outcome.time, outcome.entry, outcome.owner])
+        self._counts = np.bincount(outcome.owner)
+        self._firsts = self._counts.cumsum() - self._counts
+        # The first epoch begins before time does, where survival is one and all else is zero.
+        ends = _epoch_ends(outcome, changing)
+        self._ends = np.append(ends[ends < times.max()], times.max())
+        self._begins = np.append(-1.0, self._ends[:-1])
+        self._middles = np.append(
+            self._begins[1:], ends[ends >= times.max()][:1].tolist() or np.inf
+        )
+        self._middles = (self._begins + np.minimum(self._middles, outcome.end)) / 2
+        self.points = np.union1d(times, self._ends)
+        self._epoch, self._asked = (
+            self._ends.searchsorted(self.points),
+            self.points.searchsorted(times),
+        )
+        self._closing = self.points.searchsorted(self._ends)
+
+    def systematic_sample(self, weights: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """About so many subjects, spread over entry and covariates, and their weights."""
+        first = self._order[self._firsts]
+        last = self._order[self._firsts + self._counts - 1]
+        epochs = self._ends.searchsorted(self._outcome.entry[first])
+        order = np.lexsort([self._outcome.time[last], distinct_rows(self._rows[first])[1], epochs])
+        steps = (np.arange(count) + 0.5) / count * weights.sum()
+        members, copies = np.unique(
+            order[weights[order].cumsum().searchsorted(steps)], return_counts=True
+        )
+        return members, copies.astype(float)
+
+    def changes(
+        self,
+        posterior: Posterior,
+        draws: xr.Dataset,
+        members: np.ndarray,
+        weights: np.ndarray,
+        mean: bool = False,
+    ) -> np.ndarray:
+        """The mean change since the epoch began, given no event by then: (draws, curve, point).
+
+        ``weights`` is (draws, member), or one such row for all draws.
+        """
+        totals, sizes = 0.0, 0.0
+        for at in chunks(len(members), draws.sizes["sample"] * posterior.width(self.points)):
+            held, present, seen = self._membership(members[at])
+            found = self._of_members(posterior, draws, self._rows, held, mean)
+            own = weights[:, at, None] * np.where(present, 1, _ABSENT)
+            if not self._outcome.recurrent and not (self._changing and self._own is None):
+                observed = found
+                if self._own is not None:
+                    observed = self._of_members(posterior, draws, self._own, held, mean)
+                falls = self._hazards(found) - seen * self._hazards(observed)
+                own = own * fast_exp((falls - falls.cumsum(axis=2)).clip(-100, 100))
+            own = np.broadcast_to(own, (len(found), *own.shape[1:]))
+            totals = totals + np.einsum("dicp,dip->dcp", found, own[..., self._epoch])
+            sizes = sizes + own.sum(axis=1)
+        return totals / np.maximum(np.asarray(sizes)[:, None, self._epoch], 1e-300)
+
+    def chain(self, changes: np.ndarray) -> np.ndarray:
+        """The curves that these `changes` add up to, laid out as `Posterior.curves` has them."""
+        free = np.ones((len(changes), 1, len(self._ends)))
+        if not self._outcome.recurrent:
+            if changes.shape[1] > 1:
+                changes[:, 0] = -changes[:, 1:].sum(axis=1)
+            changes = changes / np.maximum(-changes[:, :1], 1)
+            free[..., 1:] = np.cumprod(1 + changes[:, :1, self._closing[:-1]], axis=2)
+        steps = free * changes[..., self._closing]
+        curves = (steps.cumsum(axis=2) - steps)[..., self._epoch] + free[..., self._epoch] * changes
+        if not self._outcome.recurrent:
+            curves[:, 0] = free[:, 0, self._epoch] * (1 + changes[:, 0])
+        return curves[..., self._asked].reshape(len(curves), -1)
+
+    def _membership(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The row that holds, whether it counts, and the share known to be lived: (member, epoch)."""
+        outcome, firsts, counts = self._outcome, self._firsts[members], self._counts[members]
+        if not self._changing:
+            held = self._order[firsts, None].repeat(len(self._ends), axis=1)
+            lived = outcome.entry[held] - self._begins.clip(0)
+            widths = np.maximum(self._ends - self._begins.clip(0), 1e-300)
+            seen = (lived > 0) * np.minimum(lived / widths, 1)
+            return held, outcome.start[held] <= self._begins, seen
+        owner = np.arange(len(members)).repeat(counts)
+        rows = self._order[np.arange(len(owner)) + (firsts - counts.cumsum() + counts)[owner]]
+
+        def in_force(times: np.ndarray) -> np.ndarray:
+            begun = np.zeros((len(members), len(times) + 1), int)
+            np.add.at(begun, (owner, times.searchsorted(outcome.start[rows])), 1)
+            return self._order[firsts[:, None] + (begun.cumsum(axis=1)[:, :-1] - 1).clip(0)]
+
+        # After follow-up, those who were at risk in its last epoch go on as they were.
+        begins = np.minimum(self._begins, np.nextafter(outcome.end, 0))
+        first = in_force(begins)
+        present = (outcome.start[first] <= begins) & (begins < outcome.time[first])
+        return in_force(self._middles), present, np.ones(1)
+
+    def _of_members(
+        self, posterior: Posterior, draws: xr.Dataset, rows: Rows, held: np.ndarray, mean: bool
+    ) -> np.ndarray:
+        """Each member's own `changes`: (draws, member, curve, point)."""
+        runs = min(round(self._counts.mean()), _MOST_RUNS, len(self._ends)) if self._changing else 1
+        found, survives = [], not self._outcome.recurrent
+        for run in np.array_split(np.arange(len(self._ends)), runs):
+            inside = np.isin(self._epoch, run)
+            epochs, times = self._epoch[inside], self.points[inside]
+            times = np.append(self._begins[run[0]].clip(0), times)
+            some, places = np.unique(held[:, epochs], return_inverse=True)
+            values = posterior.curves(draws, rows[some], times, mean=mean)
+            values = values.reshape(*values.shape[:2], -1, len(times)).transpose(0, 2, 1, 3)
+            if run[0] == 0:
+                values[..., 0] = 0
+                values[:, 0, :, 0] = survives
+            begun = np.where(epochs == run[0], 0, times[1:].searchsorted(self._begins[epochs]) + 1)
+            flat = values.reshape(*values.shape[:2], -1)
+            before, after = (
+                flat.take(places * len(times) + at, axis=2)
+                for at in (begun, np.arange(1, len(times)))
+            )
+            after -= before
+            found.append(
+                (after / np.maximum(before[:, :1], 1e-300)).clip(-1, 1) if survives else after
+            )
+        return np.concatenate(found, axis=3).transpose(0, 2, 1, 3)
+
+    def _hazards(self, changes: np.ndarray) -> np.ndarray:
+        return -np.log(np.maximum(1 + changes[:, :, 0, self._closing], 1e-16))
+
+
+def _epoch_ends(outcome: Outcome, changing: bool) -> np.ndarray:
+    """Spread over the entries and changes, and where rows change also over events and time."""
+    weights = outcome.weights * (outcome.entry > outcome.origin)
+    ends = [np.array([outcome.origin])]
+    if weights.any():
+        ends.append(np.quantile(outcome.entry, _LEVELS, weights=weights, method="inverted_cdf"))
+    if changing:
+        ends.append(outcome.origin + _LEVELS[:-1] * (outcome.end - outcome.origin))
+        ends += [event_quantiles(outcome, _LEVELS)] if outcome.events else []
+    found = np.unique(np.concatenate(ends))
+    return found[found < outcome.end]
