@@ -18,7 +18,7 @@ from gantr_pymc.data import Rows, Sample
 from gantr_pymc.data.random_effects import ANY_GROUP
 
 # Fewer groups than this say less about the shape than the normal does.
-_FEWEST_GROUPS, _NORMAL_POINTS = 20, 1024
+FEWEST_GROUPS, _NORMAL_POINTS = 20, 1024
 # The effects are cut into strata at these quantiles, which are even on a normal's scale.
 _CUTS = special.ndtr(np.linspace(-2.5, 2.5, 11))
 
@@ -67,7 +67,7 @@ def mean_multipliers(draws: xr.Dataset, rows: Rows, sample: Sample) -> np.ndarra
         if not (some := rows.groups[:, at] == ANY_GROUP).any():
             continue
         sizes, means, shared = sample.group_traits[at]
-        if (count := np.count_nonzero(sizes)) < _FEWEST_GROUPS:
+        if (count := np.count_nonzero(sizes)) < FEWEST_GROUPS:
             logs[:, some] += draws["sd"].to_numpy()[:, [at]] ** 2 / 2
             continue
         design = np.column_stack(
@@ -90,11 +90,11 @@ def _population(causes: Sequence[xr.Dataset], effects: np.ndarray) -> np.ndarray
         own = np.stack([draws[f"group_{at}"].to_numpy() for draws in causes], axis=-1)
         # Their mean, with its error, is the baseline's part.
         own = own - own.mean(axis=1, keepdims=True)
-        if own.shape[1] < _FEWEST_GROUPS:
+        if own.shape[1] < FEWEST_GROUPS:
             sd = np.stack([draws["sd"].to_numpy()[:, at] for draws in causes], axis=-1)
             uniforms = qmc.Sobol(len(causes), scramble=False).random(_NORMAL_POINTS)
             own = own / np.sqrt((own**2).sum(axis=1, keepdims=True))
-            own = special.ndtri(uniforms + 0.5 / _NORMAL_POINTS) @ _root(own.mT @ own) * sd[:, None]
+            own = special.ndtri(uniforms + 0.5 / _NORMAL_POINTS) @ matrix_root(own.mT @ own) * sd[:, None]
         parts.append(own)
     if len(parts) == 1:
         return parts[0]
@@ -109,12 +109,12 @@ def _nodes(points: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
     for first, last in pairwise(np.unique(np.r_[0, _CUTS * count, count].round().astype(int))):
         mean = points[:, first:last].mean(axis=1, keepdims=True)
         centred = points[:, first:last] - mean
-        spread = _root(centred.mT @ centred * size / (last - first))
+        spread = matrix_root(centred.mT @ centred * size / (last - first))
         for node in np.hstack([mean + spread, mean - spread]).transpose(1, 2, 0):
             yield (last - first) / count / (2 * size), node
 
 
-def _root(covariances: np.ndarray) -> np.ndarray:
-    """Matrices R with R'R equal to these, which may be singular."""
+def matrix_root(covariances: np.ndarray) -> np.ndarray:
+    """The symmetric square roots of these matrices, which may be singular."""
     variances, axes = np.linalg.eigh(covariances)
-    return np.sqrt(variances.clip(0))[..., None] * axes.mT
+    return axes * np.sqrt(variances.clip(0))[..., None, :] @ axes.mT

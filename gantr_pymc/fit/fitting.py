@@ -10,6 +10,7 @@ from pymc.variational import Approximation
 
 from gantr_pymc.backend.batches import thin
 from gantr_pymc.core.competing import Competing
+from gantr_pymc.core.correlated_effects import correlate_effects
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.multipliers import effect_names
 from gantr_pymc.core.posterior import Posterior, arrange
@@ -106,7 +107,7 @@ def _paired(
     model = model.with_causes([each.model for each in posteriors])
     diagnosis = Diagnosis.of_causes(dict(zip(model.causes, diagnoses, strict=True)))
     posterior, pairs = (
-        Posterior(model.paired(posteriors), model),
+        Posterior(model.paired(correlate_effects(posteriors)), model),
         zip(model.causes, posteriors, strict=True),
     )
     posterior.record_discarded([f"For {name}: {x}" for name, own in pairs for x in own.discarded])

@@ -11,7 +11,7 @@ from gantr_pymc.inference.density import LogDensity
 # In a direction with no curvature, the approximation is cut off at this standard deviation.
 _WIDEST = 3.0
 # With more random effects than this, only the directions in which they are linked are measured.
-_FEW_LOCALS = 150
+FEW_LOCALS = 150
 _ROUNDS, _WEAK_LINK, _NEARLY_ROUND = 3, 0.05, 0.05
 
 
@@ -58,7 +58,7 @@ class Laplace:
         curvatures, axes = np.linalg.eigh((precision + precision.T) / 2)
         widths = np.maximum(curvatures, _WIDEST**-2) ** -0.5
         spread: Spread = axes * widths @ axes.T
-        if density.local.sum() > _FEW_LOCALS:
+        if density.local.sum() > FEW_LOCALS:
             odd = np.abs(widths - 1) > _NEARLY_ROUND
             spread = LowRank(axes.T[odd] @ basis, widths[odd] - 1)
         log_mass = density(point)[0] + np.log(widths).sum()
@@ -92,7 +92,7 @@ def _curvature(density: LogDensity, point: np.ndarray, step: float) -> tuple[np.
             raise ValueError("The model is impossible at or beside its best point. Check priors.")
         return found
 
-    few = density.local.sum() <= _FEW_LOCALS
+    few = density.local.sum() <= FEW_LOCALS
     basis = unit_vectors(few | ~density.local)
     bends = measure(basis)
     links = bends / np.sqrt(np.abs((bends * basis).sum(axis=1, keepdims=True)) + 1)

@@ -16,9 +16,10 @@ from gantr_pymc.backend.pymc_models import fixed_values
 from gantr_pymc.guards.limits import read_count
 from gantr_pymc.inference.cut_search import search_cuts
 from gantr_pymc.inference.density import LogDensity
-from gantr_pymc.inference.laplace import Laplace
+from gantr_pymc.inference.laplace import FEW_LOCALS, Laplace
 from gantr_pymc.inference.peaks import Summit, carry_over, explore, follow, weighty
 from gantr_pymc.inference.skew import draw_near
+from gantr_pymc.inference.variational import SkewedEffects, fit_effects
 
 _TRIED = 15
 
@@ -90,9 +91,13 @@ def _over_starts(
     if not search.jacobian:  # several of those modes can lie under one peak of this density
         _, firsts = np.unique([round(each.log_mass, 1) for each in normals], return_index=True)
         normals = [normals[at] for at in sorted(firsts)]
-    _, points = _draw([full] * len(normals), normals, np.zeros(len(normals)), draws, rng)
+    modes, effects = np.array([summit.point for summit in summits]), None
+    if full.local.sum() > FEW_LOCALS:
+        normals[0], effects = fit_effects(full.sharp(), normals[0])
+        modes[0] = normals[0].point
+    _, points = _draw([full] * len(normals), normals, np.zeros(len(normals)), draws, rng, effects)
 
-    peaks = target.constrain(np.array([[summit.point for summit in summits]]))
+    peaks = target.constrain(modes[None])
     peaks["log_density"] = (("chain", "draw"), [[summit.height for summit in summits]])
     peaks["starts"] = (("chain", "draw"), [[summit.climbs for summit in summits]])
     tree = _gather(target, target.constrain(points[None]), peaks, summits[0], normals[0])
@@ -155,6 +160,7 @@ def _draw(
     log_weights: np.ndarray,
     draws: int,
     rng: np.random.Generator,
+    effects: SkewedEffects | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draws from the mixture of the peaks, and the peak that each came from."""
     masses = np.array([each.log_mass for each in normals]) + log_weights
@@ -162,7 +168,7 @@ def _draw(
     points = np.empty((draws, len(normals[0].point)))
     picks = rng.choice(len(normals), draws, p=softmax(masses))
     for at, count in enumerate(np.bincount(picks).tolist()):
-        points[picks == at] = draw_near(densities[at], normals[at], count, rng)
+        points[picks == at] = draw_near(densities[at], normals[at], count, rng, effects)
     return picks, points
 
 

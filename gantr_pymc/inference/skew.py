@@ -8,6 +8,7 @@ import numpy as np
 
 from gantr_pymc.inference.density import LogDensity
 from gantr_pymc.inference.laplace import Laplace, Spread
+from gantr_pymc.inference.variational import SkewedEffects
 
 _PAIRS = 32
 _TRIAL_MOVES, _LEAST_ACCEPTED = 25, 0.75
@@ -19,9 +20,16 @@ _LITTLE_WORK = 40_000
 
 
 def draw_near(
-    density: LogDensity, normal: Laplace, count: int, rng: np.random.Generator
+    density: LogDensity,
+    normal: Laplace,
+    count: int,
+    rng: np.random.Generator,
+    effects: SkewedEffects | None = None,
 ) -> np.ndarray:
-    """``count`` points: a Hamiltonian chain guided by the normal, or on large data, that moved."""
+    """``count`` points: a Hamiltonian chain guided by the normal, or on large data, that moved.
+
+    In the latter, random ``effects`` take their own shapes.
+    """
     size = len(normal.point)
     if count * size == 0:
         return np.empty((count, size))
@@ -33,7 +41,8 @@ def draw_near(
         accepted = np.mean([chain.move(steps) for _ in range(_TRIAL_MOVES)])
         if accepted >= _LEAST_ACCEPTED:
             return chain.run(count, steps)
-    return centre + rng.standard_normal((count, size)) @ normal.spread
+    deviations = rng.standard_normal((count, size)) @ normal.spread
+    return centre + (effects(deviations) if effects else deviations)
 
 
 def _recentred(density: LogDensity, normal: Laplace, rng: np.random.Generator) -> np.ndarray:
@@ -45,8 +54,8 @@ def _recentred(density: LogDensity, normal: Laplace, rng: np.random.Generator) -
     # A blurred density has been averaged over its random effects already.
     shifts = (rng.standard_normal((_PAIRS, len(normal.point))) * ~density.local) @ normal.spread / 2
     slopes = density.at(normal.point + np.vstack([shifts, -shifts]))[1]
-    step = 4 * slopes.mean(axis=0) @ normal.spread
-    step, height = np.clip(np.nan_to_num(step), -2, 2), density(normal.point)[0]
+    height, slope = density(normal.point)
+    step = np.clip(np.nan_to_num(4 * (slopes.mean(axis=0) - slope) @ normal.spread), -2, 2)
     # Where the peak is a curved ridge, the expansion fails, and its step leads off a cliff.
     for share in 0.5 ** np.arange(8):
         centre = normal.point + share * step @ normal.spread

@@ -16,8 +16,9 @@ _NEIGHBOURS, _HEAP_DEVIANCE, _MOST_HEAPS = 11, 8.0, 100
 # Among intervals, a heap is an exact time with so many events, and such a share of them all.
 _HEAP_EVENTS, _HEAP_SHARE = 5, 0.02
 _DATES, _DATING_ROUNDS = 4, 20
-# Wide intervals whose ends are spread out can still resolve this share of the time so far.
-_LEAST_SHARE = 0.42
+# Wide intervals whose ends are spread out can still resolve this share of the time so far. With
+# more events than these it shrinks, at the cube-root rate of current status data.
+_LEAST_SHARE, _USUAL_EVENTS = 0.42, 200
 
 
 class Bins:
@@ -112,8 +113,9 @@ def resolvable(times: np.ndarray, outcome: Outcome) -> np.ndarray:
     widths = (outcome.time - outcome.lower)[outcome.event]
     width = np.quantile(widths, 0.5, weights=events.weights, method="inverted_cdf")
     kept, origin = [times[-1]], outcome.origin
+    share = _LEAST_SHARE * min(_USUAL_EVENTS / outcome.events, 1) ** (1 / 3)
     for time in times[-2::-1]:
-        if kept[-1] - time >= min(width / 2, (kept[-1] - origin) * _LEAST_SHARE):
+        if kept[-1] - time >= min(width / 2, (kept[-1] - origin) * share):
             kept.append(time)
     return np.array(kept[::-1])
 

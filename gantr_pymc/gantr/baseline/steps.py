@@ -15,6 +15,8 @@ _APPROACH = np.append(2.0 ** np.arange(-10, -2), np.geomspace(0.25, 1, 6)[:-1])
 # more, many prior curves would fall to zero at once. A positive prior on the Weibull shape would
 # prevent that too, but it bends the ridge between shape and walk, where NUTS then diverges.
 _POWER_REACH = 1.5
+# But its prior sd is at least this many times a pilot's estimate.
+_POWER_HEADROOM = 1.5
 # Every stratum's measure pays for every step, and every baseline for its own shapes.
 _STEPS_IN_ALL, _SHAPES_IN_ALL = 6000, 240
 # The scale of one risk's part in a heap, against that of its bends.
@@ -61,7 +63,7 @@ def lay_steps(
         windows=windows.peaks,
         walk=smooth * ended.hats(middles) @ (walk - walk[: len(knots.times)].mean(axis=0)),
         log_time=smooth[:, 0] * knots.log_time(middles),
-        power_scale=max(_POWER_REACH / max(float(knots.logs.std()), 0.01), abs(power)),
+        power_scale=max(_POWER_REACH / max(float(knots.logs.std()), 0.01), _POWER_HEADROOM * abs(power)),
         hats=windows.hats(middles),
         departures=own,
         future=(doublings[:, None] - np.arange(_DOUBLINGS)).clip(0, 1),
