@@ -2,8 +2,9 @@
 
 import json
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import xarray as xr
@@ -63,6 +64,12 @@ class Draws:
     def thinned(self, most: int) -> xr.Dataset:
         """At most so many of `draws`, evenly spread."""
         return self.draws.isel(sample=thin(self.count, most))
+
+    def at_least(self, fewest: int) -> Self:
+        """The same with every few draws only, but no fewer than these if there are so many."""
+        if (step := self.count // fewest) < 2:
+            return self
+        return replace(self, tree=self.tree.isel(draw=slice(None, None, step)))
 
     def flatten(self, *groups: str) -> xr.Dataset:
         """These groups and the fixed parameters, along ``sample``."""

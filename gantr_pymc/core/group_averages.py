@@ -94,7 +94,11 @@ def _population(causes: Sequence[xr.Dataset], effects: np.ndarray) -> np.ndarray
             sd = np.stack([draws["sd"].to_numpy()[:, at] for draws in causes], axis=-1)
             uniforms = qmc.Sobol(len(causes), scramble=False).random(_NORMAL_POINTS)
             own = own / np.sqrt((own**2).sum(axis=1, keepdims=True))
-            own = special.ndtri(uniforms + 0.5 / _NORMAL_POINTS) @ matrix_root(own.mT @ own) * sd[:, None]
+            own = (
+                special.ndtri(uniforms + 0.5 / _NORMAL_POINTS)
+                @ matrix_root(own.mT @ own)
+                * sd[:, None]
+            )
         parts.append(own)
     if len(parts) == 1:
         return parts[0]

@@ -102,9 +102,9 @@ class FollowUp:
             named = [each.label for each in self._short if limits & {each.start, each.end}]
             whom = f"the rows with {listing(named)}" if named else "these rows"
             raise ValueError(
-                f"Follow-up of {whom} runs only from {start:.12g} to {end:.12g}. Outside that, their "
-                "curves come from the other rows and the prior. Ask for times in that range, or "
-                "pass extrapolate=True."
+                f"Follow-up of {whom} runs only from {start:.12g} to {end:.12g}. Outside that, "
+                "their curves come from the other rows and the prior. Ask for times in that range, "
+                "or pass extrapolate=True."
             )
 
     def _levels_among(self, rows: Rows) -> Iterator[tuple[_Level, np.ndarray]]:

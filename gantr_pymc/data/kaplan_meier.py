@@ -17,16 +17,16 @@ class KaplanMeier:
 
     Attributes
     ----------
-    times : ndarray
-        The distinct event times, in order.
+    times, events : ndarray
+        The distinct event times, in order, and the number of events at each.
     survival, drops : ndarray
         The estimate at each of them, and how far it fell there.
     """
 
     def __init__(self, outcome: Outcome) -> None:
-        self._outcome, (self.times, self._events) = outcome, event_counts(outcome)
+        self._outcome, (self.times, self.events) = outcome, event_counts(outcome)
         self._exposed = risk_set_sizes(outcome, self.times)
-        self.survival = np.cumprod(1 - self._events / self._exposed)
+        self.survival = np.cumprod(1 - self.events / self._exposed)
         self.drops = -np.diff(self.survival, prepend=1.0)
 
     def __call__(self, times: ArrayLike) -> np.ndarray:
@@ -46,11 +46,11 @@ class KaplanMeier:
         assert events.cause is not None
         counts = np.zeros((len(events.causes), len(self.times)))
         np.add.at(counts, (events.cause, np.searchsorted(self.times, events.time)), events.weights)
-        return np.cumsum(counts / self._events * self.drops, axis=1)
+        return np.cumsum(counts / self.events * self.drops, axis=1)
 
     def mean_counts(self) -> np.ndarray:
         """Nelson and Aalen's estimate at each of `times`, for events that recur."""
-        return np.cumsum(self._events / self._exposed)
+        return np.cumsum(self.events / self._exposed)
 
     def confidence(self, time: float, prob: float) -> tuple[float, float, float]:
         """The estimate, and Greenwood's interval on the log(-log) scale. NaN means unknown."""
@@ -59,7 +59,7 @@ class KaplanMeier:
             return np.nan, np.nan, np.nan
         if estimate in (0, 1):
             return estimate, np.nan, np.nan
-        events, exposed = (each[self.times <= time] for each in (self._events, self._exposed))
+        events, exposed = (each[self.times <= time] for each in (self.events, self._exposed))
         spread = np.sqrt(np.sum(events / exposed / (exposed - events))) / -np.log(estimate)
         power = np.exp(ndtri((1 + prob) / 2) * spread)
         return estimate, estimate**power, estimate ** (1 / power)

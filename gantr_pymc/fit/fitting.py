@@ -31,6 +31,8 @@ from gantr_pymc.inference.mode import Rehearsal, Search, find_mode
 from gantr_pymc.inference.nuts import run_nuts, with_log_densities
 from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.diagnostics.advice import check_fit
+from gantr_pymc.results.diagnostics.averages import check_averages
+from gantr_pymc.results.diagnostics.prior_conflict import check_default_priors
 
 _REHEARSED_ROWS, _REHEARSED_EVENTS = 20_000, 5000
 _CHECKED_GROUPS = 20
@@ -177,12 +179,13 @@ def _checked(model: SurvivalModel, tree: xr.DataTree, seed: int) -> tuple[Poster
 
 def _diagnosed(posterior: Posterior, checks: list[Check]) -> tuple[Posterior, Diagnosis]:
     misfits, tally = check_fit(posterior)
-    return posterior, Diagnosis((*checks, *misfits), tally)
+    return posterior, Diagnosis((*checks, *misfits, *check_default_priors(posterior)), tally)
 
 
 def _concluded(
     posterior: Posterior, diagnosis: Diagnosis, method: str, seed: int, options: dict[str, Any]
 ) -> Fit:
+    diagnosis = replace(diagnosis, checks=(*diagnosis.checks, *check_averages(posterior)))
     for note in posterior.model.sample.notes:
         warn(note)
     if not diagnosis.passed:

@@ -72,8 +72,8 @@ class GANTR(SurvivalModel):
         Replacements for the priors that printing the model lists. Each is a `Prior`, a
         ``pm.X.dist(...)``, a fixed number, or a dict of these by coefficient. ``beta`` is per
         unit of its covariate and ``gamma`` per unit of time; ``b`` and ``spline`` set scales.
-        ``b`` goes by term: ``{"arm": 1.0, "age": 0}`` lets one effect vary and holds another. A prior on
-        ``beta`` holds at all times, unless ``b`` frees its term.
+        ``b`` goes by term: ``{"arm": 1.0, "age": 0}`` lets one effect vary and holds another.
+        A prior on ``beta`` holds at all times, unless ``b`` frees its term.
     knots : sequence of float, optional
         Where the baseline may bend, both ends included. At a time that is given twice it may
         jump. By default they follow the events, with more wherever a quick fit is off.
@@ -324,7 +324,7 @@ class GANTR(SurvivalModel):
         return effects | coefficients(self.sample.design, self.structure.sizes)
 
     def _bind_departures(self) -> np.ndarray:
-        """Hold ``b`` within a user's prior on ``beta``, unless they give it too. Says which terms."""
+        """Hold ``b`` within a user's prior on ``beta`` unless they give it, and say where."""
         design, given = self.sample.design, self.priors.get("b", {})
         bound = np.zeros(len(design.coding.labels), bool)
         ordered = getattr(self.structure.regression, "shapes", None) is not None

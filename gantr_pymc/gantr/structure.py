@@ -109,7 +109,7 @@ def choose_structure(
     cox = Cox(bins, centred, rows.offset, design.coding, placed, coarser=pilot)
     # Guessed dates would show turns that are not in the data.
     if windows is None and risks is None and not bounded and len(placed.peaks) > 1:
-        cox = cox.refined()
+        cox = cox.refined(pilot)
     if knots is None and bounded:
         bends = Bends(place_knots_among_intervals(bins, sample.pooled.outcome))
     elif knots is None:

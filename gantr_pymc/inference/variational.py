@@ -1,7 +1,7 @@
 """A better fit to many random effects than the peak's normal, in which each has its own shape.
 
-A small group's likelihood is skewed. Over thousands of groups, what a standard normal misses of that
-adds up, and their standard deviation comes out too low. Here effect g is
+A small group's likelihood is skewed. Over thousands of groups, what a standard normal misses of
+that adds up, and their standard deviation comes out too low. Here effect g is
 
     z_g = m_g + s_g (exp(k_g e_g) - 1) / k_g,    e_g standard normal,
 

@@ -13,7 +13,6 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from gantr_pymc.backend.batches import thin
-from gantr_pymc.core.competing import Competing
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import Outcome, Sample
@@ -22,7 +21,7 @@ from gantr_pymc.guards.limits import read_seed
 from gantr_pymc.plots.display import Displayed, Shown
 from gantr_pymc.plots.validation import plot_calibration
 from gantr_pymc.results.diagnostics import Diagnosis
-from gantr_pymc.results.estimand.curves import Incidences, MeanCounts
+from gantr_pymc.results.estimand.curves import usual_curves
 from gantr_pymc.workflow.folds import make_folds, scoring_times
 from gantr_pymc.workflow.metrics import (
     Metric,
@@ -382,11 +381,8 @@ def _hold_out(
 
 def _predicted(posterior: Posterior, test: Sample, times: np.ndarray) -> np.ndarray:
     """Each row's mean curve, (row, time), or with competing causes (row, 1 + cause, time)."""
-    model, rows = posterior.model, test.as_population(test.rows)
-    if isinstance(model, Competing):
-        return (
-            Incidences(posterior.tree, model).mean(rows, times).reshape(len(rows), -1, len(times))
-        )
-    if test.outcome.recurrent:
-        return np.exp(-MeanCounts(posterior.tree, model).mean(rows, times))
-    return posterior.mean(rows, times)
+    rows = test.as_population(test.rows)
+    curves = usual_curves(posterior).mean(rows, times)
+    if test.outcome.causes:
+        return curves.reshape(len(rows), -1, len(times))
+    return np.exp(-curves) if test.outcome.recurrent else curves

@@ -42,7 +42,9 @@ def departure_scales(pilot: Cox, windows: Windows) -> np.ndarray | None:
     coding, scales = pilot.coding, np.append(_IDLE_SCALE, _SLABS)[:, None]
     shapes = windows.hats(pilot.bins.middles) @ windows.shapes().T
     evidence = np.zeros((len(coding.labels), len(scales)))
-    for term, residuals, variances in zip(coding.term, *(x.T for x in pilot.residuals()), strict=True):
+    for term, residuals, variances in zip(
+        coding.term, *(x.T for x in pilot.residuals()), strict=True
+    ):
         centred = shapes - np.average(shapes, 0, variances + 1e-12)
         information, axes = np.linalg.eigh(centred.T * variances @ centred)
         scores = residuals @ centred @ axes

@@ -63,7 +63,9 @@ def lay_steps(
         windows=windows.peaks,
         walk=smooth * ended.hats(middles) @ (walk - walk[: len(knots.times)].mean(axis=0)),
         log_time=smooth[:, 0] * knots.log_time(middles),
-        power_scale=max(_POWER_REACH / max(float(knots.logs.std()), 0.01), _POWER_HEADROOM * abs(power)),
+        power_scale=max(
+            _POWER_REACH / max(float(knots.logs.std()), 0.01), _POWER_HEADROOM * abs(power)
+        ),
         hats=windows.hats(middles),
         departures=own,
         future=(doublings[:, None] - np.arange(_DOUBLINGS)).clip(0, 1),

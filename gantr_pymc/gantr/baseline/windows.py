@@ -20,7 +20,7 @@ _MOST_WINDOWS = 16
 # The chance that one run of bins looks as bad as a misfit must, shared among the effects.
 _MISFIT = 1e-3
 # What one more window must gain in log-likelihood, to be preferred to fewer.
-_PRICE = 3.0
+_PRICE, _JUMP_PRICE = 3.0, 1.0
 # The scale of an effect's change over one short span, as a share of its trend's.
 _WANDER = 0.25
 # A gap between peaks is split if it ends so many times later than it starts, and holds such events.
@@ -136,24 +136,33 @@ class Cox:
         pooled = (self.coding.group[:, None] == self.coding.group) @ information
         return pooled / pooled.sum(axis=1, keepdims=True)
 
-    def refined(self) -> Cox:
-        """This fit, with more windows for as long as some effect is clearly off in some run."""
-        if (run := self._worst_run()) is None:
-            return self
+    def refined(self, proportional: Cox) -> Cox:
+        """This fit, with more windows for as long as some effect is clearly off in some run.
+
+        An effect that is not ``proportional`` may also have set in or ended at once, so the ends of
+        that fit's worst run are tried as jumps first.
+        """
+        best = self
+        if (run := proportional._worst_run()) is not None:
+            best = self._best_of(self._jumps(run), _JUMP_PRICE)
+        while (run := best._worst_run()) is not None:
+            middle = [self.bins.ends[(run[0] + run[1] - 1) // 2]]
+            best, last = best._best_of([([], middle), *self._jumps(run)], _PRICE), best
+            if best is last:
+                break
+        return best
+
+    def _jumps(self, run: tuple[int, int]) -> list[tuple[list, list]]:
         ends = [self.bins.ends[at - 1] for at in run if 1 < at < len(self.bins.ends)]
-        middle = [self.bins.ends[(run[0] + run[1] - 1) // 2]]
-        choices = [([], middle), *(([end], []) for end in ends), (ends, [])]
+        return [([end], []) for end in ends] + [(ends, [])] * (len(ends) > 1)
+
+    def _best_of(self, choices: list[tuple[list, list]], price: float) -> Cox:
+        """This fit or one with any of these further windows, which each cost ``price``."""
         finer = (self.windows.adding(*choice) for choice in choices)
-        finer = (
-            each for each in finer if len(self.windows.peaks) < len(each.peaks) <= _MOST_WINDOWS
-        )
-        fits = run_all(
-            partial(Cox, self.bins, self._centred, self._shifts, self.coding, coarser=self),
-            finer,
-            "Placing windows",
-        )
-        best = max([self, *fits], key=lambda fit: fit.height - _PRICE * len(fit.windows.peaks))
-        return self if best is self else best.refined()
+        finer = (x for x in finer if len(self.windows.peaks) < len(x.peaks) <= _MOST_WINDOWS)
+        fit = partial(Cox, self.bins, self._centred, self._shifts, self.coding, coarser=self)
+        fits = [self, *run_all(fit, finer, "Placing windows")]
+        return max(fits, key=lambda each: each.height - price * len(each.windows.peaks))
 
     def _worst_run(self) -> tuple[int, int] | None:
         residuals, variances = (each[1:] for each in self.residuals())

@@ -24,7 +24,7 @@ from gantr_pymc.results.estimand.condensing import condense
 # With fewer groups than this, resampling them would say little, and an average is about just those.
 _FEWEST_GROUPS = 10
 # Past so many values of curves, some of a cohort's members stand for all in most of the draws.
-_LITTLE_WORK, _FEWEST_MEMBERS, _FULL_DRAWS = 40_000_000, 300, 8
+_LITTLE_WORK, _FEWEST_MEMBERS, _FULL_DRAWS = 5_000_000, 250, 8
 
 
 class Average(NamedTuple):
@@ -160,7 +160,7 @@ class Population:
         def in_draws() -> np.ndarray:
             members, shares, correction = everyone, weights[everyone], np.ones(1)
             most = max(_LITTLE_WORK // (posterior.count * width), _FEWEST_MEMBERS)
-            if len(everyone) > most and self._clusters is None:
+            if len(everyone) > 1.5 * most and self._clusters is None:
                 # A systematic sample, with the whole in a few draws as a control variate.
                 members, shares = cohort.systematic_sample(weights, most)
                 few = posterior.draws.isel(sample=thin(posterior.count, _FULL_DRAWS))
@@ -172,6 +172,6 @@ class Population:
                 drawn = self._bootstrap(draws, members, shares / shares.sum())
                 return cohort.chain(correction * cohort.changes(posterior, draws, members, drawn))
 
-            return posterior.by_draws(work, len(members), width)
+            return posterior.by_draws(work, len(members), 2 * width)
 
         return Average(in_draws, lambda: cohort.chain(of_all(posterior.peak, mean=True))[0])

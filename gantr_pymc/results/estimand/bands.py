@@ -1,7 +1,6 @@
 """Curves averaged over groups of the training rows, which estimate what the groups' own data do."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -61,7 +60,8 @@ def group_curves(
         last = min(end, max(outcome.end, start))
         times = tracing_times(whole.outcome, start, last, posterior.model.smooth)
         work = len(distinct_rows(*population.variants)[0]) * posterior.width(times)
-        [average] = population.averages(_affordable(posterior, work), times)
+        affordable = posterior.at_least(max(_MOST_WORK // work, _FEWEST_DRAWS))
+        [average] = population.averages(affordable, times)
         draws = average.draws()
         mode = draws if posterior.peak is None else average.at_mode()[None]
         with np.errstate(invalid="ignore"):
@@ -71,10 +71,3 @@ def group_curves(
         seen = join_rows(outcome)[0]
         seen = seen.after(given) if seen.lower is None else seen
         yield GroupCurve(label, times, mean, lower, upper, seen, draws, reach)
-
-
-def _affordable(posterior: Posterior, work_each: int) -> Posterior:
-    step = posterior.count // max(_MOST_WORK // work_each, _FEWEST_DRAWS)
-    if step < 2:
-        return posterior
-    return replace(posterior, tree=posterior.tree.isel(draw=slice(None, None, step)))

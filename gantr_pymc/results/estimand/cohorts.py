@@ -19,7 +19,7 @@ from gantr_pymc.backend.routines import fast_exp
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import Outcome, Rows, Sample, distinct_rows, event_quantiles
 
-_LEVELS = np.linspace(0, 1, 17)
+_LEVELS = np.linspace(0, 1, 13)
 # An absent member's weight, which counts only in an epoch that has nobody.
 _ABSENT = 1e-100
 # Rows that change are read in at most so many runs of epochs. Each run costs a pass over them.
@@ -82,7 +82,7 @@ class Cohort:
         ``weights`` is (draws, member), or one such row for all draws.
         """
         totals, sizes = 0.0, 0.0
-        for at in chunks(len(members), draws.sizes["sample"] * posterior.width(self.points)):
+        for at in chunks(len(members), 4 * draws.sizes["sample"] * posterior.width(self.points)):
             held, present, seen = self._membership(members[at])
             found = self._of_members(posterior, draws, self._rows, held, mean)
             own = weights[:, at, None] * np.where(present, 1, _ABSENT)
@@ -112,7 +112,7 @@ class Cohort:
         return curves[..., self._asked].reshape(len(curves), -1)
 
     def _membership(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The row that holds, whether it counts, and the share known to be lived: (member, epoch)."""
+        """Each (member, epoch): its row, whether it counts, and the share that it surely lived."""
         outcome, firsts, counts = self._outcome, self._firsts[members], self._counts[members]
         if not self._changing:
             held = self._order[firsts, None].repeat(len(self._ends), axis=1)

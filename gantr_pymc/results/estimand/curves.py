@@ -178,3 +178,11 @@ class MeanCounts(_Other):
     @cached_property
     def _jumps(self) -> np.ndarray:
         return large_ties(self.model.sample.outcome)
+
+
+def usual_curves(posterior: Posterior) -> Posterior:
+    """The curves that suit the outcome: incidences, mean counts, or else survival."""
+    if isinstance(posterior.model, Competing):
+        return Incidences(posterior.tree, posterior.model)
+    recurrent = posterior.model.sample.outcome.recurrent
+    return MeanCounts(posterior.tree, posterior.model) if recurrent else posterior

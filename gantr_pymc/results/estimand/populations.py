@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -144,7 +144,8 @@ class Standardisation:
         parts = self._parts(frame, sample)
         parts = {level: rows for level, rows in parts.items() if weights[rows].any()}
         populations = [whole.part(rows, at) for at, rows in enumerate(parts.values())]
-        spans = np.hstack([*map(partial(_follow_up, sample), populations, parts.values())])
+        pairs = zip(populations, parts.values(), strict=True)
+        spans = np.hstack([_follow_up(sample, *pair) for pair in pairs])
         if self.by is not None or self.subgroups:
             outer = pd.Index(list(parts), name=by_label(self.by or "subgroup"))
             labels = pd.MultiIndex.from_product([outer, labels]) if values else outer
@@ -157,10 +158,11 @@ class Standardisation:
         for name in self.subgroups:
             levels = split_by(frame, name, _MOST_LEVELS)
             parts |= {f"{name} = {level}": rows for level, rows in levels.items()}
-        return {
-            f"{label} (n = {sample.outcome[rows].headcount if self.over is None else len(rows)})": rows
-            for label, rows in parts.items()
-        }
+
+        def count(rows: np.ndarray) -> int:
+            return sample.outcome[rows].headcount if self.over is None else len(rows)
+
+        return {f"{label} (n = {count(rows)})": rows for label, rows in parts.items()}
 
     def _read_weights(self, frame: pd.DataFrame, sample: Sample) -> np.ndarray:
         if self.weights is None:
