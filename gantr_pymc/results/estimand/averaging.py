@@ -104,9 +104,9 @@ class Population:
         groups = self.variants[0].groups
         if self.sample is None or groups is None:
             return None
-        known = [codes for codes in groups[self.first].T if codes.min() >= 0]
-        counts = {len(np.unique(codes)): codes for codes in known}
-        return next((counts[n] for n in sorted(counts) if n >= _FEWEST_GROUPS), None)
+        pairs = zip(self.sample.design.random_effects, groups[self.first].T, strict=True)
+        known = {len(x.levels): codes for x, codes in pairs if codes.min() >= 0 and np.ptp(codes)}
+        return next((known[count] for count in sorted(known) if count >= _FEWEST_GROUPS), None)
 
     def _bootstrap(self, draws: xr.Dataset, members: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """Dirichlet weights, (draws, member), for members that stand for these shares of all."""
@@ -123,7 +123,7 @@ class Population:
         else:
             # A shape below one gives the mean of G groups the variance of Student's t. A group has
             # the same weight in every population, so that contrasts stay within groups.
-            shape, count = 1 - 4 / len(np.unique(clusters)), clusters.max() + 1
+            shape, count = 1 - 4 / max(len(np.unique(clusters)), 5), clusters.max() + 1
             found = np.array([np.random.default_rng(at).gamma(shape, size=count) for at in numbers])
             found = found[:, clusters[members]] * shares
         return found / found.sum(axis=1, keepdims=True)

@@ -15,13 +15,15 @@ import numpy as np
 import xarray as xr
 
 from gantr_pymc.backend.batches import chunks
-from gantr_pymc.backend.routines import fast_exp
+from gantr_pymc.backend.jit import compiled, inlined
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import Outcome, Rows, Sample, distinct_rows, event_quantiles
 
 _LEVELS = np.linspace(0, 1, 13)
 # An absent member's weight, which counts only in an epoch that has nobody.
 _ABSENT = 1e-100
+# Floors on a curve, and on its fall over one epoch, which keep weights finite.
+_TINY, _LEAST_KEPT = 1e-300, 1e-8
 # Rows that change are read in at most so many runs of epochs. Each run costs a pass over them.
 _MOST_RUNS = 8
 
@@ -38,7 +40,10 @@ class Cohort:
     def __init__(self, sample: Sample, rows: Rows, changing: bool, times: np.ndarray) -> None:
         outcome, own = sample.outcome, sample.as_population(sample.rows)
         self._outcome, self._rows, self._changing = outcome, rows, changing
-        self._own = None if np.array_equal(own.identity(), rows.identity()) else own
+        needless = outcome.recurrent or np.array_equal(own.identity(), rows.identity())
+        self._both = [rows] if needless else [rows, own]
+        first, kinds = distinct_rows(rows, own)
+        self._alike = first[kinds]
         self._order = np.lexsort([outcome.time, outcome.entry, outcome.owner])
         self._counts = np.bincount(outcome.owner)
         self._firsts = self._counts.cumsum() - self._counts
@@ -56,6 +61,8 @@ class Cohort:
             self.points.searchsorted(times),
         )
         self._closing = self.points.searchsorted(self._ends)
+        runs = min(round(self._counts.mean()), _MOST_RUNS, len(self._ends)) if changing else 1
+        self._runs = np.array_split(np.arange(len(self._ends)), runs)
 
     def systematic_sample(self, weights: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """About so many subjects, spread over entry and covariates, and their weights."""
@@ -81,21 +88,32 @@ class Cohort:
 
         ``weights`` is (draws, member), or one such row for all draws.
         """
-        totals, sizes = 0.0, 0.0
-        for at in chunks(len(members), 4 * draws.sizes["sample"] * posterior.width(self.points)):
-            held, present, seen = self._membership(members[at])
-            found = self._of_members(posterior, draws, self._rows, held, mean)
-            own = weights[:, at, None] * np.where(present, 1, _ABSENT)
-            if not self._outcome.recurrent and not (self._changing and self._own is None):
-                observed = found
-                if self._own is not None:
-                    observed = self._of_members(posterior, draws, self._own, held, mean)
-                falls = self._hazards(found) - seen * self._hazards(observed)
-                own = own * fast_exp((falls - falls.cumsum(axis=2)).clip(-100, 100))
-            own = np.broadcast_to(own, (len(found), *own.shape[1:]))
-            totals = totals + np.einsum("dicp,dip->dcp", found, own[..., self._epoch])
-            sizes = sizes + own.sum(axis=1)
-        return totals / np.maximum(np.asarray(sizes)[:, None, self._epoch], 1e-300)
+        count, layers = draws.sizes["sample"], 1 + len(self._outcome.causes)
+        totals = np.zeros((count, layers, 1 + len(self.points)))
+        sizes = np.zeros((count, len(self._ends)))
+        for at in chunks(len(members), 2 * count * posterior.width(self.points)):
+            held, present, lived = self._membership(members[at])
+            running = np.array(
+                np.broadcast_to(weights[:, at], (count, len(held))), float, order="C"
+            )
+            for run in self._runs:
+                bounds = np.append(0, self._closing + 1)[run[0] : run[-1] + 2]
+                span = slice(bounds[0], bounds[-1] + 1)
+                some, places = np.unique(self._alike[held[:, run]], return_inverse=True)
+                curves = [self._read(posterior, draws, x[some], span, mean) for x in self._both]
+                shares = np.where(present[:, run], 1, _ABSENT), lived[:, run]
+                rises, sizes_ = _pool(
+                    curves[0],
+                    curves[-1],
+                    np.ascontiguousarray(places),
+                    *map(np.ascontiguousarray, shares),
+                    bounds - bounds[0],
+                    running,
+                    not self._outcome.recurrent,
+                )
+                totals[..., span] += rises
+                sizes[:, run] += sizes_
+        return totals[..., 1:] / np.maximum(sizes[:, None, self._epoch], 1e-300)
 
     def chain(self, changes: np.ndarray) -> np.ndarray:
         """The curves that these `changes` add up to, laid out as `Posterior.curves` has them."""
@@ -132,38 +150,63 @@ class Cohort:
         begins = np.minimum(self._begins, np.nextafter(outcome.end, 0))
         first = in_force(begins)
         present = (outcome.start[first] <= begins) & (begins < outcome.time[first])
-        return in_force(self._middles), present, np.ones(1)
+        return in_force(self._middles), present, np.ones(present.shape)
 
-    def _of_members(
-        self, posterior: Posterior, draws: xr.Dataset, rows: Rows, held: np.ndarray, mean: bool
+    def _read(
+        self, posterior: Posterior, draws: xr.Dataset, rows: Rows, span: slice, mean: bool
     ) -> np.ndarray:
-        """Each member's own `changes`: (draws, member, curve, point)."""
-        runs = min(round(self._counts.mean()), _MOST_RUNS, len(self._ends)) if self._changing else 1
-        found, survives = [], not self._outcome.recurrent
-        for run in np.array_split(np.arange(len(self._ends)), runs):
-            inside = np.isin(self._epoch, run)
-            epochs, times = self._epoch[inside], self.points[inside]
-            times = np.append(self._begins[run[0]].clip(0), times)
-            some, places = np.unique(held[:, epochs], return_inverse=True)
-            values = posterior.curves(draws, rows[some], times, mean=mean)
-            values = values.reshape(*values.shape[:2], -1, len(times)).transpose(0, 2, 1, 3)
-            if run[0] == 0:
-                values[..., 0] = 0
-                values[:, 0, :, 0] = survives
-            begun = np.where(epochs == run[0], 0, times[1:].searchsorted(self._begins[epochs]) + 1)
-            flat = values.reshape(*values.shape[:2], -1)
-            before, after = (
-                flat.take(places * len(times) + at, axis=2)
-                for at in (begun, np.arange(1, len(times)))
-            )
-            after -= before
-            found.append(
-                (after / np.maximum(before[:, :1], 1e-300)).clip(-1, 1) if survives else after
-            )
-        return np.concatenate(found, axis=3).transpose(0, 2, 1, 3)
+        """The curves at a span of the points, with one before time first: (draws, row, curve, any)."""
+        times = np.append(0, self.points)[span]
+        values = posterior.curves(draws, rows, times, mean=mean)
+        values = np.require(values, float, "CW").reshape(*values.shape[:2], -1, len(times))
+        if span.start == 0:
+            values[..., 0] = 0
+            values[:, :, 0, 0] = not self._outcome.recurrent
+        return values
 
-    def _hazards(self, changes: np.ndarray) -> np.ndarray:
-        return -np.log(np.maximum(1 + changes[:, :, 0, self._closing], 1e-16))
+
+@compiled
+def _pool(
+    curves: np.ndarray,
+    observed: np.ndarray,
+    places: np.ndarray,
+    present: np.ndarray,
+    lived: np.ndarray,
+    bounds: np.ndarray,
+    weights: np.ndarray,
+    survives: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The members' weighted changes, (draws, curve, time), and their weight, (draws, epoch).
+
+    Epoch k runs from time ``bounds[k]`` to the next, and member i then has the row ``places[i, k]``
+    of S, which is ``curves``, and of O. ``weights``, (draws, member), are carried on in place.
+    """
+    count, _, layers, times = curves.shape
+    totals, sizes = np.zeros((count, layers, times)), np.zeros((count, len(bounds) - 1))
+    for draw in range(count):
+        for member in range(len(places)):
+            for epoch in range(len(bounds) - 1):
+                row, first, last = places[member, epoch], bounds[epoch], bounds[epoch + 1]
+                weight = weights[draw, member] * present[member, epoch]
+                sizes[draw, epoch] += weight
+                free = max(curves[draw, row, 0, first], _TINY) if survives else 1.0
+                for layer in range(layers):
+                    for at in range(first + 1, last + 1):
+                        change = (
+                            curves[draw, row, layer, at] - curves[draw, row, layer, first]
+                        ) / free
+                        totals[draw, layer, at] += weight * (min(change, 1) if survives else change)
+                if survives:
+                    own = _kept(observed[draw, row, 0, first], observed[draw, row, 0, last])
+                    share = lived[member, epoch]
+                    own = own**share if 0 < share < 1 else share * own + (1 - share)
+                    weights[draw, member] *= _kept(free, curves[draw, row, 0, last]) / own
+    return totals, sizes
+
+
+@inlined
+def _kept(before: float, after: float) -> float:
+    return max(after / max(before, _TINY), _LEAST_KEPT)
 
 
 def _epoch_ends(outcome: Outcome, changing: bool) -> np.ndarray:
