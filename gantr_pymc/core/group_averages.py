@@ -4,7 +4,7 @@ A normal is the random effects' prior, but need not be their shape. So that popu
 groups' own effects in each draw, jointly over competing causes, unless the groups are few.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -19,6 +19,8 @@ from gantr_pymc.data.random_effects import ANY_GROUP
 
 # Fewer groups than this say less about the shape than the normal does.
 FEWEST_GROUPS, _NORMAL_POINTS = 20, 1024
+# The trapezoid rule over a standard normal. A curve's error is under 0.0001 up to an sd of two.
+_NODES = np.linspace(-5, 5, 21)
 # The effects are cut into strata at these quantiles, which are even on a normal's scale.
 _CUTS = special.ndtr(np.linspace(-2.5, 2.5, 11))
 
@@ -39,7 +41,7 @@ def over_groups(
     patterns, which = np.unique(averaged, axis=0, return_inverse=True)
     for at in np.flatnonzero(patterns.any(axis=1)):
         own = logs[:, :, which == at]
-        nodes = _nodes(_population(causes, np.flatnonzero(patterns[at])))
+        nodes = _rule(causes, np.flatnonzero(patterns[at]))
         total = sum(mass * curves(own * np.exp(node)[..., None, None]) for mass, node in nodes)
         yield np.flatnonzero(which == at), np.asarray(total)
 
@@ -83,6 +85,15 @@ def mean_multipliers(draws: xr.Dataset, rows: Rows, sample: Sample) -> np.ndarra
     return np.exp(logs)
 
 
+def _rule(causes: Sequence[xr.Dataset], effects: np.ndarray) -> Iterable[tuple[float, np.ndarray]]:
+    """Masses and nodes, (cause, draws), for the sum of these random effects."""
+    [draws, *others] = causes
+    if others or any(draws[f"group_{at}"].shape[1] >= FEWEST_GROUPS for at in effects):
+        return _sigma_points(_population(causes, effects))
+    sd = np.linalg.norm(draws["sd"].to_numpy()[:, effects], axis=1)
+    return zip(special.softmax(-(_NODES**2) / 2), _NODES[:, None, None] * sd, strict=True)
+
+
 def _population(causes: Sequence[xr.Dataset], effects: np.ndarray) -> np.ndarray:
     """Equally likely sums of these independent random effects: (draws, point, cause)."""
     parts = []
@@ -106,8 +117,8 @@ def _population(causes: Sequence[xr.Dataset], effects: np.ndarray) -> np.ndarray
     return np.sum([each[:, rng.permutation(count) % each.shape[1]] for each in parts], axis=0)
 
 
-def _nodes(points: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
-    """Masses and nodes (cause, draws): sigma points for the mean and covariance of each stratum."""
+def _sigma_points(points: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
+    """A rule that keeps the mean and covariance of each stratum of the points."""
     _, count, size = points.shape
     points = np.take_along_axis(points, points.sum(axis=2, keepdims=True).argsort(axis=1), axis=1)
     for first, last in pairwise(np.unique(np.r_[0, _CUTS * count, count].round().astype(int))):

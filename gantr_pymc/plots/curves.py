@@ -119,7 +119,8 @@ def _finish(
     start, end = min(c.times[0] for c in curves), max(c.times[-1] for c in curves)
     ax.set(xlim=(start, end), xlabel=as_typed(whole.label))
     if whole.recurrent:
-        ax.set(ylim=(0, 1.05 * max(c.upper.max() for c in curves)), ylabel="Mean number of events")
+        name = "Mean number of events (death counts as censoring)"
+        ax.set(ylim=(0, 1.05 * max(c.upper.max() for c in curves)), ylabel=name)
     else:
         given = f", given survival to {start:g}" if start else ""
         name = "Probability of no event" if whole.causes else "Survival probability"

@@ -341,6 +341,8 @@ class Curves:
     ) -> Estimand:
         """The expected number of recurrent events by each time, over subjects like these.
 
+        Death counts as censoring, so this is the count that they would have if none died.
+
         Parameters
         ----------
         given : float, optional
@@ -353,7 +355,7 @@ class Curves:
         Estimand
         """
         times, given = self._read_times(times, given, extrapolate)
-        about = self._at_times("mean_count", "Mean number of events", times, given)
+        about = self._at_times("mean_count", "Mean number of events (death counts as censoring)", times, given)
         return estimate(self._counts, about, newdata, times, lambda n: n, given, extrapolate)
 
     def group_effects(self, name: str | None = None, *, cause: Hashable = None) -> Estimand:

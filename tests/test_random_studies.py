@@ -1,0 +1,50 @@
+"""The benchmark of random studies: that its data follow its truth, and that it runs."""
+
+import numpy as np
+import pytest
+from random_studies import score
+from studies import EDGES
+from study_features import FEATURES, draw_study
+
+import gantr_pymc as gantr
+from gantr_pymc.data import KaplanMeier, Turnbull
+
+
+def first_seed(**wanted):
+    return next(seed for seed in range(5000) if wanted.items() <= draw_study(seed).features.items())
+
+
+@pytest.mark.parametrize("outcome", FEATURES["outcome"][1])
+def test_a_large_study_has_its_true_curves(outcome):
+    plain = {"groups": "none", "censoring": "at_the_end", "covariates": "few", "strength": "weak"}
+    study, rng = draw_study(first_seed(outcome=outcome, **plain)), np.random.default_rng(0)
+    formula, reading = study.call
+    sample = gantr.data.read_sample(formula, study.draw(rng, 10_000), **reading)
+    people = study.people(rng, 40_000, grouped=False)
+    truth = study.curves(people, np.ones((1, 40_000)))[0, :, EDGES.searchsorted(0.5 - 1e-9)]
+    # Four standard errors of a share of 10,000, or of the 300 whose visits are near that time.
+    if study.visits:
+        bounds = Turnbull(sample.outcome, 300)
+        at = bounds.times[np.abs(bounds.times - 0.5).argmin()]
+        true = np.interp(at, EDGES, study.curves(people, np.ones((1, 40_000)))[0, 0])
+        assert bounds.at(at) == pytest.approx(true, abs=0.115)
+        return
+    steps = KaplanMeier(sample.outcome)
+    last = steps.times.searchsorted(0.5, "right") - 1
+    if outcome == "recurrent":
+        assert steps.mean_counts()[last] == pytest.approx(
+            truth[0], abs=0.04 * np.sqrt(truth[0] + 4 * truth[0] ** 2)
+        )
+    else:
+        assert steps.survival[last] == pytest.approx(truth[0], abs=0.02)
+    if outcome == "causes":
+        assert steps.incidences()[:, last] == pytest.approx(truth[1:], abs=0.02)
+
+
+@pytest.mark.slow
+def test_a_study_is_scored_on_every_kind_of_answer():
+    answers = score(
+        first_seed(outcome="causes", size="small", groups="none", frailty="none"), "map"
+    )
+    assert {"row curve", "contrast", "incidence", "plotted line"} <= set(answers["kind"])
+    assert answers["covered"].mean() > 0.5
