@@ -37,14 +37,14 @@ def crossing_trial(rows, seed):
 
 def test_standardising_averages_curves_and_not_covariates(fit):
     data = fit.model.sample.frame
-    found = flat(fit.survival_at(gantr.standardise("arm"), 2))[..., 0]
+    found = flat(fit.survival_at(gantr.standardise("arm", over=data), 2))[..., 0]
     expected = np.column_stack([average(fit, data.assign(arm=arm), 2) for arm in "ab"])
     np.testing.assert_allclose(found, expected)
 
 
 def test_contrasts_stay_within_the_levels_of_by(fit):
     data = fit.model.sample.frame
-    found = fit.survival_at(gantr.standardise({"age": [0, 1]}, by="sex"), 2).difference()
+    found = fit.survival_at(gantr.standardise({"age": [0, 1]}, by="sex", over=data), 2).difference()
     assert found.summary().index.tolist() == [("f", "1 - 0", 2), ("m", "1 - 0", 2)]
     men = data[data["sex"] == "m"]
     expected = average(fit, men.assign(age=1), 2) - average(fit, men.assign(age=0), 2)

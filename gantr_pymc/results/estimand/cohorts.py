@@ -51,10 +51,7 @@ class Cohort:
         ends = _epoch_ends(outcome, changing)
         self._ends = np.append(ends[ends < times.max()], times.max())
         self._begins = np.append(-1.0, self._ends[:-1])
-        self._middles = np.append(
-            self._begins[1:], ends[ends >= times.max()][:1].tolist() or np.inf
-        )
-        self._middles = (self._begins + np.minimum(self._middles, outcome.end)) / 2
+        self._middles = (self._begins + np.append(ends, outcome.end)[: len(self._ends)]) / 2
         self.points = np.union1d(times, self._ends)
         self._epoch, self._asked = (
             self._ends.searchsorted(self.points),

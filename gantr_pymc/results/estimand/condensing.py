@@ -16,6 +16,8 @@ from gantr_pymc.data import Rows, distinct_rows
 
 #: The largest error allowed in an average curve, in posterior standard deviations.
 TOLERANCE = 0.02
+# As a last resort, one draw may be off by so many times that. A far tail's draw often is.
+_ONE_DRAW = 5.0
 # Rows times draws times times. Up to this many take a third of a second, and are all used.
 _LITTLE_WORK = 250_000_000
 # Drawing a row's weight in the bootstrap costs as much as so many times.
@@ -59,18 +61,21 @@ def condense(
     totals = run_all(lambda part: curves(first[part]) @ shares[part], parts, "Averaging the rows")
     target = np.sum(totals, axis=0)
     allowed = TOLERANCE * target.std(axis=0) + 1e-9
-    matched = np.arange(count) % 4 > 0
+    matched, best, least = np.arange(count) % 4 > 0, (first, shares), _ONE_DRAW
     for size in _POOLS:
         # The rows are sorted, so even steps through them are spread over the covariates.
         steps = np.searchsorted(np.cumsum(shares), (np.arange(size) + 0.5) / size)
         pool = first if len(first) <= size else first[np.unique(steps)]
         errors = (curves(pool) - target[..., None]) / allowed[:, None]
         for trial in _matches(errors[matched].reshape(-1, len(pool)), len(first) // 2):
-            if np.abs(errors @ trial).max() <= 1:
-                return pool[trial > 0], trial[trial > 0]
+            second, worst = np.sort(np.abs(errors @ trial).max(axis=1))[-2:]
+            if second <= 1 and worst < least:
+                best, least = (pool[trial > 0], trial[trial > 0]), worst
+            if least <= 1:
+                return best
         if len(first) <= size:
             break
-    return first, shares
+    return best
 
 
 def _matches(errors: np.ndarray, most: int) -> Iterator[np.ndarray]:

@@ -284,10 +284,10 @@ class Estimand(Displayed):
         if (count := len(lines[-1])) < groups * points:
             lines.append(f"The first {count} of {groups * points:,}. See summary().")
         if self.horizon is not None and table["P(not reached)"].any():
-            limit = f"{self.horizon:g}"
-            if self.extrapolated is None:
-                limit = f"the group's follow-up, which ends by {limit}"
-            lines.append(f"Not reached means later than {limit}, and gives inf or NaN.")
+            own = "" if self.extrapolated is not None else " or the group's follow-up"
+            lines.append(
+                f"Not reached means later than {self.horizon:g}{own}, and gives inf or NaN."
+            )
         return lines
 
 

@@ -355,7 +355,9 @@ class Curves:
         Estimand
         """
         times, given = self._read_times(times, given, extrapolate)
-        about = self._at_times("mean_count", "Mean number of events (death counts as censoring)", times, given)
+        about = self._at_times(
+            "mean_count", "Mean number of events (death counts as censoring)", times, given
+        )
         return estimate(self._counts, about, newdata, times, lambda n: n, given, extrapolate)
 
     def group_effects(self, name: str | None = None, *, cause: Hashable = None) -> Estimand:
