@@ -17,12 +17,12 @@ import numpy as np
 from scipy.special import exprel
 
 from gantr_pymc.core.pilot import chances_at_exit
-from gantr_pymc.data import Outcome, Sample
+from gantr_pymc.data import Outcome, Sample, event_counts, risk_set_sizes
 
 # A relative gap that is far above rounding error, and below that between any two distinct times.
 _MOMENT = 1e-11
-# A pilot's chances may add up to over one.
-_MOST_CHANCE = 0.99
+# A pilot's chances may add up to over one. The limit is the latter where a tie takes nearly all.
+_MOST_CHANCES = 0.98, 0.999
 
 
 def cause_samples(sample: Sample, order: list[int] | None) -> Iterator[tuple[Sample, np.ndarray]]:
@@ -38,22 +38,30 @@ def cause_samples(sample: Sample, order: list[int] | None) -> Iterator[tuple[Sam
             raise ValueError(f"These rows have no event of the cause {name!r}.")
     tied = [outcome.event & ~x.event & np.isin(x.time, x.time[x.event]) for x in each]
     if order is None and np.any(tied):
-        chances = np.array([chances_at_exit(x, sample.rows, sample.design) for x in each])
+        hazards = _hazards_at_exit(sample, each)
     for at, (own, others) in enumerate(zip(each, tied, strict=True)):
         staying = own.weights.copy()
         if order is not None:
             staying[others & np.isin(outcome.cause, order[: order.index(at)])] = 0
         elif others.any():
-            staying[others] = _staying(own[others], chances[:, others], at)
+            staying[others] = _staying(
+                own[others], hazards[at, others], hazards[:, others].sum(axis=0)
+            )
         own, rows = _leaving_early(own, staying)
         yield replace(sample.subset(rows), outcome=own, notes=(), resolved={}), rows
 
 
-def _staying(outcome: Outcome, chances: np.ndarray, cause: int) -> np.ndarray:
-    """How many of each row's subjects stay, given all the causes' ``chances``, (cause, row)."""
-    total = -np.log1p(-np.minimum(chances.sum(axis=0), _MOST_CHANCE))
-    own = total * chances[cause] / chances.sum(axis=0)
-    shares = (1 / exprel(own) - 1 / exprel(total)) / (total - own)
+def _hazards_at_exit(sample: Sample, each: list[Outcome]) -> np.ndarray:
+    """A pilot's h_k for each row, at the time of its event: (cause, row)."""
+    chances = np.array([chances_at_exit(own, sample.rows, sample.design) for own in each])
+    (times, events), total = event_counts(sample.outcome), chances.sum(axis=0)
+    taken = np.interp(sample.outcome.time, times, events / risk_set_sizes(sample.outcome, times))
+    return -np.log1p(-np.minimum(total, taken.clip(*_MOST_CHANCES))) * chances / total.clip(1e-300)
+
+
+def _staying(outcome: Outcome, own: np.ndarray, total: np.ndarray) -> np.ndarray:
+    """How many of each row's subjects stay, given their h_k and H."""
+    shares = (1 / exprel(own) - 1 / exprel(total)) / np.maximum(total - own, 1e-6)
     shares = np.where(total - own > 1e-6, shares, 0.5)
     order, staying = np.lexsort([own.round(9), outcome.time]), np.empty(len(own), np.int64)
     staying[order] = np.diff(

@@ -22,7 +22,7 @@ from gantr_pymc.guards.messages import listing
 
 # Where so many are expected, none is seen once in twenty times. More levels raise the bar.
 _MISSED = 3.0
-# A level may stop short by this share of the whole follow-up.
+# A question may overstep a level's follow-up by this share of the whole.
 _GRACE = 0.05
 # An average is extrapolated once this share of its members is.
 _SHARE = 0.25
@@ -94,10 +94,11 @@ class FollowUp:
 
     def refuse_outside(self, spans: np.ndarray, first: ArrayLike, last: ArrayLike) -> None:
         """Refuse times from ``first`` to ``last`` that leave any of the ``spans``, (2, any)."""
-        left = spans[:, (spans[0] > first) | (spans[1] < last)]
+        whole = self._outcome.origin, self._outcome.end
+        start, end = (spans + np.array([[-1], [1]]) * _GRACE * np.ptp(whole)).clip(*whole)
+        left = spans[:, (start > first) | (end < last)]
         if left.size:
             start, end = left[0].max(), left[1].min()
-            whole = self._outcome.origin, self._outcome.end
             limits = {start, end} - {*whole}
             named = [each.label for each in self._short if limits & {each.start, each.end}]
             whom = f"the rows with {listing(named)}" if named else "these rows"

@@ -134,7 +134,6 @@ class TestTowardsAalenJohansen:
         lost = sum(flat(fit.time_lost(anyone, 2, cause=cause)) for cause in (1, 2))
         assert_allclose(lost + flat(fit.rmst(anyone, 2)), 2)
 
-    @pytest.mark.filterwarnings("ignore:The causes often share a time")
     def test_coarse_times(self, transplant):
         data = transplant.assign(time=np.ceil(transplant["time"] / 180))
         fit = self.fit(f"{NAMED} + sex", data)
@@ -154,10 +153,9 @@ def two_causes(n, seed=0):
 
 
 @pytest.mark.slow
-def test_on_coarse_times_hazards_do_not_depend_on_the_causes_order():
+def test_on_coarse_times_each_cause_has_its_own_hazard():
     data = two_causes(4000).assign(time=lambda x: np.ceil(x["time"]))
-    with pytest.warns(UserWarning, match="they act in the order 'p', 'q'"):
-        fit = gantr.GANTR("Causes(time, status, censored=None) ~ x", data).fit("map", random_seed=1)
+    fit = gantr.GANTR("Causes(time, status, censored=None) ~ x", data).fit("map", random_seed=1)
     for cause, truth in {"p": [0.3, 0.3], "q": [0.3, 0.9]}.items():
         table = fit.hazard(pd.DataFrame({"x": [0, 1]}), 1, cause=cause).summary()
         assert np.all(abs(table["estimate"] - truth) < 3 * table["sd"])
@@ -168,7 +166,7 @@ def test_a_new_group_has_an_independent_effect_on_each_cause():
     model = gantr.GANTR(formula, two_causes(200), priors={"alpha": 1000, "sd": 1})
     draws = gantr.prior_predictive(model, 1000, random_seed=0).posterior.draws
     rows = model.sample.read_new(pd.DataFrame({"site": ["new", "newer"]}))
-    effects = np.diff(np.log(-model.cause_logs(draws, rows, np.array([3.0])))[..., 0])[..., 0]
+    effects = np.diff(np.log(-model.cause_logs(draws, rows, np.array([3.0]))[1])[..., 0])[..., 0]
     assert abs(np.corrcoef(effects)[0, 1]) < 4 / np.sqrt(1000)
 
 

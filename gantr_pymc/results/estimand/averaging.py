@@ -10,7 +10,7 @@ Rubin (1981).
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 import xarray as xr
@@ -48,6 +48,9 @@ class Population:
         Whether subjects join or leave, so that these are only some of their rows.
     stream : int
         Seeds the bootstrap, so that separate populations get independent weights.
+    resampled : (int, ndarray), optional
+        The random effect whose groups the bootstrap weighs, which is the coarsest that has enough
+        of them, and their Dirichlet parameters.
     """
 
     variants: list[Rows]
@@ -55,6 +58,23 @@ class Population:
     sample: Sample | None = None
     moving: bool = False
     stream: int = 0
+    resampled: tuple[int, np.ndarray] | None = None
+
+    @classmethod
+    def sampled(cls, sample: Sample, variants: list[Rows], weights: np.ndarray) -> Self:
+        """The population that all of a sample's rows came from."""
+        sizes = {at: each.sizes for at, each in enumerate(sample.group_traits)}
+        groups = () if variants[0].groups is None else variants[0].groups.T
+        own = [at for at, codes in enumerate(groups) if codes.min() >= 0 and np.ptp(codes)]
+        usable = [at for at in own if len(sizes[at]) >= _FEWEST_GROUPS]
+        if not usable:
+            return cls(variants, weights, sample)
+        at = min(usable, key=lambda at: len(sizes[at]))
+        shares = sizes[at].clip(1e-9) / sizes[at].sum()
+        # With four fewer than Kish's number, the groups' mean has the variance of Student's t.
+        return cls(
+            variants, weights, sample, resampled=(at, shares * max(1 / (shares @ shares) - 4, 2))
+        )
 
     def part(self, rows: np.ndarray, stream: int) -> Self:
         """The population of some of the rows."""
@@ -100,13 +120,11 @@ class Population:
 
     @cached_property
     def _clusters(self) -> np.ndarray | None:
-        """Each subject's group in the coarsest random effect that has enough of them."""
-        groups = self.variants[0].groups
-        if self.sample is None or groups is None:
+        """Each subject's group, if whole groups are resampled and it has several."""
+        if self.resampled is None:
             return None
-        pairs = zip(self.sample.design.random_effects, groups[self.first].T, strict=True)
-        known = {len(x.levels): codes for x, codes in pairs if codes.min() >= 0 and np.ptp(codes)}
-        return next((known[count] for count in sorted(known) if count >= _FEWEST_GROUPS), None)
+        codes = cast(np.ndarray, self.variants[0].groups)[self.first, self.resampled[0]]
+        return codes if codes.min() >= 0 and np.ptp(codes) else None
 
     def _bootstrap(self, draws: xr.Dataset, members: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """Dirichlet weights, (draws, member), for members that stand for these shares of all."""
@@ -121,11 +139,11 @@ class Population:
                 [np.random.default_rng([at, self.stream]).gamma(shapes) for at in numbers]
             )
         else:
-            # A shape below one gives the mean of G groups the variance of Student's t. A group has
-            # the same weight in every population, so that contrasts stay within groups.
-            shape, count = 1 - 4 / max(len(np.unique(clusters)), 5), clusters.max() + 1
-            found = np.array([np.random.default_rng(at).gamma(shape, size=count) for at in numbers])
-            found = found[:, clusters[members]] * shares
+            # A group has the same weight in every population, so contrasts stay within groups.
+            assert self.resampled is not None
+            shapes = self.resampled[1]
+            found = np.array([np.random.default_rng(at).gamma(shapes) for at in numbers]) / shapes
+            found = found[:, clusters[members]] * shares + 1e-300
         return found / found.sum(axis=1, keepdims=True)
 
     def _mean_curve(

@@ -68,9 +68,9 @@ def estimate(
     since = "from" if sample.outcome.recurrent else "given survival to"
     title = about.title + f", {since} {start:g}" * (start > 0) + groups.described
     estimand = labelled(posterior, about._replace(title=title), groups.labels, source, horizon)
-    if not extrapolate:
-        return estimand
     if horizon is not None:  # a quantile rests on the curve up to itself
+        if not extrapolate:
+            return estimand
         found = estimand.summary()["estimate"].to_numpy().reshape(len(groups.labels), -1)
         last = np.minimum(np.nan_to_num(found), horizon)
     before, after = groups.spans[0, :, None] - first, last - groups.spans[1, :, None]

@@ -140,7 +140,11 @@ class Standardisation:
             one[0] if len(one) == 1 else ", ".join(map(str, one)) or "All" for one in combinations
         ]
         labels = pd.Index(names, name=", ".join(values) or "group")
-        whole = Population(variants, weights, sample if self.over is None else None)
+        whole = (
+            Population.sampled(sample, variants, weights)
+            if self.over is None
+            else Population(variants, weights)
+        )
         parts = self._parts(frame, sample)
         parts = {level: rows for level, rows in parts.items() if weights[rows].any()}
         populations = [whole.part(rows, at) for at, rows in enumerate(parts.values())]
