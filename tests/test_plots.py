@@ -77,7 +77,9 @@ def test_a_plotted_curve_is_the_average_over_its_group(veteran_fit, veteran):
     # A query would move a time just before a step onto the step.
     some = np.flatnonzero(veteran_fit.model.sample.outcome.query(times) == times)[::15]
     draws = veteran_fit.survival(veteran[veteran["arm"] == "test"], times[some])
-    np.testing.assert_allclose(curve[some], draws.mean(["chain", "draw", "subject"]), atol=1e-9)
+    # The bootstrap of the 68 subjects adds this Monte Carlo error over 4,000 draws.
+    error = np.sqrt(draws.var("subject").mean(["chain", "draw"]) / 69 / 4000)
+    assert np.all(abs(curve[some] - draws.mean(["chain", "draw", "subject"])) <= 4 * error + 1e-9)
     assert times[-1] == 300
 
 

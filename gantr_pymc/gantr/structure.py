@@ -127,7 +127,7 @@ def choose_structure(
         own["level_scale"] = None if regression.sets_levels else 1.0
     own["plateau"] = knots is not None or ends_in_plateau(outcome)
     own["power"] = 0 if knots is not None else pilot_power(bins, pilot.exposure.sum(axis=0))
-    span = sample.outcome.origin, sample.outcome.end
+    span = sample.outcome.origin, sample.outcome.end if knots is None else bends.times[-1]
     profile = lay_steps(bends, cox.windows, heaps, span, measures=measures, **own)
     if bounded:
         # Only its integral is seen, which a power of time that runs on to zero could make infinite.

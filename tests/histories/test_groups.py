@@ -165,7 +165,7 @@ def test_a_few_directions_give_the_whole_curvature(monkeypatch):
     density = LogDensity(model.pymc_model).blurred()
     peak, identity = follow(density, density.start, 1000).point, np.eye(len(density.start))
     few = laplace.Laplace.at(density, peak, 1e-4).spread
-    monkeypatch.setattr(laplace, "_FEW_LOCALS", 1000)
+    monkeypatch.setattr(laplace, "FEW_LOCALS", 1000)
     whole = laplace.Laplace.at(density, peak, 1e-4).spread
     ratios = np.linalg.norm(identity @ few, axis=1) / np.linalg.norm(whole, axis=1)
     assert isinstance(few, laplace.LowRank)

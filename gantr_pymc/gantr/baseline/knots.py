@@ -1,6 +1,7 @@
 """Placing the baseline's knots: evenly among the events, and then wherever that fits badly."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 from scipy.special import exprel, logsumexp
@@ -24,7 +25,7 @@ _LATE_ONSET = 3.0
 # After the last event, this many are expected once in a hundred times. The latest events say so.
 _PLATEAU, _LATEST_EVENTS = 5.0, 20
 _ROUNDS, _MOST_SPANS, _MOST_KNOTS = 8, 40, 160
-_EM_ROUNDS, _MOST_POWER = 30, 20
+_EM_ROUNDS, _MOST_POWER, _FEWEST_BOUNDS = 30, 20, 200
 
 
 def place_knots(bins: Bins, exposure: np.ndarray) -> np.ndarray:
@@ -63,8 +64,24 @@ def place_knots_among_intervals(bins: Bins, outcome: Outcome) -> np.ndarray:
         return events, expected
 
     dated = _without_heaps(bins, bins.events.sum(axis=0), outcome)
-    knots = resolvable(_spread(bins.ends, dated), outcome)
+    knots = resolvable(_among_bounds(_spread(bins.ends, dated), outcome), outcome)
     return _refined(knots, bins.ends, fit) if dated.any() else knots
+
+
+def _among_bounds(knots: np.ndarray, outcome: Outcome) -> np.ndarray:
+    """The knots, and more in any span that holds over its share of the intervals' bounds.
+
+    Guessed dates smooth over a wave of events, but wherever there are visits they can show it.
+    """
+    assert outcome.lower is not None
+    bounds = np.append(outcome.lower, outcome.time[outcome.vague])
+    weights = np.append(outcome.weights, outcome.weights[outcome.vague]) * (bounds > knots[0])
+    share, found = max(weights.sum() / len(knots), _FEWEST_BOUNDS), [knots]
+    for first, last in pairwise(knots):
+        inside = weights * ((first < bounds) & (bounds < last))
+        if levels := np.linspace(0, 1, int(np.ceil(inside.sum() / share)) + 1)[1:-1].tolist():
+            found.append(np.quantile(bounds, levels, weights=inside, method="inverted_cdf"))
+    return np.unique(np.concatenate(found))
 
 
 def ends_in_plateau(outcome: Outcome) -> bool:

@@ -42,7 +42,7 @@ def lay_steps(
     With ``plateau``, time after the last knot has a level of its own. ``power`` is a pilot's power
     of time. Several ``curves`` take the other fields of `Departures`.
     """
-    origin, end = span[0], max(span[1], knots.times[-1])
+    origin, end = span
     cuts = _cuts(knots.times, windows.peaks, heaps, origin, _STEPS_IN_ALL // measures)
     cuts = np.union1d(cuts, np.append(end, origin + (end - origin) * _FUTURE_CUTS))
     middles = np.append((np.append(0, cuts[:-1]) + cuts) / 2, np.inf)

@@ -49,7 +49,7 @@ def check_averages(posterior: Posterior) -> list[Check]:
     gaps = [
         gap
         for label, rows in _groups(sample, risks)
-        for gap in _gaps(curves, whole.part(rows, 0), risks[rows], label)
+        for gap in _gaps(curves, whole.part(rows), risks[rows], label)
     ]
     if not gaps:
         return []

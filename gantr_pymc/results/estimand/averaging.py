@@ -76,16 +76,16 @@ class Population:
             variants, weights, sample, resampled=(at, shares * max(1 / (shares @ shares) - 4, 2))
         )
 
-    def part(self, rows: np.ndarray, stream: int) -> Self:
+    def part(self, rows: np.ndarray) -> Self:
         """The population of some of the rows."""
-        part = replace(self, variants=[each[rows] for each in self.variants], stream=stream)
-        if self.sample is None:
-            return replace(part, weights=self.weights[rows])
-        owner = self.sample.outcome.owner
+        part = replace(self, variants=[x[rows] for x in self.variants], weights=self.weights[rows])
+        if (whole := self.sample) is None:
+            return part
+        owner = whole.outcome.owner
         moving = np.isin(owner, owner[rows]).sum() > len(rows)
-        return replace(
-            part, weights=self.weights[rows], sample=self.sample.subset(rows), moving=moving
-        )
+        # By who is in it, so that a subgroup has one answer however it is asked for.
+        stream = int(whole.outcome.weights[rows] @ whole.pooled.inverse[rows]) % 2**63
+        return replace(part, sample=whole.subset(rows), moving=moving, stream=stream)
 
     @cached_property
     def first(self) -> np.ndarray:

@@ -147,7 +147,7 @@ class Standardisation:
         )
         parts = self._parts(frame, sample)
         parts = {level: rows for level, rows in parts.items() if weights[rows].any()}
-        populations = [whole.part(rows, at) for at, rows in enumerate(parts.values())]
+        populations = [whole.part(rows) for rows in parts.values()]
         pairs = zip(populations, parts.values(), strict=True)
         spans = np.hstack([_follow_up(sample, *pair) for pair in pairs])
         if self.by is not None or self.subgroups:
