@@ -18,7 +18,7 @@ _HEAP_EVENTS, _HEAP_SHARE = 5, 0.02
 _DATES, _DATING_ROUNDS = 4, 20
 # Wide intervals whose ends are spread out can still resolve this share of the time so far. With
 # more events than these it shrinks, at the cube-root rate of current status data.
-_LEAST_SHARE, _USUAL_EVENTS = 0.42, 200
+_LEAST_SHARE, _USUAL_EVENTS = 0.42, 100
 
 
 class Bins:
