@@ -21,7 +21,10 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::gantr_pymc.F
 
 
 def mean_life(fit):
-    return fit.rmst(gantr.standardise(by="group"), TIMES[-1])
+    """Over the training rows as a fixed population, which is what an average then was."""
+    sample = fit.model.sample
+    rows = gantr.standardise(by="group", over=sample.frame, weights=sample.outcome.weights)
+    return fit.rmst(rows, TIMES[-1])
 
 
 @pytest.mark.parametrize("kind", ANSWERS)

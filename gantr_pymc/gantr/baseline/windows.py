@@ -20,7 +20,7 @@ _MOST_WINDOWS = 16
 # The chance that one run of bins looks as bad as a misfit must, shared among the effects.
 _MISFIT = 1e-3
 # What one more window must gain in log-likelihood, and one of a first jump, to be kept.
-_PRICE, _JUMP_PRICE = 3.0, 1.5
+_PRICE, _JUMP_PRICE = 3.0, 1.25
 # The scale of an effect's change over one short span, as a share of its trend's.
 _WANDER = 0.25
 # A gap between peaks is split if it ends so many times later than it starts, and holds such events.
