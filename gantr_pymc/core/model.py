@@ -179,8 +179,9 @@ class SurvivalModel(ABC):
         found |= scales
         if unknown := [name for name in self.priors if name not in found]:
             raise ValueError(f"Unknown priors {unknown}. This model has {list(found)}.")
-        saved = [each for each in data.resolved.get("priors", {}).items() if each[0] in found]
-        for name, prior in [*saved, *self.priors.items()]:
+        saved = data.resolved.get("priors", {})
+        found |= {k: found[k].with_default(k, x) for k, x in saved.items() if k in found}
+        for name, prior in self.priors.items():
             found[name] = found[name].with_prior(name, prior)
         self.priors = {name: found[name].to_json() for name in self.priors}
 

@@ -45,6 +45,8 @@ class Parameter:
         Entries that ``prior`` leaves out are those of ``root @ standard normals``, given the rest.
     terms : dict of str to str
         Names by which a dict may split this scalar into one for each term, and the term of each.
+    stated : frozenset of str
+        The terms whose prior is a user's.
 
     Examples
     --------
@@ -60,6 +62,7 @@ class Parameter:
     variable: str | None = None
     root: np.ndarray | None = None
     terms: Mapping[str, str] = field(default_factory=dict)
+    stated: frozenset[str] = frozenset()
 
     @property
     def is_fixed(self) -> bool:
@@ -86,7 +89,8 @@ class Parameter:
             labels = tuple(dict.fromkeys(self.terms.values()))
             plain = replace(self, coords={} if whole else {"term": labels}, terms={})
             given = given if whole else self._by_term(name, given)
-            return replace(plain.with_prior(name, given), terms=self.terms)
+            stated = self.stated.union(labels if whole else given)
+            return replace(plain.with_prior(name, given), terms=self.terms, stated=stated)
         shape, labels = tuple(map(len, self.coords.values())), self._labels
         if whole:
             return replace(self, prior=self._checked(name, given, shape), root=None)
@@ -98,6 +102,10 @@ class Parameter:
         }
         prior = {label: prior[label] for label in labels if label in prior}
         return replace(self, prior=prior, root=self.root if len(prior) < len(labels) else None)
+
+    def with_default(self, name: str, given: Any) -> Parameter:
+        """The same for a prior that is not a user's."""
+        return replace(self.with_prior(name, given), stated=self.stated)
 
     @property
     def _labels(self) -> tuple[str, ...]:
@@ -172,13 +180,13 @@ class Parameter:
         return found
 
     def to_json(self, *, whole: bool = False) -> Any:
-        """The prior as JSON that `with_prior` reads. ``whole`` adds the entries' joint default."""
+        """The prior as JSON that `with_prior` reads. ``whole`` adds the entries' defaults."""
         if not isinstance(self.prior, dict):
             return _to_json(self.prior)
         given = {label: _to_json(belief) for label, belief in self.prior.items()}
         if whole and self.root is not None:
             return {"dist": _JOINT, "root": self.root.tolist(), "given": given}
-        return given
+        return {k: x for k, x in given.items() if whole or not self.terms or k in self.stated}
 
 
 def coefficients(

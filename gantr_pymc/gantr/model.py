@@ -325,18 +325,17 @@ class GANTR(SurvivalModel):
 
     def _bind_departures(self) -> np.ndarray:
         """Hold ``b`` within a user's prior on ``beta`` unless they give it, and say where."""
-        design, given = self.sample.design, self.priors.get("b", {})
+        design = self.sample.design
         bound = np.zeros(len(design.coding.labels), bool)
-        ordered = getattr(self.structure.regression, "shapes", None) is not None
-        if not (ordered and "beta" in self.priors and isinstance(given, dict)) or "dist" in given:
+        if "beta" not in self.priors or getattr(self.structure.regression, "shapes", None) is None:
             return bound
         b, beta = self.parameters["b"], self.parameters["beta"]
         # A saved model keeps the scales that it had with this prior.
         kept = self.sample.resolved.get("priors", {}).get("beta") == beta.to_json(whole=True)
         for label, scale in stated_scales(design, beta).items():
-            usual = b.entries()[label] if b.coords else b.prior
-            if label not in given and scale <= usual and not (kept and scale < usual):
-                self.parameters["b"] = self.parameters["b"].with_prior("b", {label: scale})
+            usual: Any = b.entries()[label] if b.coords else b.prior
+            if label not in b.stated and scale <= usual and not (kept and scale < usual):
+                self.parameters["b"] = self.parameters["b"].with_default("b", {label: scale})
                 bound[design.coding.labels.index(label)] = True
         return bound
 

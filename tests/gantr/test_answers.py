@@ -105,6 +105,18 @@ def test_b_follows_the_prior_through_changes_and_saving(late_benefit, tmp_path):
     assert vague.stated_priors()["b"] == model.stated_priors()["b"]
 
 
+def test_b_for_another_term_leaves_a_stated_prior_in_force(late_benefit):
+    data = late_benefit[:300].assign(x=np.arange(300) % 7)
+    null, held = {"beta": {"arm": 0}}, {"b": {"x": 0.5}}
+    model = gantr.GANTR(PLAIN + " + x", data)
+    for each in (
+        model.with_priors(null | held),
+        model.with_priors(held).with_priors(null).replace(data=data[:200]),
+        model.with_priors(null).with_priors(held).with_priors({"b": {"x": 0.5}}),
+    ):
+        assert [each.stated_priors()[name] for name in ("b[arm]", "b[x]")] == ["= 0", "= 0.5"]
+
+
 def test_thirty_covariates_inflate_no_coefficient():
     names, true, sizes = [f"x{at}" for at in range(30)], np.repeat([0.6, 0], [8, 22]), []
     for rng in np.random.default_rng(0).spawn(5):
@@ -221,16 +233,16 @@ def test_a_coefficient_is_the_effect_within_families(rng, tmp_path):
     assert "follow each group's 'mean arm'" in repr(gantr.load(tmp_path / "fit.nc").model)
 
 
-@pytest.mark.parametrize("as_table", [False, True])
-def test_tied_causes_do_not_trade_effects(rng, as_table):
+@pytest.mark.parametrize(("as_table", "first"), [(False, 1), (True, 1), (False, 0), (True, 0)])
+def test_tied_causes_do_not_trade_effects(rng, as_table, first):
     arm = np.arange(10_000) % 2
     rates = np.array([np.full(10_000, 0.1), 0.4 * np.exp(arm)])
     times = rng.exponential(1 / rates)
-    data = observe(np.ceil(times.min(axis=0)), 6, arm=arm)
+    data = observe(np.floor(times.min(axis=0)) + first, 5 + first, arm=arm)
     data["status"] = np.where(data["event"], np.array(["a", "b"])[times.argmin(axis=0)], "none")
     data = data.value_counts().reset_index() if as_table else data.assign(count=1)
     fit = fitted("Causes(time, status, censored='none') ~ arm", data, weights="count")
     assert_right(parameter(fit, "beta", cause="a"), 0, fault=-0.3)
     assert_right(parameter(fit, "beta", cause="b"), 1, fault=1.1)
     truth = 0.1 / (0.1 + 0.4 * np.e) * -np.expm1(-3 * (0.1 + 0.4 * np.e))
-    assert_right(fit.cumulative_incidence(ARMS[1:], 3, cause="a"), truth, fault=1.3 * truth)
+    assert_right(fit.cumulative_incidence(ARMS[1:], 2 + first, cause="a"), truth, fault=1.3 * truth)

@@ -58,7 +58,7 @@ class LatentRisks(Regression, Part):
             parameters["b"] = Parameter(scale, NON_NEGATIVE, variable="b_scale", terms=terms)
             if self.scales is not None:
                 given = dict(zip(sample.design.coding.labels, self.scales, strict=True))
-                parameters["b"] = parameters["b"].with_prior("b", given)
+                parameters["b"] = parameters["b"].with_default("b", given)
         return parameters
 
     def declare(self, variables: Variables, sample: Sample) -> dict[str, Tensor]:

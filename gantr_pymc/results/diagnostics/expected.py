@@ -43,7 +43,7 @@ def expected_events(posterior: Posterior, ends: np.ndarray) -> Iterator[tuple[np
 
     # In order of exit, so that no chunk needs its curves after its last row has left.
     order = np.argsort(outcome.time, kind="stable")
-    order = order[outcome.informative[order]]
+    order = order[(outcome.start < outcome.time)[order]]  # one censored at zero is at risk there
     for part in chunks(len(order), 4 * len(points) * draws.sizes["sample"]):
         rows = order[part]
         times = points[: np.searchsorted(points, outcome.time[rows[-1]]) + 1]
