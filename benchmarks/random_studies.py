@@ -23,7 +23,7 @@ def analyse(seed: int, method: str) -> Analysis:
     """The seed's study, fitted."""
     study, rng = draw_study(seed), np.random.default_rng(seed)
     (formula, reading), data = study.call, study.draw(rng, study.size)
-    options = {"cores": 1} if method == "nuts" else {"draws": 500}
+    options = {"cores": 1} if method == "nuts" else {"draws": 400}
     model = gantr.GANTR(formula, data, **reading)
     return Analysis(study, model.fit(method, random_seed=seed, progressbar=False, **options), rng)
 
@@ -63,6 +63,7 @@ def report(runs: pd.DataFrame) -> None:
     answers = runs.dropna(subset="covered").reset_index(drop=True)
     worst = answers.loc[answers["z"].abs().fillna(0).groupby(answers["seed"]).idxmax()]
     wrong, passed = worst["z"].abs() > WRONG, worst["passed"].astype(bool)
+    main = answers["seed"][(answers["z"].abs() > WRONG) & ~answers["kind"].str.startswith("row")]
     errors = runs.query("kind == 'curve error'")
     ratios, overall = errors["estimate"] / errors["truth"], coverage(answers.assign(all=0), ["all"])
     shown = ["seed", "kind", "entry", "truth", "estimate", "z", "passed", *FEATURES]
@@ -71,6 +72,7 @@ def report(runs: pd.DataFrame) -> None:
         "Refused": runs.query("kind == 'refused'")[["seed", "failures"]],
         "Coverage": "{:.4f} ± {:.4f}".format(*overall.iloc[0]),
         "Passed, with a wrong answer": f"{(wrong & passed).sum()} of {passed.sum()}",
+        "The same, single rows' curves aside": f"{(worst['seed'].isin(main) & passed).sum()}",
         "Failed, with no wrong answer": f"{(~wrong & ~passed).sum()} of {len(worst)}",
         "Curve error over the model-free estimate's": f"{ratios.mean():.3f} ± {ratios.sem():.3f}",
         "The same by outcome": ratios.groupby(errors["outcome"].to_numpy()).agg(["mean", "sem"]),

@@ -28,7 +28,7 @@ class Analysis:
         self.people = study.people(rng, _POPULATION, grouped=False)
         other = study.draw(rng, 2000)
         end = other.groupby("arm")["stop"].quantile(0.95).min()
-        events = other.query("event and stop <= @end")["stop"]
+        events = other["stop"][other["event"] & (other["stop"] <= end)]
         steps = study.steps or 120
 
         def on_edges(levels):
@@ -147,9 +147,12 @@ def incidences(analysis: Analysis) -> Iterator[pd.DataFrame]:
     if analysis.study.outcome != "causes":
         return
     times, both = analysis.times, (gantr.standardise("arm"), analysis.averages["set"])
-    for layer, (cause, (newdata, truth)) in enumerate(zip(CAUSES, [both, analysis.rows]), start=1):
+    for layer, (cause, (newdata, truth)) in enumerate(
+        zip(CAUSES, [both, analysis.rows], strict=True), start=1
+    ):
         found = analysis.fit.cumulative_incidence(newdata, times, cause=cause, extrapolate=True)
-        yield scored("incidence", found, at(truth[:, layer], times), chance=True)
+        kind = "population incidence" if newdata is both[0] else "row incidence"
+        yield scored(kind, found, at(truth[:, layer], times), chance=True)
 
 
 def plotted_lines(analysis: Analysis) -> Iterator[pd.DataFrame]:
@@ -162,7 +165,9 @@ def plotted_lines(analysis: Analysis) -> Iterator[pd.DataFrame]:
         times = grid[grid <= line[-1, 0]]
         outline = pd.DataFrame(band.get_paths()[0].vertices).groupby(0)[1].agg(["min", "max"])
         drawn = [line.T, (outline.index, outline["min"]), (outline.index, outline["max"])]
-        table = pd.DataFrame({k: np.interp(times, *x) for k, x in zip(_LIMITS, drawn)}, times)
+        table = pd.DataFrame(
+            {k: np.interp(times, *x) for k, x in zip(_LIMITS, drawn, strict=True)}, times
+        )
         truth, own = at(analysis.averages["own"][arm, 0], times), sample.frame["arm"].values == arm
         errors.append([table["estimate"] - truth, _model_free(sample.outcome[own], times) - truth])
         counts = analysis.recurrent

@@ -46,5 +46,5 @@ def test_a_study_is_scored_on_every_kind_of_answer():
     answers = score(
         first_seed(outcome="causes", size="small", groups="none", frailty="none"), "map"
     )
-    assert {"row curve", "contrast", "incidence", "plotted line"} <= set(answers["kind"])
+    assert {"row curve", "contrast", "row incidence", "plotted line"} <= set(answers["kind"])
     assert answers["covered"].mean() > 0.5

@@ -27,7 +27,7 @@ def correlate_effects(causes: Sequence[Posterior]) -> list[Posterior]:
         effects = np.stack([each.draws[name].to_numpy() for each in causes], axis=-1)
         if effects.shape[1] >= FEWEST_GROUPS:
             for tree, moved in zip(trees, np.moveaxis(_moved(effects), -1, 0), strict=True):
-                old = tree["internal"][name]
+                old = tree["internal"].to_dataset()[name]
                 tree["internal"][name] = old.copy(data=moved.reshape(old.shape))
     return [replace(each, tree=tree) for each, tree in zip(causes, trees, strict=True)]
 

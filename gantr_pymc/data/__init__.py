@@ -1,9 +1,9 @@
 """From a formula and a data frame to checked arrays. Nothing here knows about models.
 
 `read_sample` is the way in. It gives a `Sample`: an `Outcome` (who was at risk when), the encoded
-`Rows`, and the `Design` that encodes new rows in the same way. `response` reads the left side,
-with `causes` and `subjects`, and `writing` is its inverse. `kaplan_meier`
-and `turnbull` are the plain estimates, and `follow_up` says how far the data speak for a row.
+`Rows`, and the `Design` that encodes new rows in the same way. `response` reads the left side, with
+`causes` and `subjects`, and `writing` is its inverse. `kaplan_meier` and `turnbull` are the plain
+estimates, and `follow_up` says how far the data speak for a row.
 """
 
 from gantr_pymc.data.coding import Coding

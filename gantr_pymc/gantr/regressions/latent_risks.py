@@ -110,7 +110,8 @@ def stated_scales(design: Design, beta: Parameter) -> dict[str, float]:
     That is the prior's own standard deviation, so that its interval holds at any one time. With
     wider departures, a prior that holds the average would pay for a late benefit with early harm.
     """
-    coding, found = design.coding, {}
+    coding = design.coding
+    found: dict[str, float] = {}
     for name, belief in beta.entries().items():
         at = design.names.index(name)
         label, sd = (

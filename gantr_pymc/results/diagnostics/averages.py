@@ -111,10 +111,9 @@ def _gaps(
     what = "mean count" if outcome.recurrent else "chance of an event"
     what = f"incidence of {outcome.causes[curve]}" if outcome.causes else what
     name = "Aalen-Johansen" if outcome.causes else estimate_name(outcome)
-    words = (
-        f"For {whom}, the fit's {what} by {outcome.label} {times[at]:.5g} is {mean[curve, at]:.3g}, "
-        f"and the {name} estimate is {plain[curve, at]:.3g}."
-    )
+    when = f"by {outcome.label} {times[at]:.5g}"
+    words = f"For {whom}, the fit's {what} {when} is {mean[curve, at]:.3g}, "
+    words += f"and the {name} estimate is {plain[curve, at]:.3g}."
     yield _Gap(np.nan_to_num(sizes[curve, at]), words)
 
 
@@ -171,9 +170,8 @@ def _model_free(
     bounds = Turnbull(outcome, _TURNBULL_ROUNDS)
     plain = 1 - bounds.at(times) / (bounds.at(given) if given else 1)
     # It is a local mean, over as many bounds as balance its bias against its variance.
-    each = min(
-        outcome.weights @ (1 + (outcome.lower > 0) * outcome.vague) / len(times), outcome.events
-    )
+    visits = float(outcome.weights @ (1 + (outcome.lower > 0) * outcome.vague))
+    each = min(visits / len(times), outcome.events)
     [chance], apart = fitted, np.abs(np.subtract.outer(*[np.arange(len(times))] * 2))
     noise = (chance * (1 - chance) + 1 / each) / np.minimum(each * (apart + 0.5), outcome.headcount)
     local = (noise + np.subtract.outer(chance, chance) ** 2).min(axis=0)

@@ -82,10 +82,10 @@ class Population:
         if (whole := self.sample) is None:
             return part
         owner = whole.outcome.owner
-        moving = np.isin(owner, owner[rows]).sum() > len(rows)
+        moving = np.count_nonzero(np.isin(owner, owner[rows])) > len(rows)
         # By who is in it, so that a subgroup has one answer however it is asked for.
         stream = int(whole.outcome.weights[rows] @ whole.pooled.inverse[rows]) % 2**63
-        return replace(part, sample=whole.subset(rows), moving=moving, stream=stream)
+        return replace(part, sample=whole.subset(rows), moving=bool(moving), stream=stream)
 
     @cached_property
     def first(self) -> np.ndarray:
@@ -192,4 +192,5 @@ class Population:
 
             return posterior.by_draws(work, len(members), 2 * width)
 
-        return Average(in_draws, lambda: cohort.chain(of_all(posterior.peak, mean=True))[0])
+        mode = cast(xr.Dataset, posterior.peak)
+        return Average(in_draws, lambda: cohort.chain(of_all(mode, mean=True))[0])

@@ -88,28 +88,19 @@ class Cohort:
         count, layers = draws.sizes["sample"], 1 + len(self._outcome.causes)
         totals = np.zeros((count, layers, 1 + len(self.points)))
         sizes = np.zeros((count, len(self._ends)))
+        survives = not self._outcome.recurrent
         for at in chunks(len(members), 2 * count * posterior.width(self.points)):
             held, present, lived = self._membership(members[at])
-            running = np.array(
-                np.broadcast_to(weights[:, at], (count, len(held))), float, order="C"
-            )
+            running = np.ones((count, len(held))) * weights[:, at]
             for run in self._runs:
                 bounds = np.append(0, self._closing + 1)[run[0] : run[-1] + 2]
                 span = slice(bounds[0], bounds[-1] + 1)
-                some, places = np.unique(self._alike[held[:, run]], return_inverse=True)
+                some, places = np.unique(self._alike[held.take(run, 1)], return_inverse=True)
                 curves = [self._read(posterior, draws, x[some], span, mean) for x in self._both]
-                shares = np.where(present[:, run], 1, _ABSENT), lived[:, run]
-                rises, sizes_ = _pool(
-                    curves[0],
-                    curves[-1],
-                    np.ascontiguousarray(places),
-                    *map(np.ascontiguousarray, shares),
-                    bounds - bounds[0],
-                    running,
-                    not self._outcome.recurrent,
-                )
-                totals[..., span] += rises
-                sizes[:, run] += sizes_
+                shares = np.where(present.take(run, 1), 1, _ABSENT), lived.take(run, 1)
+                pooled = _pool(curves[0], curves[-1], places, *shares, bounds, running, survives)
+                totals[..., span] += pooled[0]
+                sizes[:, run] += pooled[1]
         return totals[..., 1:] / np.maximum(sizes[:, None, self._epoch], 1e-300)
 
     def chain(self, changes: np.ndarray) -> np.ndarray:
@@ -152,10 +143,10 @@ class Cohort:
     def _read(
         self, posterior: Posterior, draws: xr.Dataset, rows: Rows, span: slice, mean: bool
     ) -> np.ndarray:
-        """The curves at a span of the points, with one before time first: (draws, row, curve, any)."""
+        """Curves at a span of the points, led by one before time: (draws, row, curve, any)."""
         times = np.append(0, self.points)[span]
         values = posterior.curves(draws, rows, times, mean=mean)
-        values = np.require(values, float, "CW").reshape(*values.shape[:2], -1, len(times))
+        values = np.require(values, float, ["C", "W"]).reshape(*values.shape[:2], -1, len(times))
         if span.start == 0:
             values[..., 0] = 0
             values[:, :, 0, 0] = not self._outcome.recurrent
@@ -178,7 +169,7 @@ def _pool(
     Epoch k runs from time ``bounds[k]`` to the next, and member i then has the row ``places[i, k]``
     of S, which is ``curves``, and of O. ``weights``, (draws, member), are carried on in place.
     """
-    count, _, layers, times = curves.shape
+    (count, _, layers, times), bounds = curves.shape, bounds - bounds[0]
     totals, sizes = np.zeros((count, layers, times)), np.zeros((count, len(bounds) - 1))
     for draw in range(count):
         for member in range(len(places)):
