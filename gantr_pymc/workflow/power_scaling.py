@@ -1,13 +1,16 @@
 """How far answers would move if the prior or the likelihood were raised to a power."""
 
 import itertools
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from arviz_stats.base import array_stats
 from matplotlib.figure import Figure
+from scipy.special import softmax
 
+from gantr_pymc.backend.settings import arviz_defaults
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.guards.limits import check_prob, refuse_over
 from gantr_pymc.inference.importance import smoothed_weights
@@ -47,7 +50,7 @@ def power_scale(posterior: Posterior, estimand: Estimand | None) -> pd.DataFrame
         return table
     draws, found = values[:, usable].T[:, None], []
     for log in _log_densities(posterior).values():
-        weights = [np.exp(smoothed_weights((power - 1) * log)[0]) for power in _NEAR_ONE]
+        weights = [_weights(log, power) for power in _NEAR_ONE]
         spread = (np.broadcast_to(each, draws.shape) for each in weights)
         found.append(array_stats.power_scale_sense(draws, *spread, *_NEAR_ONE))
     prior, likelihood = (each >= _NOTABLE for each in found)
@@ -58,6 +61,16 @@ def power_scale(posterior: Posterior, estimand: Estimand | None) -> pd.DataFrame
         "✓",
     )
     return table
+
+
+@arviz_defaults()
+def _weights(log: np.ndarray, power: float) -> np.ndarray:
+    """ArviZ's own weights, which smooth both tails, wherever there is a tail to fit."""
+    weights, pareto_k = smoothed_weights((power - 1) * log)
+    if pareto_k not in (0, np.inf):
+        with suppress(ValueError), np.errstate(all="ignore"):  # the lower tail may be level
+            weights = xr.DataArray(log).azstats.power_scale_lw(alpha=power, dim="dim_0")[0].values
+    return softmax(weights)
 
 
 def power_paths(posterior: Posterior, estimand: Estimand | None, prob: float) -> pd.DataFrame:

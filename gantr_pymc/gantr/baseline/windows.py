@@ -20,7 +20,7 @@ _MOST_WINDOWS = 16
 # The chance that one run of bins looks as bad as a misfit must, shared among the effects.
 _MISFIT = 1e-3
 # What one more window must gain in log-likelihood, and one of a first jump, to be kept.
-_PRICE, _JUMP_PRICE = 3.0, 1.25
+_PRICE, _JUMP_PRICE = 3.0, 1.5
 # The scale of an effect's change over one short span, as a share of its trend's.
 _WANDER = 0.25
 # A gap between peaks is split if it ends so many times later than it starts, and holds such events.
@@ -140,11 +140,11 @@ class Cox:
         """This fit, with more windows for as long as some effect is clearly off in some run.
 
         An effect that is not ``proportional`` may also have set in or ended at once, so the ends of
-        that fit's worst run are tried as jumps first.
+        that fit's worst run are first tried as jumps, together.
         """
         best = self
         if (run := proportional._worst_run()) is not None:
-            best = self._best_of(self._jumps(run), _JUMP_PRICE)
+            best = self._best_of(self._jumps(run)[-1:], _JUMP_PRICE)
         while (run := best._worst_run()) is not None:
             middle = [self.bins.ends[(run[0] + run[1] - 1) // 2]]
             best, last = best._best_of([([], middle), *self._jumps(run)], _PRICE), best
