@@ -95,7 +95,7 @@ class BaselineHazard(GANTR):
     ...         return slope * (columns["karno"] - 60)
     ...     block = gantr.BaselineHazard("Surv(time, event) ~ karno", veteran, log_risk)
     >>> [each.name for each in model.free_RVs]
-    ['slope', 'alpha', 'median', 'spline_power', 'spline_steps']
+    ['slope', 'alpha', 'median', 'spline_power', 'spline_steps', 'spline_future']
     """
 
     @building()

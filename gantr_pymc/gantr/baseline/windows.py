@@ -20,7 +20,9 @@ _MOST_WINDOWS = 16
 # The chance that one run of bins looks as bad as a misfit must, shared among the effects.
 _MISFIT = 1e-3
 # What one more window must gain in log-likelihood, and one of a first jump, to be kept.
-_PRICE, _JUMP_PRICE = 3.0, 1.5
+_PRICE, _JUMP_PRICE = 3.0, 1.0
+# What each column gains from a window by chance, which a first jump must gain besides.
+_BY_CHANCE = 0.5
 # The scale of an effect's change over one short span, as a share of its trend's.
 _WANDER = 0.25
 # A gap between peaks is split if it ends so many times later than it starts, and holds such events.
@@ -144,7 +146,8 @@ class Cox:
         """
         best = self
         if (run := proportional._worst_run()) is not None:
-            best = self._best_of(self._jumps(run)[-1:], _JUMP_PRICE)
+            price = _JUMP_PRICE + _BY_CHANCE * len(self.slopes)
+            best = self._best_of(self._jumps(run)[-1:], price)
         while (run := best._worst_run()) is not None:
             middle = [self.bins.ends[(run[0] + run[1] - 1) // 2]]
             best, last = best._best_of([([], middle), *self._jumps(run)], _PRICE), best
