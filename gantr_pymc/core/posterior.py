@@ -36,6 +36,11 @@ class Posterior(Draws):
         """The mode, if its curves are the estimates. No one value stands for random effects."""
         return None if self.model.sample.design.random_effects else self.mode
 
+    @property
+    def layers(self) -> int:
+        """How many curves `curves` lays end to end for each subject."""
+        return 1
+
     def curves(
         self,
         draws: xr.Dataset,

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from closed_form import flat, made_up_fit, rates_of, study
+from closed_form import Weibull, flat, made_up_fit, rates_of, study
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -119,6 +119,18 @@ def test_a_sample_of_a_large_cohort_stands_for_it(changing, monkeypatch):
     # Four Monte Carlo standard errors, were the two sets of 1,000 draws independent.
     assert np.all(np.abs(some.mean(axis=0) - whole.mean(axis=0)) < 0.18 * whole.std(axis=0))
     assert_allclose(some.std(axis=0), whole.std(axis=0), rtol=0.13)
+
+
+@pytest.mark.parametrize("changing", [False, True])
+def test_a_cohort_s_survival_incidences_and_hazards_add_up(changing):
+    data, options = (ageing(60), {"id": "id"}) if changing else (late_entrants(100), {})
+    data["status"] = data["event"] * (1 + np.arange(len(data)) % 2)
+    model = Weibull("Causes(entry, time, status, censored=0) ~ arm + age", data, **options)
+    prior, arms = gantr.prior_predictive(model, 20, random_seed=0), gantr.standardise("arm")
+    each = [flat(prior.cumulative_incidence(arms, [0.5, 2], cause=cause)) for cause in (1, 2)]
+    assert_allclose(sum(each) + flat(prior.survival_at(arms, [0.5, 2])), 1, atol=1e-9)
+    each = [flat(prior.hazard(arms, 0.2, cause=cause)) for cause in (1, 2)]
+    assert_allclose(sum(each), flat(prior.hazard(arms, 0.2)), rtol=1e-6)
 
 
 def test_the_check_passes_a_right_average_and_names_a_wrong_one(monkeypatch):

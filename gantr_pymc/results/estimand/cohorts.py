@@ -85,7 +85,7 @@ class Cohort:
 
         ``weights`` is (draws, member), or one such row for all draws.
         """
-        count, layers = draws.sizes["sample"], 1 + len(self._outcome.causes)
+        count, layers = draws.sizes["sample"], posterior.layers
         totals = np.zeros((count, layers, 1 + len(self.points)))
         sizes = np.zeros((count, len(self._ends)))
         survives = not self._outcome.recurrent

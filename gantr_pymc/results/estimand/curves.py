@@ -57,12 +57,16 @@ class Incidences(_Other):
 
     model: Competing
 
+    @property
+    def layers(self) -> int:
+        return 1 + len(self.model.causes)
+
     def values(self, draws: xr.Dataset, rows: Rows, times: np.ndarray, mean: bool) -> np.ndarray:
         if not isinstance(rows, Histories):
             return self._shared(draws, rows, times, mean)
         # The causes' ratios change with the covariates, so cells must end where those do.
         found = np.empty(
-            (draws.sizes["sample"], len(rows), (1 + len(self.model.causes)) * len(times))
+            (draws.sizes["sample"], len(rows), self.layers * len(times))
         )
         for changes, own in rows.by_changes().items():
             found[:, own] = self._shared(draws, rows[own], times, mean, changes)
@@ -95,7 +99,7 @@ class Incidences(_Other):
 
     def readings(self, logs: np.ndarray, given: bool) -> np.ndarray:
         """The incidences, (..., cause, time). If ``given``, among those free at the last time."""
-        values = np.exp(logs).reshape(*logs.shape[:-1], 1 + len(self.model.causes), -1)
+        values = np.exp(logs).reshape(*logs.shape[:-1], self.layers, -1)
         if not given:
             return values[..., 1:, :]
         return (values[..., 1:, :-1] - values[..., 1:, -1:]).clip(0) / values[..., :1, -1:]
