@@ -107,9 +107,9 @@ class Cohort:
         """The curves that these `changes` add up to, laid out as `Posterior.curves` has them."""
         free = np.ones((len(changes), 1, len(self._ends)))
         if not self._outcome.recurrent:
-            if changes.shape[1] > 1:
-                changes[:, 0] = -changes[:, 1:].sum(axis=1)
-            changes = changes / np.maximum(-changes[:, :1], 1)
+            # The causes share the fall, which rounding error spares where few are left.
+            fall, shares = -changes[:, :1].clip(-1, 0), changes[:, 1:].clip(_TINY)
+            changes = np.hstack([-fall, fall * shares / shares.sum(axis=1, keepdims=True)])
             free[..., 1:] = np.cumprod(1 + changes[:, :1, self._closing[:-1]], axis=2)
         steps = free * changes[..., self._closing]
         curves = (steps.cumsum(axis=2) - steps)[..., self._epoch] + free[..., self._epoch] * changes
