@@ -38,9 +38,12 @@ class Design:
         risks = np.exp(self.age_effect * AGES["age"].to_numpy()) if self.age_effect else np.ones(1)
         return np.exp(-hazards[..., None] * risks).mean(axis=-1)
 
-    def draw(self, n: int, seed: int, steps: int | None = None) -> pd.DataFrame:
-        """A data set. With ``steps``, times are rounded up to multiples of ``attrs["step"]``.
+    def draw(
+        self, n: int, seed: int, steps: int | None = None, step: float | None = None
+    ) -> pd.DataFrame:
+        """A data set. Times are rounded up to multiples of ``attrs["step"]``, if there is one.
 
+        That is ``step``, or else such that 98% of the times are within ``steps`` of them.
         Rounding comes before censoring and truncation, which then stay independent of the event.
         """
         rng, size = np.random.default_rng(seed), 4 * n if self.entry else n
@@ -49,7 +52,7 @@ class Design:
         death = event_times(lambda t: self.hazard(t, x), targets / np.exp(self.age_effect * age))
         entry = self.entry * rng.random(size) * (rng.random(size) < 0.75)
         limit = entry + rng.uniform(*self.censoring, size) if self.censoring else np.inf
-        step = np.quantile(np.minimum(death, limit), 0.98) / steps if steps else None
+        step = np.quantile(np.minimum(death, limit), 0.98) / steps if steps else step
         if step:
             entry, death, limit = (np.ceil(t / step - 1e-9) * step for t in (entry, death, limit))
         data = pd.DataFrame({"entry": entry, "time": np.minimum(death, limit), "group": x})

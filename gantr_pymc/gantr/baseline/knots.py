@@ -20,6 +20,8 @@ from gantr_pymc.gantr.baseline.profiles import BEND_SCALE, FREEDOM
 
 # Smooth data seldom have any run of bins with a larger deviance than this.
 _MISFIT = 12.0
+# A hazard that has shown so many jumps is not smooth, and less evidence then places the others.
+_MANY_JUMPS, _FURTHER_MISFIT = 2, 8.0
 # One event is expected before the first, and this many once in twenty times.
 _LATE_ONSET = 3.0
 # After the last event, this many are expected once in a hundred times. The latest events say so.
@@ -122,7 +124,9 @@ def _refined(
         onset = np.flatnonzero(events)[0]
         breaks = [ends[onset]] if expected[:onset].sum() > _LATE_ONSET else []
         # The worst run, then the worst that does not overlap it, and so on.
-        while (misfit * free).max() > _MISFIT and len(knots) + 2 * len(breaks) < _MOST_KNOTS:
+        rough = len(knots) - len(np.unique(knots)) >= _MANY_JUMPS
+        limit = _FURTHER_MISFIT if rough else _MISFIT
+        while (misfit * free).max() > limit and len(knots) + 2 * len(breaks) < _MOST_KNOTS:
             run = np.argmax(misfit * free)
             free &= (last <= first[run]) | (first >= last[run])
             breaks += [ends[at] for at in (first[run], last[run]) if 0 < at < len(events)]

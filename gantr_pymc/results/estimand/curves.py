@@ -65,9 +65,7 @@ class Incidences(_Other):
         if not isinstance(rows, Histories):
             return self._shared(draws, rows, times, mean)
         # The causes' ratios change with the covariates, so cells must end where those do.
-        found = np.empty(
-            (draws.sizes["sample"], len(rows), self.layers * len(times))
-        )
+        found = np.empty((draws.sizes["sample"], len(rows), self.layers * len(times)))
         for changes, own in rows.by_changes().items():
             found[:, own] = self._shared(draws, rows[own], times, mean, changes)
         return found
