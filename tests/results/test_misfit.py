@@ -109,7 +109,8 @@ def test_time_zero_is_a_cell_only_for_a_model_that_can_jump_there():
     data = pd.DataFrame({"time": [0, 0, 1, 2], "event": [1, 0, 1, 1]})
     tally = diagnose(JumpAtZero("Surv(time, event) ~ 1", data), 0.5).tally
     assert (tally.edges, tally.observed) == ((0, 0, 1, 2), (1, 1, 1))
-    assert_allclose(tally.expected, [3 * (1 - np.exp(-0.5)), 1, 0.5])
+    # All four are at risk at zero, as in the likelihood and in Kaplan-Meier.
+    assert_allclose(tally.expected, [4 * (1 - np.exp(-0.5)), 1, 0.5])
     tally = diagnose(Weibull("Surv(time, event) ~ 1", data), 0.5).tally
     assert (tally.edges, tally.observed) == ((0, 1, 2), (2, 1))
 

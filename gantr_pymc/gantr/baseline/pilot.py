@@ -17,8 +17,10 @@ _NEIGHBOURS, _HEAP_DEVIANCE, _MOST_HEAPS = 11, 8.0, 100
 _HEAP_EVENTS, _HEAP_SHARE = 5, 0.02
 _DATES, _DATING_ROUNDS = 4, 20
 # Wide intervals whose ends are spread out can still resolve this share of the time so far. With
-# more events than these it shrinks, at the cube-root rate of current status data.
+# more events than these it shrinks, at the cube-root rate of current status data, as far as the
+# widest gap between visits allows.
 _LEAST_SHARE, _USUAL_EVENTS = 0.42, 100
+_BOUND_LEVELS = np.linspace(0.1, 0.9, 161)
 
 
 class Bins:
@@ -113,7 +115,9 @@ def resolvable(times: np.ndarray, outcome: Outcome) -> np.ndarray:
     widths = (outcome.time - outcome.lower)[outcome.event]
     width = np.quantile(widths, 0.5, weights=events.weights, method="inverted_cdf")
     kept, origin = [times[-1]], outcome.origin
-    share = _LEAST_SHARE * min(_USUAL_EVENTS / outcome.events, 1) ** (1 / 3)
+    bounds = np.quantile(events.time, _BOUND_LEVELS, weights=events.weights, method="inverted_cdf")
+    gap = np.max(np.diff(bounds) / np.maximum(bounds[1:] - origin, 1e-300))
+    share = min(max(gap, _LEAST_SHARE * (_USUAL_EVENTS / outcome.events) ** (1 / 3)), _LEAST_SHARE)
     for time in times[-2::-1]:
         if kept[-1] - time >= min(width / 2, (kept[-1] - origin) * share):
             kept.append(time)
