@@ -60,7 +60,7 @@ def spelling(n: int, rng: np.random.Generator) -> dict:
     first, *others = [
         fitted(terms, data, 1000 if at == 0 else 4) for at, terms in enumerate(spellings)
     ]
-    curves = [fit.mean_survival(data[:200], times) for fit in (first, *others)]
+    curves = [fit.mean_survival(data[:200], times, extrapolate=True) for fit in (first, *others)]
     odd = pd.DataFrame({"site": ["b"], "arm": 0, "sodium": 140})
     band, slope = (
         first.survival_at(odd, 0.3).summary().iloc[0],

@@ -89,8 +89,8 @@ def report(runs: pd.DataFrame) -> None:
 
 def compare(first: pd.DataFrame, second: pd.DataFrame) -> None:
     """Print how far two methods' answers lie apart, in the second's standard deviations."""
-    keys = ["seed", "kind", "truth", "entry"]
-    both = first.dropna(subset="z").merge(second.dropna(subset="z"), on=keys)
+    first, second = (x.assign(place=x.groupby("seed").cumcount()) for x in (first, second))
+    both = first.merge(second, on=["seed", "place"]).dropna(subset=["z_x", "z_y"])
     sd = (both["upper_y"] - both["lower_y"]) / 3.92
     gaps = {x: (both[f"{x}_x"] - both[f"{x}_y"]).abs() / sd for x in ("estimate", "lower", "upper")}
     gaps["width ratio"] = (both["upper_x"] - both["lower_x"]) / 3.92 / sd
@@ -116,7 +116,7 @@ def main() -> None:
     runs.to_csv(f"output/random-studies-{given.method}-{given.first_seed}.csv", index=False)
     report(runs)
     if given.against:
-        compare(pd.read_csv(given.against, float_precision="round_trip"), runs)
+        compare(pd.read_csv(given.against), runs)
 
 
 if __name__ == "__main__":

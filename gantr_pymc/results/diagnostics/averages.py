@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import minimum_filter1d
 from scipy.stats import rankdata
 
 from gantr_pymc.backend.batches import thin
@@ -107,6 +108,8 @@ def _gaps(
     sizes = np.abs(mean - plain) / np.sqrt(
         np.maximum(variance, fitted.var(axis=0)) + (_SLACK * scale) ** 2
     )
+    if outcome.lower is not None:  # Turnbull's estimate is wild at the edge of a cluster of visits
+        sizes = minimum_filter1d(np.nan_to_num(sizes), 3)
     curve, at = np.unravel_index(np.nan_to_num(sizes).argmax(), sizes.shape)
     what = "mean count" if outcome.recurrent else "chance of an event"
     what = f"incidence of {outcome.causes[curve]}" if outcome.causes else what
