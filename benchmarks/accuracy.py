@@ -56,8 +56,7 @@ def measure(cell: tuple, seed: int, method: str) -> dict:
     """Fit one data set, and judge it up to the 95th percentile of follow-up, and at both ends."""
     (name, n, setting), (terms, steps) = cell, SETTINGS[cell[2]]
     design = adapted(name, setting)
-    # A step from the same sample would tie the times that are judged to its tail, and bias any
-    # estimate there, Kaplan-Meier's too.
+    # A step from the same sample would tie the times that are judged to that sample's tail.
     data = design.draw(n, seed, step=design.draw(2000, 0, steps).attrs["step"])
     tau, step = data["time"].quantile(0.95, interpolation="lower"), data.attrs["step"]
     times = np.append(event_quantiles(design, *ENDS), np.linspace(0, tau, 41)[1:])

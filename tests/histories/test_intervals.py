@@ -185,6 +185,14 @@ def test_scheduled_visits_are_not_taken_for_spikes(method):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", [4, 39])
+def test_turnbull_at_the_edge_of_a_visit_raises_no_alarm(seed):
+    """In these studies it is 0.2 from the fitted curve at one bound."""
+    study = scheduled(Weibulls(True), np.random.default_rng([seed, 1, 6]), 500)
+    assert study.model.fit("map", random_seed=seed, progressbar=False).diagnose().passed
+
+
+@pytest.mark.slow
 def test_draws_that_fall_off_a_ridge_do_not_pass():
     data = bounds(
         (0, 1, 0, 4000),

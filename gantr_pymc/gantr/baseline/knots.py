@@ -123,9 +123,9 @@ def _refined(
         misfit, free = deviance(run_totals(events), run_totals(expected)), np.ones(len(first), bool)
         onset = np.flatnonzero(events)[0]
         breaks = [ends[onset]] if expected[:onset].sum() > _LATE_ONSET else []
-        # The worst run, then the worst that does not overlap it, and so on.
         rough = len(knots) - len(np.unique(knots)) >= _MANY_JUMPS
         limit = _FURTHER_MISFIT if rough else _MISFIT
+        # The worst run, then the worst that does not overlap it, and so on.
         while (misfit * free).max() > limit and len(knots) + 2 * len(breaks) < _MOST_KNOTS:
             run = np.argmax(misfit * free)
             free &= (last <= first[run]) | (first >= last[run])
