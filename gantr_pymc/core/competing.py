@@ -22,7 +22,8 @@ from gantr_pymc.core.model import READING, Guidance, SurvivalModel
 from gantr_pymc.core.parameters import Parameter
 from gantr_pymc.data import Rows, Sample, read_sample
 from gantr_pymc.data.causes import find_cause
-from gantr_pymc.data.columns import Frame, as_label
+from gantr_pymc.data.columns import Frame
+from gantr_pymc.data.labels import as_label
 from gantr_pymc.guards.limits import MAX_DRAWS
 from gantr_pymc.inference.nuts import JOINT
 

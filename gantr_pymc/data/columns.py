@@ -1,6 +1,7 @@
 """Reading the many types of a data frame's columns as a few plain ones."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable
+from decimal import Decimal
 from typing import Any
 
 import narwhals as nw
@@ -10,8 +11,9 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 from pandas.api import types
 
+from gantr_pymc.data.labels import as_label, exact_number, refuse_lookalikes, refuse_rounded
 from gantr_pymc.data.times import is_single_precision
-from gantr_pymc.guards.limits import MAX_LEVELS, MAX_ROWS, refuse_over
+from gantr_pymc.guards.limits import MAX_ROWS, refuse_over
 from gantr_pymc.guards.messages import listing, refuse_rows, suggestion
 
 #: A pandas or polars frame, an Arrow table, or any other that narwhals takes.
@@ -30,6 +32,8 @@ _END = " *-?[$€£]?[0-9.,]+ ?%? *"
 _RANGE = f" *[<>≤≥]=?{_END}|{_END}[+] *|{_END}(?:-|\N{EN DASH}|to){_END}"
 _MOST_BANDS = 12
 _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal")
+#: What ``pd.read_sas`` gives for every zero in an XPORT file.
+XPORT_ZERO = 16.0**-65
 
 
 def select(frame: Frame, names: Iterable[str]) -> pd.DataFrame:
@@ -71,7 +75,7 @@ def as_frame(data: Frame) -> pd.DataFrame:
 
 
 def _native(column: pd.Series) -> pd.Series:
-    """The column without Arrow's types, and with text in place of bytes."""
+    """The column without Arrow's types, with text in place of bytes, and with true zeros."""
     if isinstance(column.dtype, pd.ArrowDtype):
         column = pa.array(column).to_pandas().set_axis(column.index).rename(column.name)
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -80,6 +84,8 @@ def _native(column: pd.Series) -> pd.Series:
         return column if native is levels else column.cat.rename_categories(pd.Index(native))
     if column.dtype.kind in "OS" and types.infer_dtype(column) == "bytes":
         return column.astype(object).str.decode("utf-8", errors="backslashreplace")
+    if column.dtype == np.float64 and (zeros := column.to_numpy() == XPORT_ZERO).any():
+        return column.mask(zeros, 0.0)
     return column
 
 
@@ -87,7 +93,13 @@ def is_text(column: pd.Series) -> bool:
     """Tell whether a column holds strings or other objects, or categories of them."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return not types.is_numeric_dtype(column.cat.categories)
-    return types.is_string_dtype(column.dtype)
+    return types.is_string_dtype(column.dtype) and types.infer_dtype(column) not in _NUMBER_KINDS
+
+
+def declared_categories(columns: pd.DataFrame) -> list:
+    """The categories of a lone categorical column, which are spelt right even if unused."""
+    dtype = columns.dtypes.iloc[0] if columns.shape[1] == 1 else None
+    return dtype.categories.tolist() if isinstance(dtype, pd.CategoricalDtype) else []
 
 
 def is_blank(column: pd.Series) -> NDArray[np.bool_]:
@@ -113,13 +125,18 @@ def empty_rows(frame: pd.DataFrame) -> NDArray[np.bool_]:
     return empty
 
 
-def keep_rows(frame: pd.DataFrame, keep: NDArray[np.bool_]) -> pd.DataFrame:
-    """Copy some rows, giving back the types that gaps in the other rows took away."""
+def keep_rows(
+    frame: pd.DataFrame, keep: NDArray[np.bool_], outcome: Container[str]
+) -> pd.DataFrame:
+    """Copy some rows, giving back the types that gaps in the other rows took away.
+
+    Only the ``outcome``'s columns keep unused categories, which vouch for the formula's codes.
+    """
     kept = frame[keep].infer_objects().copy()
-    for position, (_, given) in enumerate(list(kept.items())):
+    for position, (name, given) in enumerate(list(kept.items())):
         if (column := _native(given)) is not given:
             kept.isetitem(position, column.array)
-        if isinstance(column.dtype, pd.CategoricalDtype):
+        if isinstance(column.dtype, pd.CategoricalDtype) and name not in outcome:
             kept.isetitem(position, column.cat.remove_unused_categories())
         elif _holds_whole_floats(column) and frame.iloc[~keep, position].isna().any():
             kept.isetitem(position, column.astype(np.int64))
@@ -127,14 +144,17 @@ def keep_rows(frame: pd.DataFrame, keep: NDArray[np.bool_]) -> pd.DataFrame:
 
 
 def read_columns(frame: pd.DataFrame, mend: str) -> pd.DataFrame:
-    """Read every column as bool, float64, text, categories, dates or durations.
+    """Read every column as bool, numbers, text, categories, dates or durations.
 
     A missing or infinite value is an error, which ends with the advice in `mend`.
     """
-    for name, column in frame.items():
-        refuse_rows(is_unusable(column), frame.index, f"{name!r} is missing or infinite", mend)
-    plain = {name: _plain(column).array for name, column in frame.items()}
-    return pd.DataFrame(plain, index=frame.index)
+    for _, column in frame.items():
+        _refuse_missing(column, mend)
+    plain = pd.DataFrame({name: _plain(x).array for name, x in frame.items()}, index=frame.index)
+    for _, column in plain.items():
+        if is_text(column):
+            refuse_lookalikes(column)
+    return plain
 
 
 def as_numbers(column: pd.Series) -> pd.Series:
@@ -181,9 +201,7 @@ def _refuse_text(column: pd.Series, mend: str) -> None:
 
 def _plain(column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.CategoricalDtype):
-        column = column.cat.remove_unused_categories()
-        _refuse_lookalikes(column)
-        return column
+        return column.cat.remove_unused_categories()
     kind = types.infer_dtype(column)
     if kind == "interval":  # one band of pd.cut, taken out of its categories
         return column.astype("category")
@@ -194,78 +212,40 @@ def _plain(column: pd.Series) -> pd.Series:
         digits = column.to_numpy(dtype=np.float32).astype(str)
         return pd.Series(digits.astype(np.float64), index=column.index)
     if kind in _NUMBER_KINDS:
-        return column.astype(np.float64)
+        return _without_rounding(column)
     if kind in ("timedelta", "timedelta64"):
         return column.astype("timedelta64[ns]") if column.dtype == object else column
     if kind in ("date", "datetime", "datetime64"):
         return pd.to_datetime(column)
-    column = column.astype(str)
-    _refuse_lookalikes(column)
-    return column
+    return (column if kind == "string" else column.map(as_label)).astype(str)
 
 
-def _refuse_lookalikes(column: pd.Series) -> None:
-    levels = pd.Series(column.unique()).astype(str)
-    alike = levels[fold_spelling(levels).duplicated(keep=False)]
-    if len(alike):
-        rarest = column.astype(str).value_counts()[alike].idxmin()
-        refuse_rows(
-            column.astype(str) == rarest,
-            column.index,
-            f"{column.name!r} has levels that differ only in case or outer spaces, "
-            "a final full stop or their Unicode form "
-            f"({listing(sorted(alike, key=lambda level: level.strip().casefold()), 10)}), "
-            f"with {rarest!r}",
-            "Spell each level one way, for instance with .str.strip().str.lower().",
-        )
-
-
-def find_levels(column: pd.Series) -> list[Any]:
-    """List the values that occur: in a categorical's own order, and otherwise sorted."""
-    levels = column.drop_duplicates().sort_values().tolist()
-    # A level is called 2 whether its column arrived as integers or as floats.
-    return [int(v) if isinstance(v, float) and v.is_integer() else v for v in levels]
-
-
-def as_categories(column: pd.Series, levels: Sequence[Any]) -> pd.Series:
-    """Recode a column as a categorical with the given levels, refusing any other value."""
-    positions, values = pd.factorize(column)
-    # Unlike a pandas index, a dictionary takes 1, 1.0 and True for the same level.
-    known = {level: code for code, level in enumerate(levels)}
-    codes = np.array([known.get(value, -1) for value in values], dtype=np.int64)[positions]
-    unseen = codes < 0
-    refuse_rows(
-        unseen,
-        column.index,
-        f"{column.name!r} has the unknown level {listing(column[unseen].unique(), 3)}",
-        f"Use one of the known levels: {listing(levels, MAX_LEVELS)}.",
-    )
-    categories = pd.Categorical.from_codes(codes, pd.Index(levels))
-    return pd.Series(categories, index=column.index, name=column.name)
+def _without_rounding(column: pd.Series) -> pd.Series:
+    """Doubles, or Decimals where doubles would round a long code."""
+    doubles = column.astype(np.float64)
+    if column.dtype.kind == "f":
+        return doubles
+    exact = (doubles.abs() < 2**53).all()
+    if exact and column.dtype == object:
+        exact = not any(isinstance(exact_number(each), Decimal) for each in column.unique())
+    return doubles if exact else column.astype(object).map(lambda each: Decimal(as_label(each)))
 
 
 def as_labels(column: pd.Series, mend: str) -> pd.Categorical:
-    """Read names of subjects, groups or causes as text, whatever type they came in.
+    """The names of subjects, groups or causes, in order, with numbers sorted as numbers.
 
-    They are sorted, numbers as numbers. A missing one is an error that ends with ``mend``.
+    A missing one is an error that ends with ``mend``.
     """
     if isinstance(column.dtype, pd.CategoricalDtype):
-        column = column.astype(object).infer_objects()
-    plain = read_columns(column.to_frame(), mend).iloc[:, 0]
-    # As doubles, two long identifiers could become one.
-    codes, values = pd.factorize(column if types.is_integer_dtype(column) else plain, sort=True)
-    merged, labels = pd.factorize(pd.Index([as_label(value) for value in values], dtype=object))
-    return pd.Categorical.from_codes(merged[codes], labels)
+        column = pd.Series(np.asarray(column), column.index, name=column.name)
+    _refuse_missing(column, mend)
+    refuse_rounded(column)
+    codes, values = pd.factorize(_plain(column), sort=True)
+    return pd.Categorical.from_codes(codes, pd.Index([*map(as_label, values)], dtype=str))
 
 
-def as_label(value: object) -> str:
-    """A name as text, in which 2 and 2.0 are the same."""
-    return str(value).removesuffix(".0")
-
-
-def fold_spelling(labels: pd.Series) -> pd.Series:
-    """Text without the differences that are nearly always slips."""
-    return labels.str.normalize("NFKC").str.strip().str.rstrip(".\0").str.casefold()
+def _refuse_missing(column: pd.Series, mend: str) -> None:
+    refuse_rows(is_unusable(column), column.index, f"{column.name!r} is missing or infinite", mend)
 
 
 def per_row(name: str, given: str | ArrayLike, frame: pd.DataFrame) -> pd.Series:

@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gantr_pymc.data.columns import as_labels, read_columns, select
+from gantr_pymc.data.columns import read_columns, select
 from gantr_pymc.data.formula.evaluator import Evaluator
 from gantr_pymc.data.formula.expression import Expression
 from gantr_pymc.data.formula.parsing import SurvivalFormula
 from gantr_pymc.data.outcome import Outcome
 from gantr_pymc.data.random_effects import ANY_GROUP
 from gantr_pymc.data.rows import Rows
-from gantr_pymc.data.subjects import join_rows, neighbours, starts_pair_off
+from gantr_pymc.data.subjects import join_rows, neighbours, read_ids, starts_pair_off
 from gantr_pymc.data.times import merge_near_ties
 from gantr_pymc.guards.messages import listing, refuse_rows
 
 # Each row is computed at the changes of all the others in its batch.
-_ROWS_AT_ONCE = 128
+_ROWS_AT_ONCE = 24
 
 
 class Spells(NamedTuple):
@@ -49,17 +49,29 @@ class Histories(Rows):
         self, curves: Callable[[Rows, np.ndarray], np.ndarray], times: np.ndarray
     ) -> np.ndarray:
         """Add up the rises of the rows' ``curves``, (draws, row, time), each over its own spell."""
-        counts, (rows, start, stop) = np.diff(self.span).ravel(), self.spells
-        batch = (np.cumsum(counts) - counts) // _ROWS_AT_ONCE
-        found = []
-        for subjects in np.split(np.arange(len(self)), np.flatnonzero(np.diff(batch)) + 1):
-            own = np.concatenate([np.arange(*self.span[at]) for at in subjects])
-            ends = np.clip(times, start[own, None], stop[own, None])
-            points, places = np.unique(np.c_[start[own].clip(0), ends], return_inverse=True)
-            values = np.take_along_axis(curves(rows[own], points), places[None], axis=2)
-            rises = values[..., 1:] - np.where(start[own, None] < 0, 0, values[..., :1])
-            found.append(np.add.reduceat(rises, np.cumsum(counts[subjects]) - counts[subjects], 1))
-        return np.concatenate(found, axis=1)
+        rows, start, stop = self.spells
+        asked, places = np.unique(times, return_inverse=True)
+        counts = np.diff(self.span).ravel()
+        owners = np.arange(len(self)).repeat(counts)
+        spells = np.arange(len(owners)) + (self.span[:, 1] - counts.cumsum())[owners]
+        begun = start[spells] < asked[-1]
+        owners, spells = owners[begun], spells[begun]
+        opens, closes = (asked.searchsorted(each, "right") for each in (start, stop))
+        found = total = np.empty(0)
+        for at in range(0, len(spells), _ROWS_AT_ONCE):
+            batch = spells[at : at + _ROWS_AT_ONCE]
+            ends = np.array([start[batch], stop[batch]]).clip(0, asked[-1])
+            points = np.union1d(ends, asked[opens[batch].min() : closes[batch].max()])
+            values, (first, last) = curves(rows[batch], points), points.searchsorted(ends)
+            if not at:
+                found = np.empty((len(values), len(self), len(asked)))
+            for row, (owner, spell) in enumerate(zip(owners[at:], batch, strict=False)):
+                # What the subject has gathered, less what this row's curve has by its start.
+                shift = 0 if start[spell] < 0 else total - values[:, row, first[row], None]
+                inside = slice(opens[spell], closes[spell])
+                found[:, owner, inside] = shift + values[:, row, points.searchsorted(asked[inside])]
+                total = shift + values[:, row, last[row], None]
+        return found[..., places]
 
 
 def read_histories(
@@ -75,14 +87,14 @@ def read_histories(
             )
         return rows
     ids = select(frame, [id])[id]
-    subject = pd.factorize(as_labels(ids, "Every row needs its subject."))[0]
+    subject = pd.factorize(read_ids(ids))[0]
     rows = replace(rows, index=pd.Index(ids))
-    if not ids.duplicated().any():
+    if not (repeated := pd.Series(subject).duplicated().to_numpy()).any():
         return rows
     if not dated:
         names = listing(name for part in clocks for name in part.columns)
         raise ValueError(
-            f"In {id!r}, {listing(ids[ids.duplicated()].unique())} repeat. For a history, give the "
+            f"In {id!r}, {listing(ids[repeated].unique())} repeat. For a history, give the "
             f"columns {names} too. For a curve for each row, give each its own {id!r}."
         )
 
@@ -98,7 +110,10 @@ def read_histories(
         mixed = np.diff(rows.groups[[earlier, later]] == ANY_GROUP, axis=0)[0].any(axis=1)
         mend = "Average over the groups throughout a history, or not at all."
         refuse_rows(mixed, frame.index[later], "A history is averaged in part", mend)
-    spans, opening, _ = join_rows(spans, rows)
+    # As in training, a value that is replaced at once never holds.
+    held = np.setdiff1d(np.arange(len(spans)), earlier[~spans.informative[earlier]])
+    rows = rows[held]
+    spans, opening, _ = join_rows(spans[held], rows)
     first = np.flatnonzero(np.diff(spans.owner, prepend=-1))
     if len(first) == len(spans):
         return rows[opening]
@@ -112,12 +127,13 @@ def read_histories(
 def first_rows(
     frame: pd.DataFrame, id: str, formula: SurvivalFormula, training: Outcome
 ) -> NDArray[np.intp]:
-    """The position of each subject's earliest row, or its topmost if the rows have no times."""
+    """The position of each subject's earliest row of any length, or else of its topmost."""
     clocks, dated = _clocks(formula, frame)
     order = np.arange(len(frame))
     if dated:
-        order = np.argsort(_read_spans(clocks, frame, training).entry, kind="stable")
-    subject = as_labels(select(frame, [id])[id], "Every row needs its subject.").codes
+        spans = _read_spans(clocks, frame, training)
+        order = np.lexsort([spans.entry, ~spans.informative])
+    subject = read_ids(select(frame, [id])[id]).array.codes
     return np.sort(order[np.unique(subject[order], return_index=True)[1]])
 
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from gantr_pymc.data.columns import as_labels, fold_spelling, select
+from gantr_pymc.data.columns import as_labels, select
+from gantr_pymc.data.labels import crossed_names, find_labels, fold_codes, refuse_lookalikes
 from gantr_pymc.guards.limits import MAX_GROUPS, refuse_over
 from gantr_pymc.guards.messages import listing, refuse_rows
 
@@ -18,6 +20,7 @@ from gantr_pymc.guards.messages import listing, refuse_rows
 AVERAGED = "(averaged)"
 #: Its code. Known groups count up from zero, and new ones have codes below this.
 ANY_GROUP = -1
+_UNINFORMED = "so the data say nothing of how groups differ."
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +31,8 @@ class RandomEffect:
     ----------
     columns : tuple of str
         A group is a combination of their values.
-    levels : Index
-        The training groups' names.
+    combinations : MultiIndex
+        Each training group's label in each of those columns.
     personal : bool
         Whether the groups are the subjects, whose events recur.
     implied : bool
@@ -37,7 +40,7 @@ class RandomEffect:
     """
 
     columns: tuple[str, ...]
-    levels: pd.Index
+    combinations: pd.MultiIndex
     personal: bool = False
     implied: bool = False
 
@@ -46,21 +49,32 @@ class RandomEffect:
         """What stands after the bar."""
         return ":".join(self.columns)
 
+    @cached_property
+    def levels(self) -> pd.Index:
+        """The training groups' names."""
+        return pd.Index(crossed_names(self.combinations, ":"), dtype=object)
+
     def encode(self, frame: pd.DataFrame) -> NDArray[np.int64]:
         """Each row's position among the levels, `ANY_GROUP`, or a code that a new name decides."""
         if self.implied:
             return np.full(len(frame), ANY_GROUP)
         mend = f"Name a known group or a new one, or write gantr.AVERAGED, which is {AVERAGED!r}."
-        labels = _read_groups(self.columns, frame, mend)
-        names = labels.categories.to_series()
-        codes = self.levels.get_indexer(names).astype(np.int64)
-        if (codes < 0).any():
-            alike = (codes < 0) & _loosely(names).isin(_loosely(self.levels.to_series())).to_numpy()
+        members, groups = _read_groups(self.columns, frame, mend)
+        pairs = zip(groups.levels, self.combinations.levels, groups.codes, strict=True)
+        places = [find_labels(given, known)[codes] for given, known, codes in pairs]
+        known = pd.MultiIndex.from_arrays(self.combinations.codes)
+        codes = known.get_indexer(pd.MultiIndex.from_arrays(places)).astype(np.int64)
+        if (new := codes < 0).any():
+            names = np.array(crossed_names(groups, ":"), dtype=object)
+            alike = new & _loosely(groups).isin(_loosely(self.combinations))
             fault = f"{self.name!r} has {listing(names[alike], 3)}, which is nearly a known group,"
             mend = "Spell it as in the training data, or give a new group another name."
-            refuse_rows(alike[labels.codes], frame.index, fault, mend)
-            codes[codes < 0] = [_code(f"{self.name}={name}") for name in names[codes < 0]]
-        return codes[labels.codes]
+            refuse_rows(alike[members], frame.index, fault, mend)
+            codes[new] = [
+                ANY_GROUP if AVERAGED in labels else _code(f"{self.name}={name}")
+                for labels, name in zip(groups[new], names[new], strict=True)
+            ]
+        return codes[members]
 
 
 class GroupTraits(NamedTuple):
@@ -94,40 +108,63 @@ def learn_random_effects(
     mend: str,
 ) -> tuple[tuple[RandomEffect, ...], list[NDArray[np.int64]]]:
     """The formula's random effects, one for the ``recurring`` subjects, and each row's groups."""
-    implied = [(recurring,)] if recurring and (recurring,) not in terms else []
     effects, members = [], []
-    for columns in [*terms, *implied]:
-        labels = _read_groups(columns, frame, mend)
-        effect = RandomEffect(
-            columns, labels.categories, columns == (recurring,), columns in implied
+    for columns in terms:
+        codes, groups = _read_groups(columns, frame, mend)
+        personal = recurring is not None and (
+            len(groups) == subjects == len(_read_groups((*{*columns, recurring},), frame, mend)[1])
         )
-        count, term = len(effect.levels), f"(1 | {effect.name})"
+        if not personal:
+            _refuse_slips(columns, frame, len(groups), subjects)
+        effects.append(RandomEffect(columns, groups, personal))
+        members.append(codes)
+    if recurring and not any(each.personal for each in effects):
+        codes, groups = _read_groups((recurring,), frame, mend)
+        effects.append(RandomEffect((recurring,), groups, personal=True, implied=True))
+        members.append(codes)
+    for effect in effects:
+        count, term = len(effect.combinations), f"(1 | {effect.name})"
         refuse_over(count, MAX_GROUPS, f"groups in {term}", "Fit a sample of them.")
-        if count < 2 or (count >= subjects and not effect.personal):
-            fault = "has one group" if count < 2 else "has a group for every subject"
-            raise ValueError(f"{term} {fault}, so the data say nothing of how groups differ.")
-        effects.append(effect)
-        members.append(labels.codes.astype(np.int64))
+        if count < 2:
+            raise ValueError(f"{term} has one group, {_UNINFORMED}")
     return tuple(effects), members
 
 
-def _read_groups(columns: tuple[str, ...], frame: pd.DataFrame, mend: str) -> pd.Categorical:
+def _refuse_slips(columns: tuple[str, ...], frame: pd.DataFrame, count: int, subjects: int) -> None:
+    if count >= subjects:
+        raise ValueError(f"(1 | {':'.join(columns)}) has a group for every subject, {_UNINFORMED}")
+    for _, column in select(frame, columns).items():
+        names = pd.Series(as_labels(column, ""), column.index, name=column.name)
+        refuse_lookalikes(names, case=not _are_keys(names.cat.categories.to_series()))
+
+
+def _are_keys(names: pd.Series) -> bool:
+    """Whether names that differ only in case look like keys in base 62, as 7Qx0a and 7Qx0A do.
+
+    A slip of case nearly always gives a word in one case, with or without a capital.
+    """
+    twins = names[names.str.casefold().duplicated(keep=False)]
+    tails = twins.str[1:]
+    mixed = (tails != tails.str.lower()) & (tails != tails.str.upper()) & ~twins.str.contains(" ")
+    return bool(mixed.mean() > 0.5)
+
+
+def _read_groups(
+    columns: tuple[str, ...], frame: pd.DataFrame, mend: str
+) -> tuple[NDArray[np.int64], pd.MultiIndex]:
+    """Each row's position among the combinations of labels that occur, and those in order."""
     parts = [as_labels(column, mend) for _, column in select(frame, columns).items()]
-    if len(parts) == 1:
-        return parts[0]
-    codes, crossed = pd.MultiIndex.from_arrays(parts).factorize(sort=True)
-    return pd.Categorical.from_codes(codes, pd.Index(map(":".join, crossed), dtype=object))
+    codes = np.column_stack([each.codes for each in parts])
+    members = pd.DataFrame(codes).groupby([*range(len(parts))]).ngroup().to_numpy(np.int64)
+    first = np.unique(members, return_index=True)[1]
+    return members, pd.MultiIndex([each.categories for each in parts], codes[first].T)
 
 
-def _loosely(names: pd.Series) -> pd.Series:
-    """A spreadsheet drops the zeros from a code such as 007."""
-    return fold_spelling(names).str.lstrip("0")
+def _loosely(groups: pd.MultiIndex) -> pd.MultiIndex:
+    return pd.MultiIndex.from_frame(groups.to_frame(index=False).astype(str).apply(fold_codes))
 
 
 def _code(name: str) -> int:
     """Short enough to survive as a double."""
-    if AVERAGED in name:
-        return ANY_GROUP
-    return (
-        ANY_GROUP - 1 - int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:6])
-    )
+    digest = hashlib.sha256(name.encode(errors="replace")).digest()
+    return ANY_GROUP - 1 - int.from_bytes(digest[:6])

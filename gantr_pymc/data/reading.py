@@ -36,7 +36,15 @@ from gantr_pymc.data.response import (
 )
 from gantr_pymc.data.rows import Rows
 from gantr_pymc.data.sample import Sample
-from gantr_pymc.data.subjects import count_once, refuse_clashes, refuse_split_rows, with_subjects
+from gantr_pymc.data.subjects import (
+    count_once,
+    read_ids,
+    refuse_broken_histories,
+    refuse_clashes,
+    refuse_split_rows,
+    refuse_uneven_weights,
+    with_subjects,
+)
 from gantr_pymc.guards.messages import listing, refuse_rows, warn
 
 
@@ -89,22 +97,28 @@ def read_sample(
 
     # Among nothing but bounds, an empty row may be a subject whose bounds are both missing.
     only_bounds = parsed.lower is not None and set(frame.columns) == set(parsed.outcome_columns)
-    counts = _read_weights(weights, frame, np.full(len(frame), only_bounds) | ~empty_rows(frame))
+    filled = np.full(len(frame), only_bounds) | ~empty_rows(frame)
+    counts = _read_weights(weights, frame, filled)
+    if id and weights is not None:
+        refuse_uneven_weights(select(frame, [id])[id][filled], counts[filled])
     incomplete = np.zeros(len(frame), dtype=bool)
     if missing == "drop":
         incomplete = _find_incomplete(select(frame, parsed.inputs), counts > 0)
     keep = (counts > 0) & ~incomplete
     if not keep.any():
         raise ValueError("No rows are left to fit. Give complete rows with weights above zero.")
-    kept = keep_rows(frame, keep)
+    kept = keep_rows(frame, keep, parsed.outcome_columns)
 
-    outcome = read_outcome(parsed, kept, counts[keep])
-    if not saved and not (id and kept[id].duplicated().any()):
+    outcome = read_outcome(parsed, kept, counts[keep], wary=not saved)
+    ids = read_ids(kept[id]) if id else None
+    if not saved and ids is not None and ids.duplicated().any():
+        refuse_broken_histories(outcome, ids)
+    elif not saved:
         refuse_bounds_as_entries(parsed, outcome)
     refuse_bad_entries(parsed, replace(outcome, recurrent=recurrent), kept.index)
     require_events(parsed, kept, outcome)
-    if id:
-        outcome = with_subjects(parsed, outcome, select(kept, [id])[id], recurrent)
+    if ids is not None:
+        outcome = with_subjects(parsed, outcome, ids, recurrent)
     elif id is None and not saved:
         refuse_split_rows(outcome, kept.drop(columns=list(parsed.outcome_columns)))
     if not saved:
@@ -148,7 +162,7 @@ def read_arrays(
     frame = pd.DataFrame({name: pd.Series(values).array for name, values in columns.items()})
     formula = parse_formula(f"Surv({'' if entry is None else 'entry, '}time, event) ~ 1")
     counts = _read_weights(None if weights is None else "weights", frame, ~empty_rows(frame))
-    outcome = read_outcome(formula, frame, counts)
+    outcome = read_outcome(formula, frame, counts, wary=False)
     refuse_bad_entries(formula, outcome, frame.index)
     return outcome
 

@@ -9,9 +9,17 @@ from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 
 from gantr_pymc.data.causes import read_causes
+from gantr_pymc.data.codes import (
+    may_be_reversed,
+    refuse_endless_times,
+    refuse_false_causes,
+    refuse_reversed_flag,
+)
 from gantr_pymc.data.columns import (
+    as_labels,
     as_numbers,
-    find_levels,
+    declared_categories,
+    is_blank,
     is_text,
     is_unusable,
     read_columns,
@@ -20,22 +28,21 @@ from gantr_pymc.data.columns import (
 from gantr_pymc.data.formula.evaluator import Evaluator
 from gantr_pymc.data.formula.expression import Expression
 from gantr_pymc.data.formula.parsing import SurvivalFormula
+from gantr_pymc.data.labels import as_label, find_levels
 from gantr_pymc.data.outcome import Outcome
 from gantr_pymc.data.times import merge_near_ties, tolerance_for
-from gantr_pymc.guards.messages import listing, refuse_rows, warn
+from gantr_pymc.guards.messages import listing, refuse_rows
 
-# Names of columns in which one tends to mean that there was no event.
-_REVERSED = re.compile(
-    r"(^|[ _.]|^is)(cnsr|cens|censor|censored|censoring|alive|living|survived)($|[ _.\d])", re.I
-)
+# The largest floats, which some programs write for infinity, are far above this.
+_ENDLESS = 1e30
 _ONE_EACH = " If a subject has several events at once, give each a row and a time of its own."
 _DEATH = re.compile(r"(\d:)?(dead|death|died|deceased|event|failed|failure)", re.I)
 
 
 def read_outcome(
-    formula: SurvivalFormula, frame: pd.DataFrame, weights: NDArray[np.int64]
+    formula: SurvivalFormula, frame: pd.DataFrame, weights: NDArray[np.int64], *, wary: bool = True
 ) -> Outcome:
-    """Compute and check the left side."""
+    """Compute and check the left side. Unless ``wary``, its `codes` are taken at their word."""
     given = select(frame, formula.outcome_columns)
     clocks = [part for part in (formula.entry, formula.lower, formula.time) if part]
     # A bound may be missing or infinite, which leaves its interval open.
@@ -48,6 +55,8 @@ def read_outcome(
     ]
     tolerance = tolerance_for(*(given[name].dtype for part in clocks for name in part.columns))
     times = np.array([_as_times(column) for column in columns])
+    if wary:
+        refuse_endless_times(columns[-1], times[-1], times[-2] if may_be_open else None)
     times[np.isfinite(times)] = merge_near_ties(times[np.isfinite(times)], tolerance=tolerance)
     for column, values in zip(columns, times, strict=True):
         mend = "Times count from an origin, so they must be zero or more."
@@ -62,9 +71,13 @@ def read_outcome(
     if formula.event is None:
         outcome = _with_bounds(outcome, times[-2], formula, frame.index)
     elif formula.censored is None:
-        outcome = replace(outcome, event=_read_events(formula, formula.event, given))
+        outcome = replace(outcome, event=_read_events(formula, formula.event, given, wary))
     else:
-        cause, causes = read_causes(_read(formula.event, given), formula.censored)
+        status, censored = _read_status(formula.event, given), [*map(as_label, formula.censored)]
+        if wary:
+            declared = declared_categories(given[[*formula.event.columns]])
+            refuse_false_causes(status, censored, [*map(as_label, declared)])
+        cause, causes = read_causes(status, censored)
         outcome = replace(outcome, event=cause >= 0, cause=cause, causes=causes)
     return outcome
 
@@ -116,15 +129,38 @@ def _read(part: Expression, given: pd.DataFrame) -> pd.Series:
     return column
 
 
+def _read_status(part: Expression, given: pd.DataFrame) -> pd.Series:
+    """The labels of causes and of censoring."""
+    name = part.column(part.tree)
+    column = given[name] if name else _read(part, given)
+    labels = as_labels(column, "Every row needs its status.")
+    return pd.Series(labels, column.index, name=column.name)
+
+
 def _read_bound(part: Expression, given: pd.DataFrame, upper: bool) -> pd.Series:
     """A column that is missing wherever the bound is open."""
-    used, wrong = given[list(part.columns)].reset_index(drop=True), -np.inf if upper else np.inf
+    given = pd.DataFrame({x: _without_spaces(given[x]).array for x in part.columns}, given.index)
+    used, wrong = given.reset_index(drop=True), -np.inf if upper else np.inf
     fault, mend = f"{part.label!r} is {wrong}", "Leave a bound empty where its end is open."
     refuse_rows(used.astype(object).isin([wrong]).any(axis=1), given.index, fault, mend)
     known = ~np.any([np.zeros(len(used), bool), *(is_unusable(x) for _, x in used.items())], axis=0)
     column = _read(part, given[known].infer_objects()) if known.any() else pd.Series(dtype=float)
     spread = column.set_axis(used.index[known]).reindex(used.index)
+    if upper and spread.dtype.kind == "f":
+        spread = spread.mask(spread > _ENDLESS)
     return spread.set_axis(given.index).rename(part.label)
+
+
+def _without_spaces(column: pd.Series) -> pd.Series:
+    """SPSS writes a missing number as a space, which turns its whole column into text."""
+    if infer_dtype(column) != "string":
+        return column
+    numbers = pd.to_numeric(column, errors="coerce").astype(float)
+    stray = numbers.isna().to_numpy() & ~is_blank(column)
+    fault = f"{column.name!r} holds text where numbers are expected: "
+    mend = "Convert it with pd.to_numeric or pd.to_datetime, and leave an open bound empty."
+    refuse_rows(stray, column.index, fault + listing(column[stray].unique(), 3), mend)
+    return numbers
 
 
 def _share_a_unit(columns: list[pd.Series], times: np.ndarray) -> bool:
@@ -179,28 +215,26 @@ def require_events(formula: SurvivalFormula, frame: pd.DataFrame, outcome: Outco
 
 
 def _read_events(
-    formula: SurvivalFormula, event: Expression, given: pd.DataFrame
+    formula: SurvivalFormula, event: Expression, given: pd.DataFrame, wary: bool
 ) -> NDArray[np.bool_]:
     """Which rows end in an event."""
     column, name = _read(event, given), event.column(event.tree) or ""
     call = f"Surv({', '.join(part.source(part.tree) for part in formula.left_side)}"
-    reversed_ = bool(_REVERSED.search(name))
+    reversed_ = may_be_reversed(name)
 
     miscoded = np.ones(len(column), bool) if is_text(column) else ~as_numbers(column).isin([0, 1])
     if miscoded.any():
         values = find_levels(column)
         others = f" For competing causes, write Causes{call.removeprefix('Surv')}, censored=code)."
-        others += _ONE_EACH * bool(formula.entry)
+        others = "" if reversed_ else others + _ONE_EACH * bool(formula.entry)
         refuse_rows(
             miscoded,
             column.index,
             f"The event {column.name!r} has the values {listing(values, 10)}, so it is not 0 or 1",
             _mend(call, values, reversed_) + others * (len(values) > 2),
         )
-    if reversed_:
-        warn(
-            f"In {column.name!r}, 1 is read as an event. If it means censored, write {call} == 0).",
-        )
+    if wary:
+        refuse_reversed_flag(name, call)
     return as_numbers(column).to_numpy() == 1
 
 

@@ -1,6 +1,6 @@
 """Checked training data, and the views of them that models and checks take."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -170,9 +170,10 @@ class Sample:
         effects = [f"{each.name}, {len(each.levels)} groups" for each in self.design.random_effects]
         return [f"Data: {data}", *(f"Random effect: {each}" for each in effects)]
 
-    def as_population(self, rows: Rows) -> Rows:
-        """The rows as standing for others like them, whose own effects are unknown."""
-        personal = [each.personal for each in self.design.random_effects]
+    def as_population(self, rows: Rows, chosen: Container[str] = ()) -> Rows:
+        """The rows as standing for others like them, unless the subject's column was ``chosen``."""
+        effects = self.design.random_effects
+        personal = [each.personal and each.columns[-1] not in chosen for each in effects]
         if rows.groups is None or not any(personal):
             return rows
         return replace(rows, groups=np.where(personal, ANY_GROUP, rows.groups))

@@ -1,6 +1,6 @@
 """Groups that each get a baseline of their own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gantr_pymc.data.columns import as_categories, find_levels
 from gantr_pymc.data.formula.evaluator import Evaluator
 from gantr_pymc.data.formula.expression import Expression
+from gantr_pymc.data.labels import as_categories, crossed_names, find_levels
 from gantr_pymc.guards.limits import MAX_STRATA
 from gantr_pymc.guards.messages import listing, refuse_rows
 
@@ -41,7 +41,7 @@ class Strata:
     @property
     def labels(self) -> tuple[str, ...]:
         """A label for each stratum."""
-        return tuple(map(self._label, self.combinations))
+        return tuple(self._labels(self.combinations))
 
     def encode(self, plain: pd.DataFrame) -> NDArray[np.int64]:
         """Give the stratum of each row, or zeros if there are no strata."""
@@ -51,7 +51,7 @@ class Strata:
         columns = [Evaluator(argument, plain, state).column() for argument, state in pairs]
         combinations = _combine(columns, self.levels)
         codes = pd.MultiIndex.from_tuples(self.combinations).get_indexer(combinations)
-        unseen = map(self._label, combinations[codes < 0].unique())
+        unseen = self._labels(combinations[codes < 0].unique())
         refuse_rows(
             codes < 0,
             plain.index,
@@ -60,10 +60,9 @@ class Strata:
         )
         return codes.astype(np.int64)
 
-    def _label(self, combination: tuple[int, ...]) -> str:
-        return ", ".join(
-            str(levels[code]) for levels, code in zip(self.levels, combination, strict=True)
-        )
+    def _labels(self, combinations: Iterable[tuple[int, ...]]) -> list[str]:
+        pairs = (zip(self.levels, each, strict=True) for each in combinations)
+        return crossed_names([[levels[code] for levels, code in each] for each in pairs])
 
 
 def learn_strata(

@@ -6,15 +6,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gantr_pymc.data.columns import as_labels
+from gantr_pymc.data.columns import as_labels, is_text, is_unusable
 from gantr_pymc.data.formula.parsing import SurvivalFormula
+from gantr_pymc.data.labels import fold_spelling, refuse_lookalikes
 from gantr_pymc.data.outcome import Outcome
 from gantr_pymc.data.rows import Rows
-from gantr_pymc.guards.messages import listing
+from gantr_pymc.guards.messages import listing, refuse_rows
 
 # With so many starts, among times that are seldom tied, pairing off is no chance.
 _MANY_STARTS, _SELDOM_TIED = 10, 3
 _FEWEST_LINKS = 3
+# A share of the first time above zero, which stands for just after zero.
+_MOMENT = 1e-6
 
 
 def refuse_clashes(formula: SurvivalFormula, id: object, recurrent: object) -> None:
@@ -32,11 +35,32 @@ def refuse_clashes(formula: SurvivalFormula, id: object, recurrent: object) -> N
         raise ValueError("recurrent=True needs id=, the column that tells whose row each is.")
 
 
+def read_ids(column: pd.Series) -> pd.Series:
+    """The label of each row's subject. Keys may differ in case alone."""
+    ids = pd.Series(as_labels(column, "Every row needs its subject."), column.index)
+    if is_text(column):
+        refuse_lookalikes(ids.rename(column.name), case=False)
+    return ids.rename(column.name)
+
+
+def refuse_uneven_weights(ids: pd.Series, weights: np.ndarray) -> None:
+    """Refuse weights that differ within a subject. A row of weight zero may lack its id."""
+    known = ~is_unusable(ids)
+    ids, weights = read_ids(ids[known]), pd.Series(weights[known])
+    uneven = (weights != weights.groupby(ids.array.codes).transform("first")).to_numpy()
+    fault = f"{ids.name} {listing(ids[uneven].unique())} has different weights,"
+    mend = "A weight counts for the whole subject. To leave out some of its rows, remove them."
+    refuse_rows(uneven, ids.index, fault, mend)
+
+
 def with_subjects(
     formula: SurvivalFormula, outcome: Outcome, ids: pd.Series, recurrent: bool
 ) -> Outcome:
-    """The outcome with each row's subject, once it is known that each one's rows fit together."""
-    labels = as_labels(ids, "Every row needs its subject.")
+    """The outcome with each row's subject, once it is known that each one's rows fit together.
+
+    ``ids`` is from `read_ids`.
+    """
+    labels = ids.array
     outcome = replace(outcome, subject=labels.codes.astype(np.int64), recurrent=bool(recurrent))
     repeated = labels[labels.duplicated()].unique()
     if len(repeated) and formula.lower is not None:
@@ -52,6 +76,7 @@ def with_subjects(
             f"starts. Write {call}."
         )
 
+    outcome = _once_at_zero(outcome)
     earlier, later = neighbours(outcome, outcome.informative)
 
     def refuse(faulty: np.ndarray, fault: str, mend: str) -> None:
@@ -65,17 +90,33 @@ def with_subjects(
             raise ValueError(f"{where}.{more} {mend}")
 
     mend = "A subject's rows may touch or leave gaps. Start each at or after the stop before it."
+    twice = outcome.event[earlier] & outcome.event[later] & (outcome.time[later] == 0)
+    refuse(twice, "has two events at zero", "Give each event a time of its own.")
     refuse(outcome.start[later] < outcome.time[earlier], "has rows that overlap", mend)
     mend = "If events recur, pass recurrent=True. For the first event alone, leave out later rows."
     refuse(outcome.event[earlier] & (not recurrent), "goes on after an event", mend)
-    mend = "A weight counts repeats of the whole subject."
-    refuse(outcome.weights[later] != outcome.weights[earlier], "has different weights", mend)
     if recurrent and (outcome.weights > 1).any():
         raise ValueError(
             "recurrent=True with weights= is not supported, since each subject has an effect of "
             "its own. Repeat the rows, with another id for each copy."
         )
     return outcome
+
+
+def _once_at_zero(outcome: Outcome) -> Outcome:
+    """Leave each subject one row at risk of the events at zero: its own event's, if it had one."""
+    instant = outcome.time == 0
+    if not (instant & outcome.event).any():
+        return outcome
+    owner, moment = outcome.owner, _MOMENT * outcome.time[~instant].min(initial=outcome.end)
+    had_event, goes_on = (
+        np.bincount(owner, rows)[owner] > 0 for rows in (instant & outcome.event, ~instant)
+    )
+    later = (outcome.entry == 0) & np.where(
+        instant, ~outcome.event & (had_event | goes_on), had_event
+    )
+    entry = np.where(later, moment, outcome.entry)
+    return replace(outcome, entry=entry, time=np.maximum(outcome.time, entry))
 
 
 def neighbours(outcome: Outcome, among: np.ndarray) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
@@ -86,9 +127,43 @@ def neighbours(outcome: Outcome, among: np.ndarray) -> tuple[NDArray[np.intp], N
     return order[:-1][same], order[1:][same]
 
 
+def refuse_broken_histories(outcome: Outcome, ids: pd.Series) -> None:
+    """Refuse rows that were meant to continue one another, and do not. See `read_ids`."""
+    everyone, codes = np.ones(len(outcome), bool), ids.array.codes
+    earlier, later = neighbours(replace(outcome, subject=codes), everyone)
+    if unit := _inclusive_unit(outcome, earlier, later):
+        raise ValueError(
+            f"Rows start {unit:g} after the last one stops, as in rows "
+            f"{listing(ids.index[[earlier[0], later[0]]])}, so they seem to include their first "
+            f"day. A row is at risk only after its start: take {unit:g} off every start above "
+            f"zero. If nobody was at risk in those gaps, add {unit / 1000:g} to such starts."
+        )
+    folded = pd.factorize(fold_spelling(ids.cat.categories.to_series()))[0][codes]
+    if folded.max() < codes.max():
+        earlier, later = neighbours(replace(outcome, subject=folded), everyone)
+        overlap = np.isin(folded, folded[later[outcome.entry[later] < outcome.time[earlier]]])
+        other = (codes[earlier] != codes[later]) & ~overlap[later]
+        parted = later[other & (outcome.entry[later] == outcome.time[earlier])]
+        fault = f"{ids.name} {listing(ids.iloc[parted])} continues an id that differs only in case,"
+        mend = "If that is the same subject, spell it one way. If not, number the subjects."
+        refuse_rows(np.isin(np.arange(len(ids)), parted), ids.index, fault, mend)
+
+
+def _inclusive_unit(outcome: Outcome, earlier: np.ndarray, later: np.ndarray) -> float | None:
+    """The gap that most of these neighbours leave, if every row's length is a multiple of it."""
+    gaps = outcome.entry[later] - outcome.time[earlier]
+    if not (gaps > 0).any():
+        return None
+    unit = gaps[gaps > 0].min()
+    steps = (outcome.time - outcome.entry) / unit
+    usual = np.isclose(gaps, unit).sum() > max(len(gaps) / 2, _FEWEST_LINKS - 1)
+    return unit if usual and np.allclose(steps, steps.round(), rtol=0, atol=1e-5) else None
+
+
 def refuse_split_rows(outcome: Outcome, others: pd.DataFrame) -> None:
     """Refuse rows that continue one another. ``others`` are columns that could say whose."""
-    if not np.isin(outcome.entry[outcome.entry > outcome.origin], outcome.time).any():
+    late = outcome.entry[outcome.entry > outcome.origin]
+    if not np.isin([late, late - 1], outcome.time).any():
         return
     middle = np.median(outcome.time)
     at_once = int(((outcome.start < middle) & (middle <= outcome.time)).sum())
@@ -113,14 +188,15 @@ def starts_pair_off(outcome: Outcome) -> bool:
 
 
 def _links_rows(outcome: Outcome, column: pd.Series, fewest: int) -> bool:
-    """Whether the rows that share a value never overlap, and mostly touch."""
+    """Whether the rows that share a value never overlap, and mostly touch, or nearly do."""
     codes, values = pd.factorize(column.astype(str) if column.dtype == object else column)
     if not fewest <= len(values) <= len(outcome) - _FEWEST_LINKS:  # most columns need no sorting
         return False
     trial = replace(outcome, subject=codes)
     earlier, later = neighbours(trial, outcome.informative & column.notna().to_numpy())
     gaps = outcome.entry[later] - outcome.time[earlier]
-    return bool((gaps >= 0).all() and (gaps == 0).sum() >= max(_FEWEST_LINKS, len(gaps) / 2))
+    touching = max((gaps == 0).sum(), (gaps == 1).sum())
+    return bool((gaps >= 0).all() and touching >= max(_FEWEST_LINKS, len(gaps) / 2))
 
 
 def count_once(outcome: Outcome, covariates: pd.DataFrame) -> NDArray[np.int64]:

@@ -1,6 +1,5 @@
 """Writing a simulated outcome into the columns from which a formula's left side reads it."""
 
-import warnings
 from collections.abc import Collection
 
 import numpy as np
@@ -68,8 +67,7 @@ def _inverted(
             if part:
                 trial = _solved(part, trial, target, fixed)
                 fixed |= set(part.columns)
-        with warnings.catch_warnings(action="ignore"):
-            found = read_outcome(formula, trial, np.ones(len(trial), int))
+        found = read_outcome(formula, trial, np.ones(len(trial), int), wary=False)
     except ValueError:
         return None
     pairs = [

@@ -277,7 +277,8 @@ class Fit(Curves, Displayed):
         """Plot `group_effects` in order of size. Up to 30 groups are named, and subjects never."""
         effects = self.group_effects(name, cause=cause)
         caption = Caption(effects.title, f"{100 * prob:g}% interval", 0.0)
-        named = effects.groups.name != self.model.sample.id
+        personal = [x.name for x in self.model.sample.design.random_effects if x.personal]
+        named = effects.groups.name not in personal
         return plot_ranked(effects.summary(prob), named, caption, ax)
 
     def posterior_predictive(

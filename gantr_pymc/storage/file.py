@@ -22,11 +22,12 @@ from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.diagnostics.advice import check_fit
 from gantr_pymc.results.diagnostics.tally import Tally
 from gantr_pymc.storage.blueprints import MissingCodeError, read_blueprint, write_blueprint
-from gantr_pymc.storage.frames import pack_frame, unpack_frame
+from gantr_pymc.storage.frames import escape_labels, pack_frame, unescape_labels, unpack_frame
 from gantr_pymc.storage.migration import (
     about_from_format_1,
     blueprint_from_format_1,
     blueprint_from_format_2,
+    frame_from_format_2,
 )
 from gantr_pymc.storage.values import from_json, to_json
 
@@ -64,14 +65,14 @@ def save(fit: Fit, path: str | os.PathLike[str], keep: str | Sequence[str]) -> N
         "causes": {name: each.to_json() for name, each in fit.diagnose().causes.items()},
         "witness": {"times": times.tolist(), "survival": witness(fit.posterior, times).tolist()},
     }
-    rebuilt = rebuild_sample(data, about)
+    rebuilt = rebuild_sample(data, about, FORMAT_VERSION)
     if not np.array_equal(rebuilt.design.center, sample.design.center):
         raise ValueError(
             "This model's encoding was learnt from other rows than it was fitted to, so it could "
             "not be loaded again. Build the model from a data frame of those rows."
         )
 
-    tree, text = fit.posterior.tree.copy(), json.dumps(about)
+    tree, text = fit.posterior.tree.map_over_datasets(escape_labels), json.dumps(about)
     tree[DATA_GROUP] = data
     marks = (FORMAT_VERSION, text, zlib.crc32(text.encode()))
     tree.attrs = tree.attrs | dict(zip(ATTRIBUTES, marks, strict=True))
@@ -80,9 +81,10 @@ def save(fit: Fit, path: str | os.PathLike[str], keep: str | Sequence[str]) -> N
         draft.write_bytes(tree.to_netcdf(engine="h5netcdf", encoding=_encoding(tree)))
 
 
-def rebuild_sample(data: xr.Dataset, about: dict[str, Any]) -> Sample:
+def rebuild_sample(data: xr.Dataset, about: dict[str, Any], version: int) -> Sample:
     """Read the saved rows as a user's would be, which checks the formula too."""
     frame = unpack_frame(data, about["frame"])
+    frame = frame if version > 2 else frame_from_format_2(frame, about)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # given when the model was first built
         reading = {"weights": data["weights"].to_numpy(), **about["subjects"]}
@@ -141,7 +143,7 @@ def load(
     try:
         if version == 1:
             about = about_from_format_1(about, tree[DATA_GROUP]["weights"].to_numpy())
-        sample = rebuild_sample(tree[DATA_GROUP].to_dataset(), about)
+        sample = rebuild_sample(tree[DATA_GROUP].to_dataset(), about, version)
         blueprint = read_blueprint(about["model"], classes, functions)
         if version == 1:
             blueprint = blueprint_from_format_1(blueprint, sample.design, tree)
@@ -191,4 +193,4 @@ def _open(path: Path) -> tuple[xr.DataTree, int, dict[str, Any]]:
         )
     if not isinstance(text, str) or zlib.crc32(text.encode(errors="replace")) != checksum:
         raise ValueError(damaged)
-    return tree, int(version), json.loads(text)
+    return tree.map_over_datasets(unescape_labels), int(version), json.loads(text)

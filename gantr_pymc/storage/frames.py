@@ -1,5 +1,6 @@
-"""A data frame as plain numeric arrays and a JSON description, which netCDF can hold."""
+"""A data frame, and labels, as the plain numbers and JSON that netCDF can hold."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import xarray as xr
 from pandas.api.types import pandas_dtype
 
 from gantr_pymc.storage.values import from_json, to_json
+
+_ESCAPED = "label_encoding"
 
 
 def pack_frame(frame: pd.DataFrame) -> tuple[xr.Dataset, dict[str, Any]]:
@@ -34,6 +37,26 @@ def unpack_frame(arrays: xr.Dataset, description: dict[str, Any]) -> pd.DataFram
     frame.columns = pd.Index([column.name for column in columns], tupleize_cols=False)
     frame.index = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else pd.Index(levels[0])
     return frame
+
+
+def escape_labels(dataset: xr.Dataset) -> xr.Dataset:
+    """Write as JSON any coordinate with a NUL among its labels, since netCDF's text ends there."""
+    escaped = {
+        name: (labels.dims, [*map(json.dumps, labels.to_numpy().tolist())], {_ESCAPED: "json"})
+        for name, labels in dataset.coords.items()
+        if labels.dtype.kind in "OU" and any("\0" in str(each) for each in labels.to_numpy().flat)
+    }
+    return dataset.assign_coords(escaped)
+
+
+def unescape_labels(dataset: xr.Dataset) -> xr.Dataset:
+    """The inverse of `escape_labels`."""
+    plain = {
+        name: (labels.dims, np.array([*map(json.loads, labels.to_numpy())], dtype=object))
+        for name, labels in dataset.coords.items()
+        if _ESCAPED in labels.attrs
+    }
+    return dataset.assign_coords(plain)
 
 
 def _pack(column: pd.Series) -> tuple[np.ndarray, dict[str, Any]]:

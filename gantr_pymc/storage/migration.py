@@ -1,20 +1,27 @@
 """Reading earlier formats. The result is the same model, so a refit changes nothing else.
 
 Format 1 named a model's knots and windows, but did not hold what they stood for. Its cubic spline,
-hats and priors are written out here as arrays. Format 2 did not hold the order of tied causes.
+hats and priors are written out here as arrays. Format 2 did not hold the order of tied causes. Both
+took some different labels for one, so those are made one in the saved rows.
 """
 
 import ast
 import re
 from dataclasses import replace
+from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy.interpolate import BSpline
 from scipy.linalg import block_diag
 
 from gantr_pymc.data import Coding, Design, Outcome
+from gantr_pymc.data.columns import XPORT_ZERO, is_text
+from gantr_pymc.data.formula.parsing import parse_formula
+from gantr_pymc.data.labels import as_label
 from gantr_pymc.gantr.baseline.profiles import Baseline, Departures, Profile
 from gantr_pymc.gantr.model import GANTR
 from gantr_pymc.gantr.regressions.latent_risks import LatentRisks
@@ -22,6 +29,52 @@ from gantr_pymc.gantr.regressions.regression import Stratified
 from gantr_pymc.gantr.structure import Structure
 from gantr_pymc.inference.nuts import JOINT
 from gantr_pymc.storage.blueprints import Blueprint
+
+
+def frame_from_format_2(frame: pd.DataFrame, about: dict[str, Any]) -> pd.DataFrame:
+    """Rows in which today's rule for labels finds the groups, levels and causes that were fitted.
+
+    Numbers were read as doubles, but for the integers of a group or a cause. The names of those
+    lost a final ".0".
+    """
+    formula, frame = parse_formula(about["formula"]), frame.copy()
+    status = formula.event and formula.censored is not None and formula.event.columns
+    named = {*(status or ()), *chain(*formula.random_effects), about["subjects"].get("id")}
+    for name, column in frame.items():
+        if name in named and column.dtype == "category":
+            column = column.astype(object).infer_objects()
+        if column.dtype == "category" or (column.dtype.kind in "iu" and name in named):
+            continue
+        frame[name] = column = _as_doubles(column)
+        if name in named and is_text(column):
+            short = column.str.removesuffix(".0")
+            codes = {str(x).removesuffix(".0"): as_label(x) for x in formula.censored or ()}
+            is_status = status and name in status
+            frame[name] = (
+                short.replace(codes) if is_status else column.groupby(short).transform("min")
+            )
+    return frame
+
+
+def _as_doubles(column: pd.Series) -> pd.Series:
+    """Objects as doubles or else as text, and any long numbers as the doubles that they became."""
+    kind = pd.api.types.infer_dtype(column)
+    if kind in ("mixed", "mixed-integer"):
+        return column.astype(str)
+    if column.dtype.kind == "b" or kind not in (
+        "integer",
+        "floating",
+        "mixed-integer-float",
+        "decimal",
+    ):
+        return column
+    doubles = column.astype(str).astype(float)
+    longest = 2**24 if str(column.dtype).lower() == "float32" else 2**53
+    if (doubles.abs() >= longest).any() and np.isfinite(doubles).all():
+        return doubles.map(lambda each: Decimal(as_label(each)))
+    if (doubles == XPORT_ZERO).any():
+        return doubles.replace(XPORT_ZERO, np.nextafter(XPORT_ZERO, 1))
+    return doubles if column.dtype == object else column
 
 
 def blueprint_from_format_2(blueprint: Blueprint, outcome: Outcome) -> Blueprint:

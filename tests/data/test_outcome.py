@@ -34,8 +34,8 @@ def test_other_event_codes_need_a_comparison(trial, assert_same, codes, shown):
 
 
 @pytest.mark.parametrize("name", ["CNSR", "censored"])
-def test_a_censoring_flag_warns(trial, name):
-    with pytest.warns(UserWarning, match=rf"Surv\(time, {name} == 0\)"):
+def test_a_censoring_flag_is_refused(trial, name):
+    with pytest.raises(ValueError, match=rf"Surv\(time, {name} == 0\)"):
         read_sample(f"Surv(time, {name}) ~ 1", trial.rename(columns={"event": name}))
 
 

@@ -122,8 +122,16 @@ def test_no_value_is_offered_where_custom_does_not_settle_it(trial, name, codes)
         read("1", trial.assign(**{name: np.resize(codes, 60)}), f"time, {name}")
 
 
-@pytest.mark.parametrize("name", ["OS_CNSR", "is_alive", "censor_flag"])
-def test_other_names_of_reversed_flags_warn(trial, name):
+@pytest.mark.parametrize("name", ["OS_CNSR", "is_alive"])
+def test_other_names_of_reversed_flags_are_refused(trial, name):
+    frame = trial.rename(columns={"event": name})
+    with pytest.raises(ValueError, match="1 nearly always means no event"):
+        read("1", frame, f"time, {name}")
+    assert_array_equal(read("1", frame, f"time, {name} == 1").outcome.event, trial.event == 1)
+
+
+@pytest.mark.parametrize("name", ["cens", "censor_flag"])
+def test_names_that_custom_uses_both_ways_warn(trial, name):
     with pytest.warns(UserWarning, match="1 is read as an event"):
         read("1", trial.rename(columns={"event": name}), f"time, {name}")
 

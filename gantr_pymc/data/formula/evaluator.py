@@ -13,13 +13,7 @@ from formulaic.transforms import C
 from formulaic.transforms.contrasts import Contrasts
 from numpy.typing import NDArray
 
-from gantr_pymc.data.columns import (
-    as_categories,
-    as_numbers,
-    find_levels,
-    is_text,
-    refuse_numbers_as_text,
-)
+from gantr_pymc.data.columns import as_numbers, is_text, refuse_numbers_as_text
 from gantr_pymc.data.formula.expression import (
     ARITHMETIC,
     CONTRASTS,
@@ -31,6 +25,7 @@ from gantr_pymc.data.formula.expression import (
     dotted_name,
     function_name,
 )
+from gantr_pymc.data.labels import as_categories, find_labels, find_levels
 from gantr_pymc.guards.limits import MAX_COLUMNS, MAX_LEVELS, MAX_NUMBERS, refuse_over
 from gantr_pymc.guards.messages import listing, refuse_rows
 
@@ -130,6 +125,9 @@ class Evaluator:
             levels = self.state.setdefault(("compared", column.name), find_levels(column))
             column = as_categories(column, levels).astype(str)
             candidates = [c if isinstance(c, str) else c.astype(str) for c in candidates]
+        elif op not in ORDERINGS and column.dtype == object and all(map(_is_number, candidates)):
+            # Long codes, which doubles would round.
+            column, candidates = pd.Series(find_labels(column, candidates) >= 0, column.index), [1]
         elif not (_is_temporal(column) and _is_temporal(other)):
             column, candidates = self._finite(column), [_numeric(c) for c in candidates]
         if op in ORDERINGS:
@@ -252,9 +250,13 @@ def _is_textual(value: Any) -> bool:
     return isinstance(value, str) or (isinstance(value, pd.Series) and is_text(value))
 
 
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.number)
+
+
 def _numeric(value: Any) -> Any:
     if type(value) is pd.Series:
         return as_numbers(value)
-    if not isinstance(value, int | float | np.number):
+    if not _is_number(value):
         raise TypeError("only numbers and single columns can be used here")
     return value

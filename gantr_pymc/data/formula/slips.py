@@ -6,12 +6,13 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from gantr_pymc.data.columns import find_levels, is_text, read_columns, select
+from gantr_pymc.data.columns import declared_categories, is_text, read_columns, select
 from gantr_pymc.data.formula.bars import replace_bars
 from gantr_pymc.data.formula.evaluator import Evaluator
 from gantr_pymc.data.formula.expression import MATCHES, Expression
 from gantr_pymc.data.formula.operators import refuse_arithmetic
 from gantr_pymc.data.formula.parsing import SurvivalFormula, hide_backticks
+from gantr_pymc.data.labels import find_levels
 from gantr_pymc.guards.messages import listing, suggestion
 
 _OPERATOR = re.compile(r"\w\s*[-+*/:^]\s*\w")
@@ -67,7 +68,7 @@ def refuse_absent_values(formula: SurvivalFormula, frame: pd.DataFrame) -> None:
             given = select(frame, compared.columns).dropna()
             column = Evaluator(compared, read_columns(given, "")).column()
             real = find_levels(column.astype(str) if is_text(column) else column)
-            real = list(dict.fromkeys(real + _declared(given)))
+            real = list(dict.fromkeys(real + declared_categories(given)))
             # Text against numbers is another mistake, with a message of its own.
             absent = [v for v in values if isinstance(v, str) == is_text(column) and v not in real]
             if absent:
@@ -77,12 +78,6 @@ def refuse_absent_values(formula: SurvivalFormula, frame: pd.DataFrame) -> None:
                     f"Its values are {listing(real, 20)}. If these rows rightly lack it, leave it "
                     "out of the formula, or make the column a categorical that has it."
                 )
-
-
-def _declared(columns: pd.DataFrame) -> list:
-    """The categories of a lone categorical column, which are spelt right even if unused."""
-    dtype = columns.dtypes.iloc[0] if columns.shape[1] == 1 else None
-    return dtype.categories.tolist() if isinstance(dtype, pd.CategoricalDtype) else []
 
 
 def _comparisons(tree: ast.expr) -> Iterator[tuple[ast.expr, list]]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from gantr_pymc.data.columns import as_label
+from gantr_pymc.data.labels import as_label
 from gantr_pymc.guards.limits import read_choice
 from gantr_pymc.inference.checks import Check
 from gantr_pymc.plots.display import Displayed, Shown, Verdict

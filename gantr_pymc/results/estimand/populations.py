@@ -15,15 +15,15 @@ from gantr_pymc.core.posterior import Posterior, Reduction
 from gantr_pymc.data import Design, Rows, Sample
 from gantr_pymc.data.columns import (
     Frame,
-    as_categories,
     as_frame,
     as_numbers,
-    find_levels,
     per_row,
     read_columns,
     select,
 )
+from gantr_pymc.data.labels import as_categories, crossed_names, find_levels
 from gantr_pymc.data.random_effects import ANY_GROUP
+from gantr_pymc.data.subjects import refuse_uneven_weights
 from gantr_pymc.guards.limits import MAX_ROWS, refuse_over
 from gantr_pymc.guards.messages import listing, refuse_rows, warn
 from gantr_pymc.results.estimand.averaging import Population
@@ -135,11 +135,10 @@ class Standardisation:
             for name, value in zip(values, one, strict=True):
                 used[name] = value
             rows = sample.design.encode(used)
-            variants.append(rows if sample.id in values else sample.as_population(rows))
-        names = [
-            one[0] if len(one) == 1 else ", ".join(map(str, one)) or "All" for one in combinations
-        ]
-        labels = pd.Index(names, name=", ".join(values) or "group")
+            variants.append(sample.as_population(rows, values))
+        labels = pd.Index(
+            _labels(combinations) if values else ["All"], name=", ".join(values) or "group"
+        )
         whole = (
             Population.sampled(sample, variants, weights)
             if self.over is None
@@ -174,6 +173,8 @@ class Standardisation:
         given = per_row("weights", self.weights, frame).to_frame()
         weights = as_numbers(read_columns(given, "Give every row a weight.").iloc[:, 0]).to_numpy()
         refuse_rows(weights < 0, frame.index, "The weight is negative", "Give zero or more.")
+        if sample.id and sample.id in frame:
+            refuse_uneven_weights(select(frame, [sample.id])[sample.id], weights)
         if not weights.any():
             raise ValueError("There is nobody to average over. Give rows with weights above zero.")
         return weights
@@ -258,13 +259,20 @@ def split_by(frame: pd.DataFrame, by: By, most: int) -> dict[Hashable, np.ndarra
     codes = [as_categories(*pair).array.codes for pair in zip(columns, values, strict=True)]
     combinations, member = np.unique(np.column_stack(codes), axis=0, return_inverse=True)
     crossed = [[own[at] for own, at in zip(values, one, strict=True)] for one in combinations]
-    levels = [each[0] if len(each) == 1 else ", ".join(map(str, each)) for each in crossed]
+    levels = _labels(crossed)
     if len(levels) > most:
         raise ValueError(
             f"{by!r} has {len(levels)} values, and this can show {most} groups. "
             "Add a coarser column to the data, with pd.qcut for instance."
         )
     return {level: np.flatnonzero(member == at) for at, level in enumerate(levels)}
+
+
+def _labels(combinations: Sequence[Sequence[Any]]) -> list[Any]:
+    """One column's values as they are, or else a name for each combination."""
+    if len(combinations[0]) == 1:
+        return [value for (value,) in combinations]
+    return crossed_names(combinations)
 
 
 def _values(name: str, given: Sequence[Any] | None, sample: Sample) -> Sequence[Any]:
