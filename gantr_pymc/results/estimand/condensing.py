@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.optimize import nnls
 
-from gantr_pymc.backend.batches import chunks, run_all
+from gantr_pymc.backend.batches import chunks, run_all, thin
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import Rows, distinct_rows
 
@@ -25,7 +25,7 @@ _WEIGHING = 25
 # Rows to choose from, and how many of their curves' principal components are matched.
 _POOLS, _COMPONENTS = (1024, 4096), (48, 96, 192, 384, 768)
 _MATCHED_DRAWS, _CHECKED_DRAWS, _TIMES = 72, 24, 8
-_FEATURES = 900
+_FEATURES, _MOST_WATCHED = 900, 97
 
 
 def condense(
@@ -57,7 +57,8 @@ def condense(
         found = [posterior.curves(draws, rows[positions], times).mT for rows in variants]
         return np.concatenate(found, axis=1)
 
-    parts = chunks(len(first), count * posterior.width(times) * len(variants))
+    each = count * posterior.width(times) * len(variants)
+    parts = chunks(len(first), each)
     totals = run_all(lambda part: curves(first[part]) @ shares[part], parts, "Averaging the rows")
     target = np.sum(totals, axis=0)
     allowed = TOLERANCE * target.std(axis=0) + 1e-9
@@ -66,7 +67,10 @@ def condense(
         # The rows are sorted, so even steps through them are spread over the covariates.
         steps = np.searchsorted(np.cumsum(shares), (np.arange(size) + 0.5) / size)
         pool = first if len(first) <= size else first[np.unique(steps)]
-        errors = (curves(pool) - target[..., None]) / allowed[:, None]
+        # Many settings or causes give more values than are needed to choose the rows.
+        watched = thin(len(allowed), _MOST_WATCHED)
+        found = [curves(pool[part])[:, watched] for part in chunks(len(pool), each)]
+        errors = (np.concatenate(found, -1) - target[:, watched, None]) / allowed[watched, None]
         for trial in _matches(errors[matched].reshape(-1, len(pool)), len(first) // 2):
             second, worst = np.sort(np.abs(errors @ trial).max(axis=1))[-2:]
             if second <= 1 and worst < least:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
+from gantr_pymc.backend.batches import chunks
 from gantr_pymc.backend.routines import fast_exp
 from gantr_pymc.core.competing import Competing
 from gantr_pymc.core.group_averages import mean_multipliers, mixed_survival, over_groups
@@ -67,7 +68,11 @@ class Incidences(_Other):
         # The causes' ratios change with the covariates, so cells must end where those do.
         found = np.empty((draws.sizes["sample"], len(rows), self.layers * len(times)))
         for changes, own in rows.by_changes().items():
-            found[:, own] = self._shared(draws, rows[own], times, mean, changes)
+            width = self.model.width(len(self._cells(times, changes)[0]) + len(times))
+            for at in chunks(len(found), len(own) * width):
+                found[at, own] = self._shared(
+                    draws.isel(sample=at), rows[own], times, mean, changes
+                )
         return found
 
     def _shared(

@@ -51,7 +51,8 @@ def sharing_times(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
     """The ends of cells in which the causes' hazards keep their ratios, and the ties among them."""
     each = [outcome.of_cause(at) for at in range(len(outcome.causes))]
     ties = np.unique(np.concatenate([large_ties(outcome), *(telling_ties(x, 1) for x in each)]))
-    span, levels = outcome.end - outcome.origin, np.linspace(0, 1, 13)
+    # Many causes together cut time finely enough, with fewer cuts each.
+    span, levels = outcome.end - outcome.origin, np.linspace(0, 1, np.clip(52 // len(each), 4, 13))
     points = [
         _spread(outcome, outcome.origin, outcome.end, 16),
         *(event_quantiles(own, levels) for own in each),
