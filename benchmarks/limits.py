@@ -100,7 +100,9 @@ def draws(size):
 
 @case(1_000_000, 10_000_000)
 def weights(size):
-    data = cohort(1000).assign(count=size // 1000)
+    people = cohort(200_000).round({"x0": 1}).assign(time=lambda d: np.ceil(12 * d["time"]) / 12)
+    data = people.value_counts(normalize=True).reset_index(name="count")
+    data["count"] = np.random.default_rng(0).multinomial(size, data["count"])
     return gantr.GANTR("Surv(time, event) ~ arm + cr(x0, df=3)", data, weights="count"), {}
 
 

@@ -97,4 +97,11 @@ class Draws:
     def by_chain(self, draws: xr.Dataset) -> xr.Dataset:
         """Turn a dataset along ``sample`` into one along chain and draw."""
         chains = self.label(np.arange(self.count))
-        return draws.isel(sample=chains).drop_vars("sample", errors="ignore")
+        # Reshaped and not indexed, since a copy of the paths of many strata takes gigabytes.
+        found = draws.drop_dims("sample").assign_coords(chains.coords)
+        for name, value in draws.data_vars.items():
+            if "sample" in value.dims:
+                values = value.transpose("sample", ...)
+                shape = (*chains.shape, *values.shape[1:])
+                found[name] = (*chains.dims, *values.dims[1:]), values.to_numpy().reshape(shape)
+        return found

@@ -5,6 +5,7 @@ so 2, 2.0, Decimal("2.00") and "2" are one label, and "2.0" and "02" are two oth
 """
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from decimal import MAX_PREC, Context, Decimal
 from typing import Any
 
@@ -20,6 +21,8 @@ _TRUTH_VALUES = {"True": "1", "False": "0", "1": "True", "0": "False"}
 
 def as_label(value: object) -> str:
     """The name of a value."""
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
     is_number = isinstance(value, float | np.floating | Decimal)
     return str(exact_number(value) if is_number else value)
 

@@ -111,9 +111,9 @@ def read_sample(
 
     outcome = read_outcome(parsed, kept, counts[keep], wary=not saved)
     ids = read_ids(kept[id]) if id else None
-    if not saved and ids is not None and ids.duplicated().any():
+    if not saved and ids is not None:
         refuse_broken_histories(outcome, ids)
-    elif not saved:
+    if not saved and (ids is None or ids.is_unique):
         refuse_bounds_as_entries(parsed, outcome)
     refuse_bad_entries(parsed, replace(outcome, recurrent=recurrent), kept.index)
     require_events(parsed, kept, outcome)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -20,8 +20,9 @@ from gantr_pymc.core.multipliers import scale_parameters
 from gantr_pymc.core.parameters import Parameter, coefficients
 from gantr_pymc.core.priors import Prior, format_numbers
 from gantr_pymc.data import Rows
+from gantr_pymc.gantr.baseline.profiles import Baseline
 from gantr_pymc.gantr.checks import NODE_CHECK, check_collapse, check_nodes
-from gantr_pymc.gantr.likelihood.grid import interpolate, path_grids
+from gantr_pymc.gantr.likelihood.grid import interpolate, path_grids, unfold
 from gantr_pymc.gantr.likelihood.measure import Measure, kernel_tensors
 from gantr_pymc.gantr.process import (
     first_stage,
@@ -40,6 +41,8 @@ from gantr_pymc.inference.checks import Check
 # A learned profile absorbs most of the nodes' error, so it can start with fewer.
 _FIRST_NODES, _MOST_NODES = {"learned": 8, "homogeneous": 32}, 512
 _SCALES = ("b", "spline", "own_level", "own_shape")
+# With more strata, their paths are kept as two sums over the risks. See `unfold`.
+_MOST_UNFOLDED = 50
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -219,12 +222,14 @@ class GANTR(SurvivalModel):
         """One path of mu for each draw (Theorem 1), on a grid, for one stratum after another."""
         grids = path_grids(self.sample.pooled.outcome, self._served, self.structure.profile)
         measure = self._measure(grids)
-        paths = (measure.without_data() if prior else measure).paths(draws, grids, rng)
+        folded = self.structure.paired and len(grids) > _MOST_UNFOLDED
+        dim, labels = ("parity", ("even", "odd")) if folded else ("risk", self.risk_names)
+        paths = (measure.without_data() if prior else measure).paths(draws, grids, rng, len(labels))
         owner = np.arange(len(grids)).repeat([len(grid) for grid in grids])
-        coords = {"path_time": np.concatenate(grids), "path_stratum": owner}
-        labels = {name: ("path_point", values) for name, values in coords.items()}
-        mu = {"mu": (("sample", "path_point", "risk"), paths)}
-        return xr.Dataset(mu, labels | {"risk": list(self.risk_names)})
+        points = {"path_time": np.concatenate(grids), "path_stratum": owner}
+        coords = {name: ("path_point", values) for name, values in points.items()}
+        mu = {"mu": (("sample", "path_point", dim), paths)}
+        return xr.Dataset(mu, coords | {dim: list(labels)})
 
     @interruptible()
     def mean_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
@@ -361,7 +366,10 @@ class GANTR(SurvivalModel):
 
         def path(stratum: int) -> np.ndarray:
             span = slice(*np.searchsorted(owner, [stratum, stratum + 1]))
-            return interpolate(grid[span], mu[:, span], times)
+            if "parity" not in draws.dims:
+                return interpolate(grid[span], mu[:, span], times)
+            openings = cast(Baseline, self.structure.profile).openings()
+            return unfold(grid[span], mu[:, span], times, openings)
 
         return path
 

@@ -14,7 +14,7 @@ from pytensor.graph.traversal import graph_inputs
 
 from gantr_pymc.backend.batches import chunks, run_all
 from gantr_pymc.backend.compiling import compile_gradient
-from gantr_pymc.backend.graphs import as_data, batched, building, fixed_parts
+from gantr_pymc.backend.graphs import Tensor, as_data, batched, building, fixed_parts
 from gantr_pymc.backend.linking import pack
 from gantr_pymc.backend.pymc_models import initial_point, labelled
 from gantr_pymc.inference.shrinking import Shrinking
@@ -41,6 +41,8 @@ class LogDensity:
         The model's initial point.
     local : ndarray of bool
         Which of its entries are random effects, in the coordinates of `Shrinking`.
+    blocks : ndarray of int
+        For the entries of `separable` variables, their position along the first axis. Otherwise -1.
     """
 
     @building()
@@ -65,6 +67,8 @@ class LogDensity:
         self.start = np.concatenate([np.empty(0), *map(np.ravel, point)])
         shrunk = [isinstance(model.rvs_to_transforms[x], Shrinking) for x in model.free_RVs]
         self.local = np.repeat(np.array(shrunk, bool), [np.size(x) for x in point])
+        blocks = map(_blocks, model.free_RVs, point, strict=True)
+        self.blocks = np.concatenate([np.empty(0, int), *blocks])
         # The signs alternate by what the data say of each group, so that names play no part.
         self._signs = (-1.0) ** self.start[self.local].round(8).argsort(kind="stable").argsort()
         self.start[self.local], self._blur = 0, np.zeros(0)
@@ -168,6 +172,18 @@ class LogDensity:
     def constrain(self, points: np.ndarray) -> xr.Dataset:
         """The model's variables at points laid out as (chain, draw, value)."""
         return complete(self.model, list(self.unravel(points).values()), points.shape[:2])
+
+
+def separable(variable: Tensor) -> Tensor:
+    """Declare that the density links no two positions along the first axis of such variables."""
+    variable.tag.separable = True
+    return variable
+
+
+def _blocks(variable: Tensor, value: np.ndarray) -> np.ndarray:
+    if not getattr(variable.tag, "separable", False):
+        return np.full(np.size(value), -1)
+    return np.indices(value.shape)[0].ravel()
 
 
 def discrete_variables(model: pm.Model) -> list[str]:

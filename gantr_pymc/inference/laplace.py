@@ -1,9 +1,11 @@
 """The normal distribution that matches a peak of a log density."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from gantr_pymc.inference.density import LogDensity
@@ -92,14 +94,31 @@ def _curvature(density: LogDensity, point: np.ndarray, step: float) -> tuple[np.
             raise ValueError("The model is impossible at or beside its best point. Check priors.")
         return found
 
-    few = density.local.sum() <= FEW_LOCALS
-    basis = unit_vectors(few | ~density.local)
+    if density.local.sum() <= FEW_LOCALS:
+        return np.eye(len(point)), _arrowhead(measure, density.blocks)
+    basis = unit_vectors(~density.local)
     bends = measure(basis)
     links = bends / np.sqrt(np.abs((bends * basis).sum(axis=1, keepdims=True)) + 1)
-    for _ in range(0 if few else _ROUNDS):
+    for _ in range(_ROUNDS):
         _, sizes, axes = np.linalg.svd(links - links @ basis.T @ basis, full_matrices=False)
         if not len(axes := axes[sizes > _WEAK_LINK]):
             break
         links = measure(axes)
         basis, bends = np.vstack([basis, axes]), np.vstack([bends, links])
     return basis, bends
+
+
+def _arrowhead(measure: Callable[[np.ndarray], np.ndarray], blocks: np.ndarray) -> np.ndarray:
+    """A symmetric matrix that links no two ``blocks``, from its products with a few directions.
+
+    One direction serves an entry of every block at once (Curtis, Powell and Reid, 1974).
+    """
+    shared, found = blocks < 0, np.empty((len(blocks), len(blocks)))
+    colours = pd.Series(blocks[~shared]).groupby(blocks[~shared]).cumcount().to_numpy()
+    together = np.zeros((colours.max(initial=-1) + 1, len(blocks)))
+    together[colours, np.flatnonzero(~shared)] = 1
+    rows = measure(np.vstack([unit_vectors(shared), together]))
+    found[shared] = rows[: shared.sum()]
+    found[~shared] = rows[shared.sum() + colours] * (blocks[~shared, None] == blocks)
+    found[np.ix_(~shared, shared)] = found[np.ix_(shared, ~shared)].T
+    return found

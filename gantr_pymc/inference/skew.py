@@ -11,6 +11,9 @@ from gantr_pymc.inference.laplace import Laplace, Spread
 from gantr_pymc.inference.variational import SkewedEffects
 
 _PAIRS = 32
+# In standard deviations. A longer step must prove itself, as when the noise of a hundred
+# coefficients has raised the mean hazard, and the baseline has to make up for it.
+_SAFE_STEP = 2
 _TRIAL_MOVES, _LEAST_ACCEPTED = 25, 0.75
 _STEP_COUNTS = (2, 3, 5, 8, 12)
 # Numbers of data times steps for each draw. Data beyond this leave little skew.
@@ -53,12 +56,20 @@ def _recentred(density: LogDensity, normal: Laplace, rng: np.random.Generator) -
     """
     # A blurred density has been averaged over its random effects already.
     shifts = (rng.standard_normal((_PAIRS, len(normal.point))) * ~density.local) @ normal.spread / 2
-    slopes = density.at(normal.point + np.vstack([shifts, -shifts]))[1]
-    height, slope = density(normal.point)
-    step = np.clip(np.nan_to_num(4 * (slopes.mean(axis=0) - slope) @ normal.spread), -2, 2)
+    height, kink = density(normal.point)
+
+    def newton(centre: np.ndarray) -> np.ndarray:
+        slope, slopes = density(centre)[1], density.at(centre + np.vstack([shifts, -shifts]))[1]
+        return (slope - kink + 4 * (slopes.mean(axis=0) - slope)) @ normal.spread
+
+    step = np.nan_to_num(newton(normal.point))
+    if np.abs(step).max() > _SAFE_STEP:
+        centre = normal.point + step @ normal.spread
+        if np.linalg.norm(newton(centre)) < np.linalg.norm(step) / 2:
+            return centre
     # Where the peak is a curved ridge, the expansion fails, and its step leads off a cliff.
     for share in 0.5 ** np.arange(8):
-        centre = normal.point + share * step @ normal.spread
+        centre = normal.point + share * step.clip(-_SAFE_STEP, _SAFE_STEP) @ normal.spread
         if density(centre)[0] > height - max(len(step[~density.local]), 10):
             return centre
     return normal.point

@@ -7,6 +7,8 @@ from prior_points import log_likelihood, prior_points, small_trial
 import gantr_pymc as gantr
 from benchmarks import formulas
 from benchmarks.designs import DESIGNS
+from gantr_pymc.inference.density import LogDensity
+from gantr_pymc.inference.laplace import Laplace
 
 pytestmark = pytest.mark.slow
 
@@ -122,3 +124,39 @@ def test_the_paper_s_multiple_sample_model_serves_few_proportional_strata(terms,
     assert model.structure.measures == measures
     assert (model.risk_names == ("0", "1", "2")) == (measures == 1)
     assert np.isfinite(log_likelihood(model, prior_points(model))).all()
+
+
+def many_strata(steps):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"site": np.arange(1200) % 60, "x": rng.integers(2, size=1200)})
+    life = rng.exponential(size=1200)
+    life = np.where(data["x"] * (life > 0.4), 0.4 + (life - 0.4) / 6, life)
+    data = data.assign(time=np.floor(life * steps) / steps, event=rng.random(1200) < 0.8)
+    return gantr.GANTR("Surv(time, event) ~ x + strata(site)", data)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("steps", [10, 10**6])
+def test_paths_that_are_kept_as_two_sums_give_the_same_curves(steps, monkeypatch):
+    model = many_strata(steps)
+    posterior = model.fit("map", draws=20, random_seed=1).posterior
+    rows, times = model.sample.rows[:20], np.array([0, 0.1, 0.3, 0.4, 0.41, 0.5, 1, 3, 40])
+
+    def curves():
+        found = posterior.with_latent_draws(np.random.default_rng(0))
+        return found.draws["mu"].shape[2], found.survival(rows, times)
+
+    columns, folded = curves()
+    monkeypatch.setattr("gantr_pymc.gantr.model._MOST_UNFOLDED", 60)
+    risks, whole = curves()
+    assert columns == 2 < risks
+    assert_allclose(folded, whole, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_the_curvature_of_all_strata_is_measured_at_once():
+    density = LogDensity(many_strata(10).pymc_model)
+    assert density.blocks.max() == 59
+    quick = Laplace.at(density, density.start, 1e-5)
+    density.blocks[:] = -1
+    assert_allclose(quick.spread, Laplace.at(density, density.start, 1e-5).spread, atol=2e-3)

@@ -12,6 +12,7 @@ from gantr_pymc.data import read_sample
 
 NUMBERED = "Causes(time, status, censored=0) ~ 1"
 NAMED = "Causes(time, status, censored='censored') ~ 1"
+UNCENSORED = "Causes(time, status, censored=None) ~ 1"
 ALTERNATING = [(1, "relapse"), (2, "death"), (3, "relapse"), (4, "death")]
 
 
@@ -50,11 +51,6 @@ def test_the_censoring_code_is_stated_and_checked(transplant, left, message):
         gantr.GANTR(f"{left} ~ 1", transplant)
 
 
-def test_a_code_that_never_occurs_is_pointed_out(many):
-    with pytest.warns(UserWarning, match="each of 'death', 'relapse' is taken for a cause"):
-        read_sample(NAMED, many("time status", ALTERNATING))
-
-
 def test_options_and_priors_may_go_by_cause(transplant):
     tight = gantr.Prior("Normal", mu=0, sigma=0.01)
     priors = {"beta": {"age": tight}, "death": {"beta": {"year": 0}}, "delta": 0.5}
@@ -90,7 +86,6 @@ def test_constant_hazards_give_their_closed_form(transplant):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:'status' is never")
 class TestTowardsAalenJohansen:
     def fit(self, formula, data):
         fit = gantr.GANTR(formula, data).fit("map", random_seed=1)
@@ -99,7 +94,7 @@ class TestTowardsAalenJohansen:
 
     def test_causes_go_by_name(self, many, anyone):
         data = many("time status", ALTERNATING)
-        fit = self.fit(NAMED, data)
+        fit = self.fit(UNCENSORED, data)
         assert_allclose(incidences(fit, [2, 4]), [[0.25, 0.5], [0.25, 0.5]], atol=0.005)
         ordered = data.astype({"status": pd.CategoricalDtype(["relapse", "censored", "death"])})
         assert_allclose(incidences(self.fit(NAMED, ordered), [1, 3]), incidences(fit, [1, 3]))
@@ -115,7 +110,7 @@ class TestTowardsAalenJohansen:
         assert_allclose(found, [[0.25, 0.5], [0.25, 0.25]], atol=0.005)
 
     def test_a_time_that_takes_everyone(self, many):
-        fit = self.fit(NUMBERED, many("time status", [(1, 1), (1, 2), (2, 1), (2, 1), (2, 2)]))
+        fit = self.fit(UNCENSORED, many("time status", [(1, 1), (1, 2), (2, 1), (2, 1), (2, 2)]))
         assert_allclose(incidences(fit, [1, 2]), [[0.2, 0.6], [0.2, 0.4]], atol=0.005)
 
     def test_events_at_zero_and_the_other_times_asked_for(self, many):

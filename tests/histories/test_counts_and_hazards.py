@@ -113,5 +113,5 @@ def test_the_hazard_of_exponential_times(anyone, rounding):
 def test_a_count_of_earlier_events_is_not_held_fixed_in_silence(many):
     data = many("id start stop event", ROWS, 5).eval("earlier = start > 0")
     model = gantr.GANTR(f"{SPLIT} + earlier", data, id="id", recurrent=True)
-    with pytest.warns(UserWarning, match="'earlier' changes at a subject's own events"):
+    with pytest.raises(ValueError, match="'earlier' changes at a subject's own events"):
         gantr.prior_predictive(model, 10).mean_count(gantr.standardise(over=data), 2)

@@ -114,3 +114,14 @@ def test_another_structure_takes_today_s_defaults_and_says_so():
     with pytest.warns(UserWarning, match="earlier defaults"):
         other = model.replace(risks=2)
     assert repr(other) == repr(gantr.GANTR(model.sample.formula, DATA, risks=2))
+
+
+def test_labels_that_format_2_took_for_one_stay_one_in_its_fits(tmp_path):
+    """Its data had Z00.0 beside the censoring code Z00, I21.0 beside I21, and 18-digit codes."""
+    old = gantr.load(FOLDER / "format_2/merged_labels.nc")
+    old.save(tmp_path / "copy.nc")
+    for fit in old, gantr.load(tmp_path / "copy.nc"):
+        sample = fit.model.sample
+        assert [len(each.levels) for each in sample.design.random_effects] == [6, 3]
+        found = fit.cumulative_incidence(sample.frame[:3], 1, cause="K70").summary()["estimate"]
+        assert_allclose(found, [0.1117844, 0.1412937, 0.1065292], rtol=1e-5)

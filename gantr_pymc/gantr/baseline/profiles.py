@@ -18,6 +18,7 @@ from gantr_pymc.backend.graphs import Tensor, Variables, as_data
 from gantr_pymc.core.model import Part
 from gantr_pymc.core.parameters import NON_NEGATIVE, Parameter
 from gantr_pymc.core.priors import Prior
+from gantr_pymc.inference.density import separable
 
 #: Changes in the log baseline are Student-t, with these degrees of freedom and default scale.
 FREEDOM, BEND_SCALE = 4, 0.5
@@ -89,6 +90,8 @@ class Departures(Part):
         declared = [pm.StudentT("spline_own_steps", nu=FREEDOM, dims=(self.dim, "own_step"))]
         if self.level_scale is not None:
             declared.append(pm.StudentT("spline_level", nu=FREEDOM, dims=self.dim))
+        if self.dim == "stratum":  # each has a measure of its own
+            declared = [*map(separable, declared)]
         if self.mix is not None:
             declared.append(pm.Normal("spline_mix", dims="covariate"))
         return declared
@@ -170,6 +173,11 @@ class Baseline(Profile):
             return curves.T
         values = curves[..., None] * as_data(self.hats, "profile.hats")
         return values.reshape((-1, values.shape[-1])) if self.departures else values
+
+    def openings(self) -> np.ndarray:
+        """The time after which each risk first acts, or minus infinity."""
+        begun = self.hats[:, ::-1].cumsum(axis=1)[:, ::-1] > 0
+        return np.r_[-np.inf, self.cuts, np.inf][(~begun).sum(axis=0)]
 
     def placement(self) -> dict[str, list[float]]:
         times = {"knots": self.knots, "windows": self.windows, "heaps": self.heaps}

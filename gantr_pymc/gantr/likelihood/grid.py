@@ -73,3 +73,18 @@ def interpolate(grid: np.ndarray, paths: np.ndarray, times: np.ndarray) -> np.nd
     share = np.maximum(times - grid[left], 0) / (grid[left + 1] - grid[left])
     low = paths.take(left, axis=1)
     return low + share[:, None] * (paths.take(left + 1, axis=1) - low.astype(float))
+
+
+def unfold(
+    grid: np.ndarray, sums: np.ndarray, times: np.ndarray, openings: np.ndarray
+) -> np.ndarray:
+    """`interpolate` for every risk, from the paths' ``sums`` over the even and the odd risks.
+
+    Only neighbouring risks act at once. So risk i is what its sum gains from its own time among the
+    ``openings`` until that of risk i + 2.
+    """
+    risks = np.arange(len(openings))
+    starts = interpolate(grid, sums, openings.clip(grid[0], grid[-1]))[:, risks, risks % 2]
+    starts = np.where(openings < grid[0], 0, starts)[:, None]
+    ends = np.pad(starts[..., 2:], [(0, 0), (0, 0), (0, 2)], constant_values=np.inf)
+    return interpolate(grid, sums, times)[..., risks % 2].clip(starts, ends) - starts

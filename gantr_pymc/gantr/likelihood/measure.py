@@ -142,9 +142,12 @@ class Measure:
         return Cells.ending_at(times, self.points[stratum], self.origin)
 
     def paths(
-        self, draws: xr.Dataset, grids: list[np.ndarray], rng: np.random.Generator
+        self, draws: xr.Dataset, grids: list[np.ndarray], rng: np.random.Generator, columns: int
     ) -> np.ndarray:
-        """A path of each mu from the origin, on grids laid end to end: (draws, grid, risk)."""
+        """A path of each mu from the origin, on grids laid end to end: (draws, grid, column).
+
+        With fewer ``columns`` than risks, risk i is added to the column i modulo that.
+        """
         starts, found = np.cumsum([0, *map(len, grids)]), []
         for stratum, (grid, points) in enumerate(zip(grids, self.points, strict=True)):
             # At a doubled time, what accrues up to it goes to the first, and its jump the second.
@@ -157,15 +160,19 @@ class Measure:
         parts = list(self._chunks(draws))
         streams = dict(zip((part.start for part in parts), rng.spawn(len(parts)), strict=True))
 
-        def some_paths(part: slice) -> np.ndarray:
-            values = self._evaluate(draws.isel(sample=part), *self._base)
-            arguments = tuple(map(as_doubles, values))
-            steps = np.zeros((len(values[0]), starts[-1], values[0].shape[1]))
-            draw_steps(arguments, self.sets, cells, steps, streams[part.start])
-            totals = [steps[:, first:last].cumsum(axis=1) for first, last in pairwise(starts)]
-            return np.concatenate(totals, axis=1, dtype=np.float32)
+        paths = np.empty((draws.sizes["sample"], starts[-1], columns), np.float32)
 
-        return np.concatenate(run_all(some_paths, parts, "Drawing curves"))
+        def fill(part: slice) -> None:
+            values = self._evaluate(draws.isel(sample=part), *self._base)
+            steps = np.zeros((len(values[0]), starts[-1], values[0].shape[1]))
+            draw_steps(tuple(map(as_doubles, values)), self.sets, cells, steps, streams[part.start])
+            if columns < steps.shape[2]:
+                steps = steps @ (np.arange(steps.shape[2])[:, None] % columns == np.arange(columns))
+            for first, last in pairwise(starts):
+                paths[part, first:last] = steps[:, first:last].cumsum(axis=1)
+
+        run_all(fill, parts, "Drawing curves")
+        return paths
 
     def _chunks(self, draws: xr.Dataset) -> Iterator[slice]:
         return chunks(

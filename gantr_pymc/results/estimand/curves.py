@@ -160,7 +160,7 @@ class MeanCounts(_Other):
 
     def values(self, draws: xr.Dataset, rows: Rows, times: np.ndarray, mean: bool) -> np.ndarray:
         jumps = self._jumps[self._jumps <= times.max()]
-        needed = np.r_[times, jumps, np.nextafter(jumps, -np.inf)]
+        needed = np.r_[times, jumps, np.nextafter(jumps, 0)]
         logs = self.model.given_groups(draws, rows, needed, mean=mean)
         means = mean_multipliers(draws, rows, self.model.sample)[..., None]
         asked, at, before = np.split(-logs * means, [len(times), len(times) + len(jumps)], axis=-1)

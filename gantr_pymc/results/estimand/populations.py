@@ -25,7 +25,7 @@ from gantr_pymc.data.labels import as_categories, crossed_names, find_levels
 from gantr_pymc.data.random_effects import ANY_GROUP
 from gantr_pymc.data.subjects import refuse_uneven_weights
 from gantr_pymc.guards.limits import MAX_ROWS, refuse_over
-from gantr_pymc.guards.messages import listing, refuse_rows, warn
+from gantr_pymc.guards.messages import listing, refuse_rows
 from gantr_pymc.results.estimand.averaging import Population
 
 _MOST_LEVELS, _MOST_SETTINGS = 20, 10_000
@@ -116,9 +116,9 @@ class Standardisation:
         frame = sample.frame if self.over is None else self.over
         frozen = [name for name in sample.follow_events if name not in self.settings]
         if frozen and (self.settings or self.over is not None):
-            warn(
-                f"{listing(frozen)} changes at a subject's own events, and this does not let it "
-                "follow them. For the mean count in a population, fit a model without it."
+            raise ValueError(
+                f"{listing(frozen)} changes at a subject's own events, and could not follow them "
+                "here. For a population, fit a model without it. Or else set its value too."
             )
         weights = self._read_weights(frame, sample)
         if self.over is not None:
