@@ -52,7 +52,7 @@ def history(rows: int) -> pd.DataFrame:
     ).assign(id="new", arm=0)
 
 
-@case(10_000, 100_000)
+@case(100_000, 1_000_000)
 def rows(size):
     return gantr.GANTR(PLAIN, cohort(size)), {}
 
@@ -100,9 +100,8 @@ def draws(size):
 
 @case(1_000_000, 10_000_000)
 def weights(size):
-    people = cohort(200_000).round({"x0": 1}).assign(time=lambda d: np.ceil(12 * d["time"]) / 12)
-    data = people.value_counts(normalize=True).reset_index(name="count")
-    data["count"] = np.random.default_rng(0).multinomial(size, data["count"])
+    people = cohort(size).round({"x0": 1}).assign(time=lambda d: np.ceil(12 * d["time"]) / 12)
+    data = people.value_counts().reset_index()
     return gantr.GANTR("Surv(time, event) ~ arm + cr(x0, df=3)", data, weights="count"), {}
 
 

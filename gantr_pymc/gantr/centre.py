@@ -100,9 +100,11 @@ class Centre(GANTR):
             "With intervals this is the model's smooth centre, in which alpha is infinite.",
         ]
 
-    def _paths_at(self, draws: xr.Dataset, times: np.ndarray) -> Callable[[int], np.ndarray]:
+    def _paths_at(self, draws: xr.Dataset, times: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         (totals, slopes), (step, share) = self._drawn_steps(draws), self._places(times)
-        return lambda at: totals[:, at, step] + share[:, None] * slopes[:, at, step]
+        return lambda at: (
+            totals[:, at[:, None], step] + share[:, None] * slopes[:, at[:, None], step]
+        )
 
     def _places(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each time's step, and how far into it that is. A heap's step has a length of one."""

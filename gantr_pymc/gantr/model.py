@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from gantr_pymc.backend.batches import mean_over
+from gantr_pymc.backend.batches import chunks, mean_over
 from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
 from gantr_pymc.core.draws import Draws
 from gantr_pymc.core.model import Guidance, Remedies, SurvivalModel
@@ -22,7 +22,7 @@ from gantr_pymc.core.priors import Prior, format_numbers
 from gantr_pymc.data import Rows
 from gantr_pymc.gantr.baseline.profiles import Baseline
 from gantr_pymc.gantr.checks import NODE_CHECK, check_collapse, check_nodes
-from gantr_pymc.gantr.likelihood.grid import interpolate, path_grids, unfold
+from gantr_pymc.gantr.likelihood.grid import Paths, path_grids
 from gantr_pymc.gantr.likelihood.measure import Measure, kernel_tensors
 from gantr_pymc.gantr.process import (
     first_stage,
@@ -41,7 +41,7 @@ from gantr_pymc.inference.checks import Check
 # A learned profile absorbs most of the nodes' error, so it can start with fewer.
 _FIRST_NODES, _MOST_NODES = {"learned": 8, "homogeneous": 32}, 512
 _SCALES = ("b", "spline", "own_level", "own_shape")
-# With more strata, their paths are kept as two sums over the risks. See `unfold`.
+# With more strata, their paths are kept as two sums over the risks. See `Paths`.
 _MOST_UNFOLDED = 50
 
 
@@ -203,17 +203,15 @@ class GANTR(SurvivalModel):
         return self._rates(draws, rows.matrix, rows.strata)[0]
 
     def log_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
-        rates, path = self.rates(draws, rows), self._paths_at(draws, times)
-
-        def logs(stratum: int, own: np.ndarray | slice) -> np.ndarray:
-            return rates[:, own] @ -path(stratum).mT
-
+        rates, paths = self.rates(draws, rows), self._paths_at(draws, times)
         if self.structure.measures == 1:
-            return logs(0, slice(None))
-        found = np.empty((*rates.shape[:2], len(times)))
-        for stratum, own in self.by_measure(rows).items():
-            found[:, own] = logs(stratum, own)
-        return found
+            return rates @ -paths(np.zeros(1, int))[:, 0].mT
+        found, served = np.empty((*rates.shape[:2], len(times))), self.by_measure(rows)
+        strata, risks = np.array([*served]), rates.shape[2]
+        for part in chunks(len(strata), 4 * len(rates) * (len(times) + risks) * risks):
+            for stratum, path in zip(strata[part], paths(strata[part]).swapaxes(0, 1), strict=True):
+                found[:, served[stratum]] = rates[:, served[stratum]] @ path.mT
+        return np.negative(found, out=found)
 
     @interruptible()
     def latent_draws(
@@ -360,18 +358,12 @@ class GANTR(SurvivalModel):
         )
         return declared | self.structure.profile.declare(variables)
 
-    def _paths_at(self, draws: xr.Dataset, times: np.ndarray) -> Callable[[int], np.ndarray]:
-        """A function from a measure's position to its mu(0, t]: (draws, time, risk)."""
-        grid, owner, mu = (draws[name].to_numpy() for name in ("path_time", "path_stratum", "mu"))
-
-        def path(stratum: int) -> np.ndarray:
-            span = slice(*np.searchsorted(owner, [stratum, stratum + 1]))
-            if "parity" not in draws.dims:
-                return interpolate(grid[span], mu[:, span], times)
-            openings = cast(Baseline, self.structure.profile).openings()
-            return unfold(grid[span], mu[:, span], times, openings)
-
-        return path
+    def _paths_at(self, draws: xr.Dataset, times: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from measures' positions to their mu(0, t]: (draws, measure, time, risk)."""
+        mu, grid, owner = (draws[name].to_numpy() for name in ("mu", "path_time", "path_stratum"))
+        profile = cast(Baseline, self.structure.profile)
+        openings = profile.openings() if "parity" in draws.dims else None
+        return partial(Paths(mu, grid, owner, openings).at, times)
 
     def _remedies(self) -> Remedies:
         if self._base == "homogeneous":

@@ -65,8 +65,9 @@ def _recentred(density: LogDensity, normal: Laplace, rng: np.random.Generator) -
     step = np.nan_to_num(newton(normal.point))
     if np.abs(step).max() > _SAFE_STEP:
         centre = normal.point + step @ normal.spread
-        if np.linalg.norm(newton(centre)) < np.linalg.norm(step) / 2:
-            return centre
+        if np.linalg.norm(rest := newton(centre)) < np.linalg.norm(step) / 2:
+            # Only the large parts: in heavy tails, further steps would overshoot.
+            return centre + np.where(np.abs(rest) > 0.5, rest, 0) @ normal.spread
     # Where the peak is a curved ridge, the expansion fails, and its step leads off a cliff.
     for share in 0.5 ** np.arange(8):
         centre = normal.point + share * step.clip(-_SAFE_STEP, _SAFE_STEP) @ normal.spread

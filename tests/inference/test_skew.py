@@ -1,8 +1,10 @@
 import arviz as az
 import numpy as np
 import pytest
+from limits import CASES
 from scipy import special, stats
 
+import gantr_pymc as gantr
 from gantr_pymc.inference.laplace import Laplace
 from gantr_pymc.inference.skew import draw_near
 
@@ -43,3 +45,13 @@ def test_on_large_data_the_normal_is_moved_to_the_mean():
     # The shift is averaged over 32 pairs of points, each with a relative error of root two.
     error = np.sqrt((2 * shift**2 / 32 + 1 / 3 / DRAWS) / len(EVENTS))
     assert abs(draws(10**7).mean() - special.digamma(3)) < 4 * error < abs(shift) / 2
+
+
+@pytest.mark.slow
+def test_the_draws_of_a_wide_model_lie_around_kaplan_meier():
+    """The noise of a thousand coefficients raises the mean hazard by many standard errors."""
+    model, _ = CASES["columns"][0](100)
+    fit, times = model.fit("map", draws=200, random_seed=1), [0.2, 1.5]
+    draws = fit.survival_at(gantr.standardise(), times).draws.to_numpy().reshape(-1, 2)
+    gaps = draws.mean(axis=0) - gantr.KaplanMeier(model.sample.outcome).at(times)
+    assert np.all(abs(gaps) < draws.std(axis=0))

@@ -67,24 +67,34 @@ def path_grids(outcome: Outcome, strata: list[np.ndarray], profile: Profile) -> 
     return grids
 
 
-def interpolate(grid: np.ndarray, paths: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Paths (draws, grid, risk) at ``times``: linear between points, and right-continuous."""
-    left = np.clip(np.searchsorted(grid, times, side="right") - 1, 0, len(grid) - 2)
-    share = np.maximum(times - grid[left], 0) / (grid[left + 1] - grid[left])
-    low = paths.take(left, axis=1)
-    return low + share[:, None] * (paths.take(left + 1, axis=1) - low.astype(float))
+class Paths:
+    """Paths, (draws, point, column), on the ``grid`` of one stratum after another.
 
-
-def unfold(
-    grid: np.ndarray, sums: np.ndarray, times: np.ndarray, openings: np.ndarray
-) -> np.ndarray:
-    """`interpolate` for every risk, from the paths' ``sums`` over the even and the odd risks.
-
-    Only neighbouring risks act at once. So risk i is what its sum gains from its own time among the
-    ``openings`` until that of risk i + 2.
+    With ``openings``, the columns are sums over the even and over the odd risks. Only neighbouring
+    risks act at once, so risk i is what its sum gains from its opening until that of risk i + 2.
     """
-    risks = np.arange(len(openings))
-    starts = interpolate(grid, sums, openings.clip(grid[0], grid[-1]))[:, risks, risks % 2]
-    starts = np.where(openings < grid[0], 0, starts)[:, None]
-    ends = np.pad(starts[..., 2:], [(0, 0), (0, 0), (0, 2)], constant_values=np.inf)
-    return interpolate(grid, sums, times)[..., risks % 2].clip(starts, ends) - starts
+
+    def __init__(
+        self, values: np.ndarray, grid: np.ndarray, owner: np.ndarray, openings: np.ndarray | None
+    ) -> None:
+        self._values, self._grid, self._owner, self._openings = values, grid, owner, openings
+
+    def at(self, times: np.ndarray, strata: np.ndarray) -> np.ndarray:
+        """Each risk's path: (draws, stratum, time, risk)."""
+        if (openings := self._openings) is None:
+            return self._interpolated(times, strata)
+        risks, first = np.arange(len(openings)), self._grid[0]
+        found = self._interpolated(np.r_[times, openings.clip(first, self._grid[-1])], strata)
+        starts = (found[:, :, len(times) + risks, risks % 2] * (openings >= first))[:, :, None]
+        ends = np.concatenate([starts[..., 2:], np.full_like(starts[..., :2], np.inf)], axis=-1)
+        found = found[:, :, : len(times)].take(risks % 2, axis=-1)
+        return np.subtract(found.clip(starts, ends, out=found), starts, out=found)
+
+    def _interpolated(self, times: np.ndarray, strata: np.ndarray) -> np.ndarray:
+        """Linear between points, and right-continuous."""
+        grid, spans = self._grid, self._owner.searchsorted([strata, strata + 1])
+        left = np.array([grid[a:b].searchsorted(times, "right") + a - 1 for a, b in spans.T])
+        left = left.clip(spans[0, :, None], spans[1, :, None] - 2)
+        share = np.maximum(times - grid[left], 0) / (grid[left + 1] - grid[left])
+        low = self._values.take(left, axis=1)
+        return low + share[..., None] * (self._values.take(left + 1, axis=1) - low.astype(float))
