@@ -52,7 +52,7 @@ def history(rows: int) -> pd.DataFrame:
     ).assign(id="new", arm=0)
 
 
-@case(100_000, 1_000_000)
+@case(10_000, 100_000)
 def rows(size):
     return gantr.GANTR(PLAIN, cohort(size)), {}
 

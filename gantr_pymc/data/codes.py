@@ -10,40 +10,38 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gantr_pymc.data.labels import refuse_lookalikes
+from gantr_pymc.data.labels import refuse_lookalikes, without_markup
 from gantr_pymc.guards.messages import listing, refuse_rows, suggestion, warn
 
-_NAMED = r"(^|[ _.]|^is)({})($|[ _.\d])"
-# Names of columns in which 1 means no event, and of those in which custom goes both ways.
-_NO_EVENT_FLAG = re.compile(_NAMED.format("cnsr|censored|alive|living|survived"), re.I)
-_EITHER_FLAG = re.compile(_NAMED.format("cens|censor|censoring"), re.I)
-_CDISC_FLAG = re.compile(_NAMED.format("cnsr"), re.I)
-
-_MISSING = r"[\W_]*|\.[a-z]|#?n[/.]?a|nan|<na>|null|missing|#[a-z/0]+[!?]"
-_NO_EVENT = r"(\d\W*)?((still )?(alive|living)|(.*\W)?cens(or\w*)?(\W.*)?|no.?event|event.?free)"
+# These patterns apply to `_words`. The first two are names of columns in which 1 means no event,
+# and of those in which custom goes both ways.
+_NO_EVENT_FLAG = r"cnsr|(?<!un)(?<!not )(?<!death )censored\b|\b(is)?(alive|living|survived)\b"
+_EITHER_FLAG = r"\b(is)?(cens|censor|censoring)\b"
+_MISSING = r"|n ?a|na[nt]|null|missing( value| data)?|not (available|reported|recorded|applicable)"
+_NO_EVENT = r"(\d )?((still )?(alive|living)|(?!.*death).*\bcens(or\w*)?\b.*|no events?|event free)"
 _DOUBTFUL = (
-    r"0|no|none|ongoing|unknown|unk|-?9{2,}|-9|lost|ltfu?|los[st].to.f.*|end.of.(study|follow).*"
-    r"|(?!.*discharg).*\balive\b.*"
+    r"0|no|none|ongoing|unk|unknown( status)?|not known|lost|ltfu?|los[st] (to|of) f.*"
+    r"|end of (study|follow).*|study end|completed( study)?|(?!.*discharg).*\balive\b.*"
 )
-_NUMBER, _ZERO = r"-?\d+(\.\d+)?", r"-?[0o]+([.,]0+)?"
+_NUMBER, _ZERO, _SURVEY_CODE = r"-?\d+(\.\d+)?", r"-?[0oO]+([.,]0+)?", r"-.*|9+[78]?|77+|88+"
+_ERROR_CELL = r"\.[a-z]|#.*[!?]"
 # Signs are spared, since they tell ER+ from ER-.
 _STRAY = r"^[^\w+-]+|[^\w+-]+$"
-# A stand-in for "never" lies so many times beyond the other times. Less will do if it is all
-# nines, or ends intervals that began at several visits.
-_FAR, _FAR_NINES = 10, 2
+# A stand-in for "never" lies so many times beyond the other times: by itself, or with other signs.
+_FAR, _FAR_ENOUGH, _FEWEST_FAR = 10, 2, 3
 
 
 def may_be_reversed(name: str) -> bool:
     """Whether 1 may mean censored in a column of this name."""
-    return bool(_NO_EVENT_FLAG.search(name) or _EITHER_FLAG.search(name))
+    return bool(re.search(f"{_NO_EVENT_FLAG}|{_EITHER_FLAG}", _words(name)))
 
 
 def refuse_reversed_flag(name: str, call: str) -> None:
     """Check the name of a column of 0 and 1. ``call`` is the left side up to its last bracket."""
     mend = f"If it means censored, write {call} == 0). If it means the event, write {call} == 1)."
-    if _NO_EVENT_FLAG.search(name):
+    if re.search(_NO_EVENT_FLAG, _words(name)):
         raise ValueError(f"In a column called {name!r}, 1 nearly always means no event. {mend}")
-    if _EITHER_FLAG.search(name):
+    if may_be_reversed(name):
         warn(f"In {name!r}, 1 is read as an event. {mend}")
 
 
@@ -52,64 +50,93 @@ def refuse_false_causes(status: pd.Series, censored: Sequence[str], declared: Co
 
     ``declared`` are the categories of the user's column, which are spelt right even if unused.
     """
-    name, values = str(status.name), pd.Series(status.cat.categories, dtype=object)
-    causes = values[~values.isin(censored)]
-    listed = f"Its values are {listing(values, 20)}."
-    if "0" in censored and _CDISC_FLAG.search(name):
+    name, values = str(status.name), [*status.cat.categories]
+    causes = [each for each in values if each not in censored]
+    reversed_ = f"If 0 is the event, write Surv(time, {name} == 0)."
+    if "0" in censored and "cnsr" in name.lower():
         raise ValueError(
             f"In {name!r}, 0 is by custom the event, and the rest are reasons for censoring. "
-            f"Write Surv(time, {name} == 0). If 0 does mean censored, rename the column."
+            f"{reversed_} If it does mean censored, rename the column."
         )
     if absent := [code for code in censored if code not in {*values, *declared}]:
         raise ValueError(
-            f"{name!r} is never {absent[0]!r}.{suggestion(absent[0], causes)} {listed} Name those "
-            "that mean censored. If nobody is censored, write censored=None."
+            f"{name!r} is never {absent[0]!r}.{suggestion(absent[0], causes)} Its values are "
+            f"{listing(values, 20)}. Name those that mean censored. If nobody is, write "
+            "censored=None."
         )
     refuse_lookalikes(status)
-
-    def refuse(faulty: pd.Series, fault: str, mend: str) -> None:
-        fault = f"{name!r} has {listing(causes[faulty])}, {fault},"
-        refuse_rows(status.isin(causes[faulty]), status.index, fault, mend)
-
-    plain = causes.str.strip().str.casefold()
-    refuse(
-        plain.str.fullmatch(_MISSING),
-        "which looks like a missing value",
-        "Every row needs its status. If it means censored, list it in censored=.",
-    )
-    bare = values.str.replace(_STRAY, "", regex=True).str.casefold()
-    twins = bare.duplicated(keep=False) & (bare != values.str.casefold())
-    refuse(twins[causes.index], "which is another value but for stray characters", "Correct it.")
-    mend = "If it means censored, list it in censored=. If it is a cause, rename it."
-    no_event = plain.str.fullmatch(_NO_EVENT) | (plain.str.fullmatch(_ZERO) & ("0" in censored))
-    if censored:
-        refuse(no_event, "which looks like censoring", mend)
-    numbers = values.str.fullmatch(_NUMBER)
-    stray = ~numbers[causes.index] & (numbers.sum() > len(values) / 2)
-    if (doubtful := no_event | stray | plain.str.fullmatch(_DOUBTFUL)).any():
-        warn(f"In {name!r}, {listing(causes[doubtful])} is taken for a cause. {mend}")
-    elif "0" in censored and _NO_EVENT_FLAG.search(name):
-        warn(f"In {name!r}, 0 is read as censored. If it is the event, write Surv(t, {name} == 0).")
+    refuse_false_events(status, causes, "list it in censored=")
+    if "0" in censored and re.search(_NO_EVENT_FLAG, _words(name)):
+        warn(f"In {name!r}, 0 is read as censored. {reversed_}")
 
 
-def refuse_endless_times(column: pd.Series, times: NDArray, lower: NDArray | None) -> None:
-    """Refuse a number that stands for "never" among exits, or among the upper ends of intervals."""
+def refuse_false_events(status: pd.Series, events: Sequence[str], how: str) -> None:
+    """Check those labels that are ``events`` only because nothing says that they are not.
+
+    ``how`` is the way to make one count as censored.
+    """
+    values = [*status.cat.categories]
+    mend = f"If it means censored, {how}. If it is an event, rename it."
+
+    def refuse(faulty: list[str], fault: str, mend: str) -> None:
+        fault = f"{status.name!r} has {listing(faulty)}, which {fault},"
+        refuse_rows(status.isin(faulty), status.index, fault, mend)
+
+    def matching(pattern: str) -> list[str]:
+        return [each for each in events if re.fullmatch(pattern, _words(each))]
+
+    missing = matching(_MISSING) + [x for x in events if re.fullmatch(_ERROR_CELL, x)]
+    refuse(missing, "looks like a missing value", f"Every row needs its status. {mend}")
+    twins = [x for x in events if x != re.sub(_STRAY, "", without_markup(x)) in values]
+    refuse(twins, "is another value but for stray characters", "Correct it.")
+    zeros = [x for x in events if re.fullmatch(_ZERO, x) and "0" in {*values} - {*events}]
+    no_event = matching(_NO_EVENT) + zeros
+    if len(events) < len(values):
+        refuse(no_event, "looks like censoring", mend)
+
+    numbers = {x: float(x) for x in values if re.fullmatch(_NUMBER, x)}
+    odd = [
+        x
+        for x in events
+        if (x not in numbers and len(numbers) > len(values) / 2)
+        or (
+            x in numbers
+            and re.fullmatch(_SURVEY_CODE, x)
+            and numbers[x] - 1 not in numbers.values()
+        )
+    ]
+    if doubtful := dict.fromkeys(no_event + odd + matching(_DOUBTFUL)):
+        warn(f"In {status.name!r}, {listing(doubtful)} is taken for an event. {mend}")
+
+
+def refuse_endless_times(written: pd.Series, times: NDArray, lower: NDArray | None) -> None:
+    """Refuse a number that stands for "never" among exits, or among the upper ends of intervals.
+
+    ``written`` has the ``times`` as the data hold them, before any change of unit.
+    """
     every = np.unique(times if lower is None else np.append(times, lower))
     every = every[np.isfinite(every) & (every > 0)]
     if len(every) < 2:
         return
-    nines = re.fullmatch(r"9{2,}(\.9+)?", f"{every[-1]:.15g}")
-    leaps = every[1:] / _FAR > every[:-1]
-    last_leap = every[-1] / every[-2]
+    ratios, last = every[1:] / every[:-1], times == every[-1]
+    nines = re.fullmatch(r"(9{2,})(\.9+|\.0)?", str(written[last].max()))
     if lower is None:
-        far = (times == every[-1]) & bool(nines and last_leap > 2 * _FAR_NINES)
+        far = last & bool(nines and ratios[-1] > _FAR_ENOUGH**2)
         mend = "Give the time at which follow-up really ended."
     else:
-        starts = len(np.unique(lower[times == every[-1]]))
-        leaps[-1] |= sum([bool(nines), last_leap > _FAR_NINES, starts > 2]) > 1
-        # Somebody is nearly always seen free of the event at the last real visit.
-        leaps &= every[1:] > np.nanmax(lower, initial=0)
-        far = times >= every[1:][leaps].min(initial=np.inf)
+        # Where some stand for "never", none is open, and they lie beyond every lower bound.
+        none_open, beyond = not np.isnan(times).any(), every[1:] > np.nanmax(lower, initial=0)
+        counts = len(times) - np.sort(times).searchsorted(every[1:])
+        leaps = ratios > np.where(none_open & (counts >= _FEWEST_FAR), _FAR_ENOUGH, _FAR)
+        if nines:
+            leaps[-1] |= ratios[-1] > (1 + 0.3 * (nines[1] == "99") if none_open else _FAR_ENOUGH)
+        far = times >= every[1:][leaps & beyond].min(initial=np.inf)
         mend = "If it means that there was no event, leave the bound empty."
-    fault = f"{column.name!r} is {listing(np.unique(times[far]), 3)}, far beyond every other time,"
-    refuse_rows(far, column.index, fault, mend)
+    fault = f"{written.name!r} is {listing(written[far].unique(), 3)}, beyond every other time,"
+    refuse_rows(far, written.index, fault, f"{mend} If it is a real time, wrap that part in I().")
+
+
+def _words(text: str) -> str:
+    """Lower-case words, however they were joined: ``OS_Censored1`` gives "os censored 1"."""
+    parted = re.sub(r"(?<=[a-z])(?=[A-Z\d])|(?<=[A-Z])(?=[A-Z][a-z])", " ", text)
+    return " ".join(re.findall(r"[^\W_]+", parted.casefold()))

@@ -69,7 +69,7 @@ def as_frame(data: Frame) -> pd.DataFrame:
             )
         if frame.implementation.is_polars():  # its categories have the order of the rows
             frame = frame.with_columns(nw.selectors.categorical().cast(nw.String))
-        data = frame.to_arrow().to_pandas(ignore_metadata=True)
+        data = frame.to_arrow().to_pandas(ignore_metadata=True, integer_object_nulls=True)
     refuse_over(len(data), MAX_ROWS, "rows", "Take a sample, or count equal rows with weights=.")
     return data
 
@@ -114,7 +114,11 @@ def is_unusable(column: pd.Series) -> NDArray[np.bool_]:
     """Mark the values that are blank or infinite."""
     if types.is_float_dtype(column):
         return ~np.isfinite(column.to_numpy(dtype=float, na_value=np.nan))
-    return is_blank(column) | column.isin([np.inf, -np.inf]).to_numpy(dtype=bool)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return np.append(is_unusable(column.cat.categories.to_series()), True)[column.cat.codes]
+    if column.dtype != object:
+        return is_blank(column)
+    return is_blank(column) | column.astype(str).isin(["inf", "-inf"]).to_numpy(dtype=bool)
 
 
 def empty_rows(frame: pd.DataFrame) -> NDArray[np.bool_]:

@@ -4,6 +4,7 @@ They are the same if their names are. Text is its own name. A number's name is i
 so 2, 2.0, Decimal("2.00") and "2" are one label, and "2.0" and "02" are two others.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from decimal import MAX_PREC, Context, Decimal
@@ -17,6 +18,8 @@ from gantr_pymc.guards.limits import MAX_LEVELS
 from gantr_pymc.guards.messages import listing, refuse_rows
 
 _TRUTH_VALUES = {"True": "1", "False": "0", "1": "True", "0": "False"}
+# Colour codes, HTML, Markdown's bold and code, characters of no width, and any second line or cell.
+_MARKUP = r"\x1b\[[\d;]*m|</?[a-z]+>|&\w+;|\*\*|`|[\u200b\u2060\ufeff]|[\t\r\n][\s\S]*"
 
 
 def as_label(value: object) -> str:
@@ -100,6 +103,23 @@ def refuse_lookalikes(column: pd.Series, *, case: bool = True) -> None:
             f"with {alike.iloc[-1]!r}",
             "If they are the same, spell them one way. If not, rename or number them.",
         )
+
+
+def without_markup(name: str) -> str:
+    """A name as it would show."""
+    return re.sub(_MARKUP, "", name)
+
+
+def refuse_strays(column: pd.Series) -> None:
+    """Refuse a label of text that is another one with markup left in it, or a missing value."""
+    column = column.astype(str)
+    names = {*column.dropna().unique()}
+    dots = [each for each in names if re.fullmatch(r"\.[a-z]?", each)]
+    fault = f"{column.name!r} has {listing(dots)}, as SAS and Stata write a missing value,"
+    refuse_rows(column.isin(dots), column.index, fault, "Make it missing, or give it a name.")
+    marked = [each for each in names if each != without_markup(each) in names]
+    fault = f"{column.name!r} has {listing(sorted(marked))}, which is another label with markup,"
+    refuse_rows(column.isin(marked), column.index, fault, "Spell each label one way.")
 
 
 def refuse_rounded(column: pd.Series) -> None:

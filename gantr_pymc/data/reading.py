@@ -13,6 +13,7 @@ from gantr_pymc.data.columns import (
     as_frame,
     as_numbers,
     empty_rows,
+    is_text,
     is_unusable,
     keep_rows,
     per_row,
@@ -27,6 +28,7 @@ from gantr_pymc.data.formula.slips import (
     refuse_outcome_as_covariate,
 )
 from gantr_pymc.data.identifiability import check_within_strata, prior_notes, refuse_copied_times
+from gantr_pymc.data.labels import refuse_strays
 from gantr_pymc.data.outcome import Outcome
 from gantr_pymc.data.response import (
     read_outcome,
@@ -123,6 +125,10 @@ def read_sample(
         refuse_split_rows(outcome, kept.drop(columns=list(parsed.outcome_columns)))
     if not saved:
         refuse_absent_values(parsed, frame[keep])
+        for column in filter(
+            is_text, (kept[name] for name in (*parsed.inputs, *filter(None, [id])))
+        ):
+            refuse_strays(column)
     once = count_once(outcome, select(kept, parsed.inputs))
     recurring = id if id and recurrent else None
     design, rows, groups = learn_design(parsed, kept, once, outcome.headcount, recurring)

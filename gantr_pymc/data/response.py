@@ -1,5 +1,6 @@
 """Reading the left side of a formula, without ever swapping events and censoring."""
 
+import ast
 import re
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from gantr_pymc.data.codes import (
     may_be_reversed,
     refuse_endless_times,
     refuse_false_causes,
+    refuse_false_events,
     refuse_reversed_flag,
 )
 from gantr_pymc.data.columns import (
@@ -26,7 +28,7 @@ from gantr_pymc.data.columns import (
     select,
 )
 from gantr_pymc.data.formula.evaluator import Evaluator
-from gantr_pymc.data.formula.expression import Expression
+from gantr_pymc.data.formula.expression import Expression, function_name
 from gantr_pymc.data.formula.parsing import SurvivalFormula
 from gantr_pymc.data.labels import as_label, find_levels
 from gantr_pymc.data.outcome import Outcome
@@ -35,6 +37,7 @@ from gantr_pymc.guards.messages import listing, refuse_rows
 
 # The largest floats, which some programs write for infinity, are far above this.
 _ENDLESS = 1e30
+_MOST_CODES = 20
 _ONE_EACH = " If a subject has several events at once, give each a row and a time of its own."
 _DEATH = re.compile(r"(\d:)?(dead|death|died|deceased|event|failed|failure)", re.I)
 
@@ -55,8 +58,11 @@ def read_outcome(
     ]
     tolerance = tolerance_for(*(given[name].dtype for part in clocks for name in part.columns))
     times = np.array([_as_times(column) for column in columns])
-    if wary:
-        refuse_endless_times(columns[-1], times[-1], times[-2] if may_be_open else None)
+    if wary and function_name(formula.time.tree) != "I":
+        written = given[formula.time.columns[0]] if len(formula.time.columns) == 1 else columns[-1]
+        refuse_endless_times(
+            _without_spaces(written), times[-1], times[-2] if may_be_open else None
+        )
     times[np.isfinite(times)] = merge_near_ties(times[np.isfinite(times)], tolerance=tolerance)
     for column, values in zip(columns, times, strict=True):
         mend = "Times count from an origin, so they must be zero or more."
@@ -233,9 +239,17 @@ def _read_events(
             f"The event {column.name!r} has the values {listing(values, 10)}, so it is not 0 or 1",
             _mend(call, values, reversed_) + others * (len(values) > 2),
         )
-    if wary:
+    events = as_numbers(column).to_numpy() == 1
+    if wary and name:
         refuse_reversed_flag(name, call)
-    return as_numbers(column).to_numpy() == 1
+    elif wary and len(event.columns) == 1 and given[event.columns[0]].nunique() <= _MOST_CODES:
+        status = given[event.columns[0]]
+        status = pd.Series(as_labels(status, ""), status.index, name=status.name)
+        named = {as_label(x.value) for x in ast.walk(event.tree) if isinstance(x, ast.Constant)}
+        counted = status[events].unique()
+        unnamed = [each for each in counted if each not in named and len(counted) > 1]
+        refuse_false_events(status, unnamed, "list the events, as in status in [one, other]")
+    return events
 
 
 def _mend(call: str, values: list, reversed_: bool) -> str:

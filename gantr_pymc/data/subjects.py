@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gantr_pymc.data.columns import as_labels, is_text, is_unusable
 from gantr_pymc.data.formula.parsing import SurvivalFormula
-from gantr_pymc.data.labels import fold_spelling, refuse_lookalikes
+from gantr_pymc.data.labels import fold_codes, refuse_lookalikes
 from gantr_pymc.data.outcome import Outcome
 from gantr_pymc.data.rows import Rows
 from gantr_pymc.guards.messages import listing, refuse_rows
@@ -16,6 +16,8 @@ from gantr_pymc.guards.messages import listing, refuse_rows
 # With so many starts, among times that are seldom tied, pairing off is no chance.
 _MANY_STARTS, _SELDOM_TIED = 10, 3
 _FEWEST_LINKS = 3
+# How far rounding, in months for instance, may move a gap of one day.
+_SLACK = 0.4
 # A share of the first time above zero, which stands for just after zero.
 _MOMENT = 1e-6
 
@@ -46,8 +48,8 @@ def read_ids(column: pd.Series) -> pd.Series:
 def refuse_uneven_weights(ids: pd.Series, weights: np.ndarray) -> None:
     """Refuse weights that differ within a subject. A row of weight zero may lack its id."""
     known = ~is_unusable(ids)
-    ids, weights = read_ids(ids[known]), pd.Series(weights[known])
-    uneven = (weights != weights.groupby(ids.array.codes).transform("first")).to_numpy()
+    ids, own = read_ids(ids[known]), pd.Series(weights[known])
+    uneven = (own != own.groupby(ids.array.codes).transform("first")).to_numpy()
     fault = f"{ids.name} {listing(ids[uneven].unique())} has different weights,"
     mend = "A weight counts for the whole subject. To leave out some of its rows, remove them."
     refuse_rows(uneven, ids.index, fault, mend)
@@ -89,9 +91,12 @@ def with_subjects(
             where = f"{ids.name} {labels[rows[0]]!r} {fault}, in rows {listing(ids.index[rows])}"
             raise ValueError(f"{where}.{more} {mend}")
 
-    mend = "A subject's rows may touch or leave gaps. Start each at or after the stop before it."
     twice = outcome.event[earlier] & outcome.event[later] & (outcome.time[later] == 0)
     refuse(twice, "has two events at zero", "Give each event a time of its own.")
+    mend = (
+        "A subject's rows may touch or leave gaps. Start each at or after the stop before it. "
+        "If centres use the same ids, make them unique."
+    )
     refuse(outcome.start[later] < outcome.time[earlier], "has rows that overlap", mend)
     mend = "If events recur, pass recurrent=True. For the first event alone, leave out later rows."
     refuse(outcome.event[earlier] & (not recurrent), "goes on after an event", mend)
@@ -131,33 +136,39 @@ def refuse_broken_histories(outcome: Outcome, ids: pd.Series) -> None:
     """Refuse rows that were meant to continue one another, and do not. See `read_ids`."""
     everyone, codes = np.ones(len(outcome), bool), ids.array.codes
     earlier, later = neighbours(replace(outcome, subject=codes), everyone)
-    if unit := _inclusive_unit(outcome, earlier, later):
+    if (links := _inclusive_links(outcome, earlier, later)).any():
+        rows = [earlier[links][0], later[links][0]]
         raise ValueError(
-            f"Rows start {unit:g} after the last one stops, as in rows "
-            f"{listing(ids.index[[earlier[0], later[0]]])}, so they seem to include their first "
-            f"day. A row is at risk only after its start: take {unit:g} off every start above "
-            f"zero. If nobody was at risk in those gaps, add {unit / 1000:g} to such starts."
+            f"Rows start a day after the last one stops, as in rows {listing(ids.index[rows])}, so "
+            "they seem to include their first day. A row is at risk only after its start: take "
+            "one day off every start above zero, before any change of unit. If nobody was at risk "
+            "in those gaps, add a censored row of no length at each stop."
         )
-    folded = pd.factorize(fold_spelling(ids.cat.categories.to_series()))[0][codes]
+    folded = pd.factorize(fold_codes(ids.cat.categories.to_series()))[0][codes]
     if folded.max() < codes.max():
         earlier, later = neighbours(replace(outcome, subject=folded), everyone)
         overlap = np.isin(folded, folded[later[outcome.entry[later] < outcome.time[earlier]]])
         other = (codes[earlier] != codes[later]) & ~overlap[later]
         parted = later[other & (outcome.entry[later] == outcome.time[earlier])]
-        fault = f"{ids.name} {listing(ids.iloc[parted])} continues an id that differs only in case,"
+        fault = f"{ids.name} {listing(ids.iloc[parted])} continues an id that is nearly the same,"
         mend = "If that is the same subject, spell it one way. If not, number the subjects."
         refuse_rows(np.isin(np.arange(len(ids)), parted), ids.index, fault, mend)
 
 
-def _inclusive_unit(outcome: Outcome, earlier: np.ndarray, later: np.ndarray) -> float | None:
-    """The gap that most of these neighbours leave, if every row's length is a multiple of it."""
+def _inclusive_links(outcome: Outcome, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+    """The neighbours that are a day apart, if that is the rule. A day is the least step of time."""
     gaps = outcome.entry[later] - outcome.time[earlier]
-    if not (gaps > 0).any():
-        return None
-    unit = gaps[gaps > 0].min()
-    steps = (outcome.time - outcome.entry) / unit
-    usual = np.isclose(gaps, unit).sum() > max(len(gaps) / 2, _FEWEST_LINKS - 1)
-    return unit if usual and np.allclose(steps, steps.round(), rtol=0, atol=1e-5) else None
+    if (gaps > 0).sum() < _FEWEST_LINKS:
+        return np.zeros(len(gaps), bool)
+    day = np.quantile(gaps[gaps > 0], 0.2, method="lower")
+    links = np.abs(gaps / day - 1) < _SLACK
+    usual = links.sum() >= max(_FEWEST_LINKS, len(gaps) / 3, 2 * (gaps == 0).sum())
+    step = np.quantile(np.diff(np.unique([outcome.entry, outcome.time])), 0.1)
+    length = np.median((outcome.time - outcome.entry)[earlier]) / day
+    # A pause that is about as long as the rows themselves is real.
+    if abs(day - 1) < 0.05:
+        return links & usual & (not 0.5 < length < 1.5)
+    return links & usual & (day < 1.5 * step and not 0.5 < length < 2.5)
 
 
 def refuse_split_rows(outcome: Outcome, others: pd.DataFrame) -> None:

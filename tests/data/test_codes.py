@@ -27,6 +27,11 @@ def causes(values, censored, name="status"):
     [
         "alive",
         "Still alive",
+        "still_alive",
+        "RightCensored",
+        "(Missing)",
+        "N.A.",
+        "Not reported",
         "Censored (end)",
         ".",
         ".a",
@@ -53,14 +58,26 @@ def test_another_spelling_of_zero_is_refused(stray):
         causes(["0", "1", "2", stray], 0)
 
 
-@pytest.mark.parametrize("word", ["lost to follow-up", "LTFU", "unknown", "99", "0", "x"])
+@pytest.mark.parametrize(
+    "word", ["lost to follow-up", "LTFU", "unknown", "99", "-1", "88", "0", "x"]
+)
 def test_what_could_be_a_cause_gets_a_warning(word):
-    with pytest.warns(UserWarning, match=f"{word!r} is taken for a cause"):
+    with pytest.warns(UserWarning, match=f"{word!r} is taken for an event"):
         causes(["3", "1", "2", word], 3)
 
 
 def test_real_causes_pass_in_silence():
-    real = ["ER+", "ER-", "Z00", "discharged alive", "graft lost", "withdrawn"]
+    real = [
+        "<30 days",
+        ">30 days",
+        "Death-censored graft failure",
+        "ER+",
+        "ER-",
+        "Z00",
+        "discharged alive",
+        "graft lost",
+        "withdrawn",
+    ]
     assert causes(["Z00.0", *real], "Z00.0").causes == tuple(real)
 
 
@@ -96,6 +113,28 @@ def test_a_stand_in_for_an_open_bound_is_refused_by_name(written):
     data = gantr.datasets.load("bcdeter").to_csv(index=False, na_rep=str(written))
     with pytest.raises(ValueError, match=rf"'right' .*{written}.*bound empty"):
         read_sample(BOUNDS, pd.read_csv(io.StringIO(data)))
+
+
+def test_a_comparison_does_not_make_events_of_the_rest_in_silence():
+    def events(left, values):
+        return read_sample(
+            f"Surv(time, {left}) ~ 1", study().assign(status=values * 100)
+        ).outcome.events
+
+    for stray in ".", "censored":
+        with pytest.raises(ValueError, match=re.escape(repr(stray))):
+            events("status != 'alive'", ["alive", "dead", stray])
+    with pytest.warns(UserWarning, match="'9' is taken for an event"):
+        events("status > 0", [0, 1, 9])
+    assert events("status != 1", [0, 1, 1]) == 100
+    assert events("status == 'censored'", ["alive", "dead", "censored"]) == 100
+
+
+def test_a_stand_in_is_found_in_any_unit_and_can_be_vouched_for():
+    visits = pd.DataFrame({"left": [0, 180, 365, 730], "right": [180, 365, 730, 999]})
+    with pytest.raises(ValueError, match=r"'right' is 999.*I\(\)"):
+        read_sample("Interval(left / 30.4, right / 30.4) ~ 1", visits)
+    assert read_sample("Interval(left, I(right)) ~ 1", visits).outcome.events == 4
 
 
 def test_a_last_visit_at_99_is_a_time_but_a_lone_9999_is_not():

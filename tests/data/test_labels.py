@@ -117,8 +117,27 @@ def test_a_relabelled_study_has_the_same_answers_and_keeps_them_when_saved(seed,
         assert_allclose(answers(each, other), expected, rtol=1e-9)
 
 
-def test_a_long_code_is_compared_exactly():
-    data = study().assign(status=lambda d: LONG + d["event"])
+def test_an_open_band_is_a_level_and_not_a_missing_value():
+    data = study().assign(band=lambda d: pd.cut(d["age"], [-np.inf, -1, 1, np.inf]))
+    assert len(read_sample("Surv(time, event) ~ band", data, missing="drop").rows) == len(data)
+
+
+def test_a_gap_does_not_round_the_long_codes_of_an_arrow_table():
+    table = pa.table(study()).append_column("site", [[None, *(LONG + k % 9 for k in range(299))]])
+    with pytest.warns(UserWarning, match="Dropped 1 of 300"):
+        sample = read_sample("Surv(time, event) ~ strata(site)", table, missing="drop")
+    assert len(sample.design.strata) == 9
+
+
+def test_stata_s_missing_value_is_not_a_group():
+    data = study().assign(site=[1, 2, pd.io.stata.StataMissingValue(101)] * 100)
+    with pytest.raises(ValueError, match="as SAS and Stata write a missing value"):
+        read_sample("Surv(time, event) ~ (1 | site)", data)
+
+
+@pytest.mark.parametrize("kind", ["int64", "category", "object"])
+def test_a_long_code_is_compared_exactly(kind):
+    data = study().assign(status=lambda d: (LONG + d["event"]).astype(kind))
     found = read_sample(f"Surv(time, status == {LONG + 1}) ~ 1", data)
     assert_array_equal(found.outcome.event, data["event"])
 
@@ -166,5 +185,18 @@ def test_ids_that_differ_in_case_are_two_people_unless_one_continues_the_other()
         return Weibull("Surv(start, stop, event) ~ 1", data, id="id").sample.outcome.headcount
 
     assert subjects([("a", 0, 2, 0), ("a", 2, 3, 1), ("A", 0, 2, 0), ("A", 2, 4, 0)]) == 2
-    with pytest.raises(ValueError, match="'A' continues an id that differs only in case"):
+    with pytest.raises(ValueError, match="'A' continues an id that is nearly the same"):
         subjects([("a", 0, 2, 0), ("A", 2, 3, 1), ("b", 0, 2, 0)])
+
+
+@pytest.mark.parametrize(
+    "marked", ["<b>a</b>&nbsp;", "\x1b[32ma\x1b[0m", "**a**", "a\nsee notes", "a\u200b"]
+)
+@pytest.mark.parametrize(
+    "formula", ["Causes(time, arm, censored=None) ~ 1", "Surv(time, event) ~ arm"]
+)
+def test_markup_does_not_make_another_label(formula, marked):
+    data = study()
+    data.loc[7, "arm"] = marked
+    with pytest.raises(ValueError, match=r"'arm' has .* in row 7"):
+        read_sample(formula, data)

@@ -122,7 +122,7 @@ def test_no_value_is_offered_where_custom_does_not_settle_it(trial, name, codes)
         read("1", trial.assign(**{name: np.resize(codes, 60)}), f"time, {name}")
 
 
-@pytest.mark.parametrize("name", ["OS_CNSR", "is_alive"])
+@pytest.mark.parametrize("name", ["OS_CNSR", "PFSCNSR", "OSCensored", "is_alive"])
 def test_other_names_of_reversed_flags_are_refused(trial, name):
     frame = trial.rename(columns={"event": name})
     with pytest.raises(ValueError, match="1 nearly always means no event"):

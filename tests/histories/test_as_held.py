@@ -38,12 +38,31 @@ def peak_megabytes(call):
 @pytest.mark.parametrize("unit", [1, 1 / 365.25])
 def test_inclusive_days_are_refused_and_both_mends_work(weekly, unit):
     days = weekly.assign(start=(weekly["start"] + 1) * unit, stop=weekly["stop"] * unit)
-    with pytest.raises(ValueError, match=f"take {unit:g} off every start"):
+    with pytest.raises(ValueError, match="take one day off every start"):
         read_sample(SPLIT, days, id="id")
     mended = read_sample(SPLIT, days.assign(start=days["start"] - unit), id="id").outcome
     assert mended.exposure == pytest.approx(unit * weekly.eval("stop - start").sum())
-    gaps = days.query("stop > start").assign(start=lambda d: d["start"] + unit / 1000)
+    gaps = days.query("stop > start")
+    gaps = pd.concat([gaps, gaps.assign(start=gaps["stop"], event=0)])
     assert read_sample(SPLIT, gaps, id="id").outcome.exposure < 0.9 * mended.exposure
+
+
+@pytest.mark.parametrize(
+    "recorded",
+    [lambda t: (t / 30.4).round(2), lambda t: np.float32(t / 30.4), lambda t: t + (t > 20) / 24],
+)
+def test_inclusive_days_show_through_rounding_and_summer_time(weekly, recorded):
+    days = weekly.assign(start=recorded(weekly["start"] + 1), stop=recorded(weekly["stop"]))
+    with pytest.raises(ValueError, match="include their first day"):
+        read_sample(SPLIT, days, id="id")
+
+
+@pytest.mark.parametrize(("length", "pause"), [(1, 1), (28, 14)])
+def test_long_pauses_on_a_schedule_are_real(length, pause):
+    who, cycle = np.divmod(np.arange(30), 3)
+    data = pd.DataFrame({"id": who, "start": cycle * (length + pause), "event": cycle == 2})
+    outcome = read_sample(SPLIT, data.assign(stop=data["start"] + length), id="id").outcome
+    assert outcome.exposure == 30 * length
 
 
 def test_inclusive_days_without_an_id_are_not_separate_people(weekly):

@@ -66,7 +66,7 @@ def test_subjects_are_held_out_whole():
         (SPLIT, [("a", 0, 3, 1), ("a", 3, 4, 0)], {"id": "id"}, "after an event.*recurrent=True"),
         (SPLIT, ROWS, {"id": "id", "weights": [1, 2, 1, 1, 1]}, "'a' has different weights"),
         (SPLIT, [("a", 0, 3, 1), (None, 0, 4, 0)], {"id": "id"}, "Every row needs its subject"),
-        (SPLIT, [("a", 0, 3, 0), ("a ", 3, 4, 1)], {"id": "id"}, "differ only in case or outer"),
+        (SPLIT, [("a", 0, 3, 0), ("a ", 3, 4, 1)], {"id": "id"}, "differ only in outer spaces"),
         (SPLIT, ROWS, {"id": "patient"}, "no column 'patient'"),
         (SPLIT, ROWS, {"id": list("aabcc")}, "id must be the name of the column"),
     ],

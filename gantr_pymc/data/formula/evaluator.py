@@ -125,7 +125,7 @@ class Evaluator:
             levels = self.state.setdefault(("compared", column.name), find_levels(column))
             column = as_categories(column, levels).astype(str)
             candidates = [c if isinstance(c, str) else c.astype(str) for c in candidates]
-        elif op not in ORDERINGS and column.dtype == object and all(map(_is_number, candidates)):
+        elif op not in ORDERINGS and _holds_codes(column) and all(map(_is_number, candidates)):
             # Long codes, which doubles would round.
             column, candidates = pd.Series(find_labels(column, candidates) >= 0, column.index), [1]
         elif not (_is_temporal(column) and _is_temporal(other)):
@@ -248,6 +248,10 @@ def _is_temporal(value: Any) -> bool:
 
 def _is_textual(value: Any) -> bool:
     return isinstance(value, str) or (isinstance(value, pd.Series) and is_text(value))
+
+
+def _holds_codes(column: pd.Series) -> bool:
+    return column.dtype.kind == "O" and not is_text(column) and np.asarray(column).dtype.kind != "f"
 
 
 def _is_number(value: Any) -> bool:
