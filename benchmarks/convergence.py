@@ -28,7 +28,7 @@ def measure(model_name: str, data_name: str, seed: int) -> dict:
         "R-hat": round(checks.filter(like="R-hat").max(), 3),
         "bulk ESS": round(checks.filter(like="Bulk ESS").min()),
         "divergences": round(checks["Divergences"]),
-        "nodes": getattr(fit.model, "node_count", ""),
+        "nodes": getattr(getattr(fit.model, "likelihood", None), "node_count", ""),
         "failed": fit.diagnose().failures,
     }
 

@@ -29,9 +29,10 @@ from gantr_pymc.rivals.lddp import LDDP
 from gantr_pymc.rivals.logistic_gp import LogisticGP
 from gantr_pymc.storage.file import load
 from gantr_pymc.workflow.comparison import Comparison, compare
+from gantr_pymc.workflow.held_out import CrossValidation
 from gantr_pymc.workflow.loo import compare_loo
 from gantr_pymc.workflow.scenarios import ScenarioStudy
-from gantr_pymc.workflow.validation import CrossValidation, cross_validate
+from gantr_pymc.workflow.validation import cross_validate
 
 __version__ = version("gantr-pymc")
 

@@ -1,8 +1,8 @@
 """What every model shares.
 
-`model` is the contract, and `parameters` and `priors` are what it declares. Once it is fitted,
-`draws` holds the labelled draws, and `posterior` joins them to the model to give curves.
+`model` is what a user builds. `hazard` is its contract, which declares `parameters` and `priors`.
+Once it is fitted, `draws` holds the labelled draws, and `posterior` joins them to the model.
 `multipliers` adds offsets and random effects to any model, and `group_averages` averages over
-those. `competing` joins a model for each of the `cause_samples`, with `correlated_effects`. Both
-consult a `pilot`.
+those. `competing` holds a model for each cause, made from `cause_samples` and `cause_options`, and
+`correlated_effects` links their groups. Random effects and tied causes consult a `pilot`.
 """

@@ -1,38 +1,25 @@
-"""The contract that every survival model meets."""
+"""The model that a user builds: a formula, data, priors and options, ready to fit."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, InitVar, dataclass, field, fields
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
+from copy import copy
+from dataclasses import KW_ONLY, InitVar, dataclass, field, fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 import numpy as np
 import pandas as pd
 import pymc as pm
-import xarray as xr
 from numpy.typing import ArrayLike
 
-from gantr_pymc.backend.batches import mean_over
-from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, building
-from gantr_pymc.backend.routines import fast_exp
-from gantr_pymc.core.draws import Draws
-from gantr_pymc.core.group_averages import mixed_survival
-from gantr_pymc.core.multipliers import (
-    declare_effects,
-    describe_context,
-    multipliers,
-    scale_parameters,
-    training_shifts,
-)
-from gantr_pymc.core.parameters import Parameter
-from gantr_pymc.core.pilot import GroupPilot, guess_effects
-from gantr_pymc.data import Histories, Rows, Sample, at_risk_after, read_sample
+from gantr_pymc.backend.graphs import OverDraws, building
+from gantr_pymc.core.cause_options import models_by_cause
+from gantr_pymc.core.cause_samples import cause_samples
+from gantr_pymc.core.competing import Competing
+from gantr_pymc.core.hazard import HazardModel
+from gantr_pymc.data import Sample, read_sample
 from gantr_pymc.data.columns import Frame
-from gantr_pymc.data.reading import outcome_kind
 from gantr_pymc.guards.limits import Seed
 from gantr_pymc.guards.messages import warn
-from gantr_pymc.inference.adopting import add_fingerprint
-from gantr_pymc.inference.checks import Check
 from gantr_pymc.plots.display import as_html
 
 if TYPE_CHECKING:
@@ -40,8 +27,6 @@ if TYPE_CHECKING:
 
 #: The arguments that say how to read the data.
 READING = ("weights", "missing", "id", "recurrent")
-# A mean curve may underflow, and its logarithm must stay finite.
-_LEAST_CHANCE = 1e-300
 
 
 @dataclass(frozen=True)
@@ -95,7 +80,7 @@ class Guidance:
 
 
 @dataclass(eq=False, repr=False)
-class SurvivalModel(ABC):
+class SurvivalModel(HazardModel):
     """A formula, data and priors, which together give a PyMC model and survival curves.
 
     A subclass supplies `default_parameters`, `log_likelihood` and `log_survival`. Curves,
@@ -134,9 +119,6 @@ class SurvivalModel(ABC):
         With ``Causes``, the model of each cause's hazard.
     """
 
-    #: What the likelihood provides for, of ``"offset()"``, ``"(1 | group)"`` and ``"Interval()"``.
-    takes: ClassVar[tuple[str, ...]] = ()
-
     formula: str
     data: InitVar[Frame]
     _: KW_ONLY
@@ -146,146 +128,49 @@ class SurvivalModel(ABC):
     id: InitVar[str | Literal[False] | None] = None
     recurrent: InitVar[bool] = False
 
-    def __new__(cls, formula: Any = None, data: Any = None, *more: Any, **options: Any) -> Any:
-        """The left side of the formula may call for a model of another class."""
-        from gantr_pymc.core import competing
-
-        outcome = outcome_kind(formula, data)
-        if outcome == "Causes" and not more:
-            return competing.Competing(cls, formula, data, **options)
-        return super().__new__(cls.suited_to(outcome))
-
-    @classmethod
-    def suited_to(cls, outcome: str) -> type:
-        """The class that fits this family to ``"Surv"`` or to ``"Interval"``."""
-        return cls
-
     @building()
     def __post_init__(self, data: Frame, *reading: Any) -> None:
         if not isinstance(data, Sample):
             data = read_sample(self.formula, data, **dict(zip(READING, reading, strict=True)))
         self.sample, self.priors = data, dict(self.priors or {})
-        self.causes: dict[str, SurvivalModel] = {}
-        if refused := [name for name in data.needs if name not in self.takes]:
-            brought = ", which recurrent=True brings" * (
-                data.outcome.recurrent and "|" in refused[0]
-            )
-            raise ValueError(
-                f"{type(self).__name__} does not take {refused[0]}{brought}. GANTR does."
-            )
-        self.parameters = found = self.default_parameters()
-        if found.keys() & (scales := scale_parameters(data.design)):
-            raise ValueError("Random effects have the parameter 'sd'. Rename the other one.")
-        found |= scales
-        if unknown := [name for name in self.priors if name not in found]:
-            raise ValueError(f"Unknown priors {unknown}. This model has {list(found)}.")
-        saved = data.resolved.get("priors", {})
-        found |= {k: found[k].with_default(k, x) for k, x in saved.items() if k in found}
-        for name, prior in self.priors.items():
-            found[name] = found[name].with_prior(name, prior)
-        self.priors = {name: found[name].to_json() for name in self.priors}
+        self.causes: dict[str, Self] = {}
+        self._competing: Competing | None = None
+        if not data.outcome.causes:
+            return self.set_up()
+        order, options = data.resolved.get("order"), {x: getattr(self, x) for x in self.options}
+        samples, rows = zip(*cause_samples(data, order), strict=True)
+        models = models_by_cause(type(self), data, samples, options, self.priors)
+        self._hold(
+            Competing(data, dict(zip(data.outcome.causes, models, strict=True)), rows, order)
+        )
 
-    # What a model must supply.
+    @property
+    def hazards(self) -> HazardModel | Competing:
+        """What gives the curves: this model itself, or else the container of its `causes`."""
+        return self._competing or self
 
-    @abstractmethod
-    def default_parameters(self) -> dict[str, Parameter]:
-        """Everything that ``priors`` can replace. Also refuses data that the model cannot fit."""
+    def with_causes(self, models: Sequence[Self]) -> Self:
+        """This model with other `causes`, as their fits or new priors left them."""
+        changed, causes = copy(self), dict(zip(self.causes, models, strict=True))
+        changed._hold(replace(cast(Competing, self._competing), causes=causes))
+        return changed
 
-    @abstractmethod
-    def log_likelihood(self, variables: dict[str, Tensor]) -> Tensor:
-        """The joint log-likelihood, given the parameters' PyMC variables by name.
-
-        It runs inside the PyMC model, and may add variables to it.
-        """
-
-    @abstractmethod
-    def log_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
-        """log S(t), (draws, subject, time). With delayed entry, only its differences matter.
-
-        It leaves out offsets and random effects, which `survival` applies.
-        """
-
-    # What it may supply.
-
-    @cached_property
-    def reported(self) -> tuple[str, ...]:
-        """The variables that `Fit.summary` shows. By default, scalars and coefficients."""
-        dims = {"covariate", "random_effect"}
-        plain = [item for item in self.parameters.items() if set(item[1].coords) <= dims]
-        return tuple(parameter.variable or name for name, parameter in plain)
-
-    @cached_property
-    def unidentified(self) -> tuple[str, ...]:
-        """Variables whose labels can switch between chains. Convergence is not judged on them."""
-        return ()
-
-    @cached_property
-    def smooth(self) -> bool:
-        """Whether the curves never jump, so that fewer times trace them."""
-        return False
+    def _hold(self, competing: Competing) -> None:
+        """Take the priors and options that the causes' models have, so that copies get them."""
+        self._competing, self.causes = competing, cast(dict[str, Self], competing.causes)
+        self.priors = {name: each.priors for name, each in self.causes.items() if each.priors}
+        self.parameters = {
+            k: x for each in self.causes.values() for k, x in each.parameters.items()
+        }
+        for option in self.options:
+            values = {name: getattr(each, option) for name, each in self.causes.items()}
+            first = next(iter(values.values()))
+            same = all(np.array_equal(value, first) for value in values.values())
+            setattr(self, option, first if same else values)
 
     def guidance(self) -> Guidance:
         """How to fit this model."""
         return Guidance()
-
-    def checks(self, posterior: Draws) -> list[Check]:
-        """Checks that are particular to this model."""
-        return []
-
-    def latent_draws(
-        self, draws: xr.Dataset, rng: np.random.Generator, *, prior: bool = False
-    ) -> xr.Dataset:
-        """Draws of whatever the likelihood integrated out. They join ``draws`` from then on.
-
-        They are conditional on the data, unless ``prior`` is set.
-        """
-        return xr.Dataset()
-
-    def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
-        """log L(all) - log L(all but one subject of the row): (draws, training row)."""
-        raise ValueError(f"{type(self).__name__} has no LOO terms. Use cross-validation.")
-
-    def mean_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
-        """S(t) given survival to the origin, averaged over draws: (subject, time)."""
-
-        def total(part: slice) -> np.ndarray:
-            return self.survival(draws.isel(sample=part), rows, times).sum(axis=0)
-
-        return mean_over(total, draws.sizes["sample"], 2 * len(rows) * self.width(len(times)))
-
-    def width(self, times: int) -> int:
-        """How many numbers one subject's curve at so many times takes to compute, in one draw."""
-        return times
-
-    def time_variation(self, draws: xr.Dataset) -> dict[str, str]:
-        """For each term, in plain words, whether its effect varies in time."""
-        return {}
-
-    def describe(self) -> list[str]:
-        """Lines about the model's structure, for printing."""
-        return []
-
-    def settings(self) -> dict[str, Any]:
-        """Options and priors with every default spelt out, so that later defaults cannot matter."""
-        priors = {name: each.to_json(whole=True) for name, each in self.parameters.items()}
-        context = {"context": self._context} if any(self._context) else {}
-        return {name: getattr(self, name) for name in self.options} | {"priors": priors} | context
-
-    # What follows from those.
-
-    @cached_property
-    def family(self) -> type[SurvivalModel]:
-        """The class that was called to make this model."""
-        return type(self)
-
-    @property
-    def has_loo(self) -> bool:
-        """Whether the model supplies `leave_one_out`."""
-        return type(self).leave_one_out is not SurvivalModel.leave_one_out
-
-    def shifts(self, variables: Variables) -> Tensor:
-        """What offsets and random effects add to the log hazard of each of ``sample.pooled``."""
-        return training_shifts(variables, self.sample)
 
     @cached_property
     def options(self) -> tuple[str, ...]:
@@ -296,6 +181,11 @@ class SurvivalModel(ABC):
     @building()
     def pymc_model(self) -> pm.Model:
         """An ordinary PyMC model, with the likelihood as a potential."""
+        if self.causes:
+            raise ValueError(
+                "Competing causes are fitted one by one, so they have no joint PyMC model. "
+                f"Use each one's, as in model.causes[{next(iter(self.causes))!r}].pymc_model."
+            )
         with pm.Model(model=None) as model:
             self._declare()
         return model
@@ -390,77 +280,21 @@ class SurvivalModel(ABC):
             given = read | {"missing": self.sample.missing} | given
             if "weights" not in given:
                 given["weights"] = self.sample.weights_for(data)
-        return cast(Self, self.family(given.pop("formula"), data, **given))
+        return type(self)(given.pop("formula"), data, **given)
 
     def with_priors(self, changes: Mapping[str, Any]) -> Self:
         """The same model with these priors, and all its others kept, coefficient by coefficient."""
+        if self.causes:
+            pairs = zip(
+                self.causes.values(), self.replace(priors=changes).causes.values(), strict=True
+            )
+            return self.with_causes([old.with_priors(new.priors) for old, new in pairs])
         merged = {
             name: self.parameters[name].with_prior(name, prior).to_json()
             for name, prior in changes.items()
             if name in self.priors
         }
         return self.replace(priors={**self.priors, **changes, **merged})
-
-    def survival(
-        self,
-        draws: xr.Dataset,
-        rows: Rows,
-        times: np.ndarray,
-        *,
-        log: bool = False,
-        mean: bool = False,
-    ) -> np.ndarray:
-        """S(t) given survival to the origin, or its logarithm: (draws, subject, time).
-
-        With ``mean``, the draws are a mode, which has no path. Its mean curve stands in for one.
-        """
-        logs = mixed_survival([draws], rows, self.given_groups(draws, rows, times, mean=mean)[None])
-        return logs if log else fast_exp(logs)
-
-    def given_groups(
-        self, draws: xr.Dataset, rows: Rows, times: np.ndarray, *, mean: bool = False
-    ) -> np.ndarray:
-        """The logarithm of `survival`, before any random effect is averaged over."""
-        if isinstance(rows, Histories):
-            return rows.splice(partial(self.given_groups, draws, mean=mean), times)
-        origin = self.sample.outcome.origin
-        if mean:
-            curves = self.mean_survival(draws, rows.plain(), times)
-            logs = np.log(np.maximum(curves, _LEAST_CHANCE))[None]
-        elif at_risk_after(origin) < 0:
-            logs = self.log_survival(draws, rows, times)
-        else:
-            logs = self.log_survival(draws, rows, np.append(np.maximum(times, origin), origin))
-            logs = logs[..., :-1] - logs[..., -1:]
-        return logs if rows.is_plain else logs * multipliers(draws, rows)[..., None]
-
-    def describe_groups(self) -> list[str]:
-        """Lines about what the random effects follow, for printing."""
-        return describe_context(self.sample.design, self._context)
-
-    def stated_priors(self) -> dict[str, str]:
-        """Each distinct entry's prior, as it is printed."""
-        return {k: x for name, p in self.parameters.items() for k, x in p.describe(name).items()}
-
-    @cached_property
-    def _group_pilots(self) -> list[GroupPilot]:
-        return guess_effects(self.sample) if self.sample.design.random_effects else []
-
-    @property
-    def _context(self) -> list[list[int]]:
-        """For each random effect, the terms that its mean follows."""
-        if saved := self.sample.resolved:
-            return saved.get("context", [[] for _ in self.sample.design.random_effects])
-        return [each.context for each in self._group_pilots]
-
-    def _declare(self) -> None:
-        """Add the parameters and the likelihood to the current PyMC model."""
-        names = {each.variable or name: each for name, each in self.parameters.items()}
-        variables = {name: each.declare(name) for name, each in names.items()}
-        guesses = [each.guess for each in self._group_pilots]
-        variables |= declare_effects(variables, self.sample, guesses, self._context)
-        likelihood = self.log_likelihood(variables)
-        add_fingerprint(pm.Potential(self.family.__name__.lower(), likelihood))
 
     def __repr__(self) -> str:
         lines, priors, notes = self._described()
@@ -473,12 +307,12 @@ class SurvivalModel(ABC):
         return as_html([lines[0], "\n".join(lines[1:]), table, *notes])
 
     def _described(self) -> tuple[list[str], dict[str, str], list[str]]:
-        sample = self.sample
-        notes = [*sample.notes]
-        notes += ["The defaults are as saved, and differ from today's."] * bool(sample.resolved)
-        lines = [f"{self.family.__name__}: {sample.formula}", *sample.describe()]
-        lines += [*self.describe_groups(), *self.describe()]
-        return lines, self.stated_priors(), [f"Note: {note}" for note in notes]
+        sample, hazards, notes = self.sample, self.hazards, [*self.sample.notes]
+        if sample.resolved:
+            notes.append("The defaults are as saved, and differ from today's.")
+        lines = [f"{type(self).__name__}: {sample.formula}", *sample.describe()]
+        lines += [*hazards.describe_groups(), *hazards.describe()]
+        return lines, hazards.stated_priors(), [f"Note: {note}" for note in notes]
 
     def __getstate__(self) -> dict[str, Any]:
         # Graphs and compiled functions are rebuilt on demand wherever the model is sent.

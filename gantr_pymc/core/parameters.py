@@ -176,7 +176,9 @@ class Parameter:
                 continue
             margin = Prior("Normal", mu=0, sigma=np.linalg.norm(self.root[at]))
             joint = bool(np.count_nonzero(self.root @ self.root[at]) > 1)
-            found[f"{name}[{label}]"] = _stated(margin) + ", correlated with others" * joint
+            found[f"{name}[{label}]"] = _stated(margin) + (
+                ", correlated with others" if joint else ""
+            )
         return found
 
     def to_json(self, *, whole: bool = False) -> Any:

@@ -34,21 +34,29 @@ def guess_effects(sample: Sample) -> list[GroupPilot]:
     for _ in range(_ROUNDS):
         cox.step()
         for at, (own, effect) in enumerate(zip(members, effects, strict=True)):
-            events, due = (np.bincount(own, x, len(effect)) for x in (cox.observed, cox.expected()))
-            step = (variances[at] * (events - due) - effect) / (variances[at] * due + 1)
+            events, expected_totals = (
+                np.bincount(own, x, len(effect)) for x in (cox.observed, cox.expected())
+            )
+            step = (variances[at] * (events - expected_totals) - effect) / (
+                variances[at] * expected_totals + 1
+            )
             effect += step.clip(-1, 1)
             cox.logs += step.clip(-1, 1)[own]
             # MacKay's update, with one more group to keep it from zero.
-            freedom = (1 - 1 / (variances[at] * due + 1)).sum()
+            freedom = (1 - 1 / (variances[at] * expected_totals + 1)).sum()
             variances[at] = (effect @ effect + 0.25) / (freedom + 1)
     pilots = []
     for at, (own, effect, variance) in enumerate(zip(members, effects, variances, strict=True)):
-        due = np.bincount(own, cox.expected(), len(effect))
-        precisions = due / (variance * due + 1)
-        guess = Guess(due, effect * (due + 1 / variance), precisions / precisions.sum())
+        expected_totals = np.bincount(own, cox.expected(), len(effect))
+        precisions = expected_totals / (variance * expected_totals + 1)
+        guess = Guess(
+            expected_totals,
+            effect * (expected_totals + 1 / variance),
+            precisions / precisions.sum(),
+        )
         context = []
         # A subject's own covariates may follow its events, and its size is one.
-        if len(effect) >= _FEWEST_GROUPS and not design.random_effects[at].personal:
+        if len(effect) >= _FEWEST_GROUPS and not design.random_effects[at].is_frailty:
             terms = contextual_terms(sample.group_traits[at])
             context = _followed(cox, own, terms, effect / variance, precisions)
         pilots.append(GroupPilot(guess, context))
@@ -71,9 +79,9 @@ def _followed(
 ) -> list[int]:
     """The terms with a large score for the effects' mean, given the slopes: Mundlak's test."""
     expected, count = cox.expected(), len(scores)
-    due = np.bincount(members, expected, count) + 1e-12
+    expected_totals = np.bincount(members, expected, count) + 1e-12
     sums = [np.bincount(members, expected * column, count) for column in cox.columns.T]
-    means = np.reshape(sums, (-1, count)).T / due[:, None]
+    means = np.reshape(sums, (-1, count)).T / expected_totals[:, None]
     within = cox.columns - means[members]
     means, terms = (x - np.average(x, 0, precisions) for x in (means, terms))
     curvature = within.T * expected @ within + means.T * precisions @ means + np.eye(means.shape[1])

@@ -2,32 +2,26 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from gantr_pymc.backend.batches import chunks, mean_over, run_all
-from gantr_pymc.backend.routines import fast_exp
 from gantr_pymc.core.draws import Draws
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.multipliers import effect_names
 from gantr_pymc.data import Rows, distinct_rows
 from gantr_pymc.guards.limits import refuse_large
 
-#: From log S, (..., time), to some values of each curve, (..., point).
-type Reduction = Callable[[np.ndarray], np.ndarray]
 # In one chunk. With fewer, picking them out would cost more than their curves.
 _FEWEST_DRAWS = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Posterior(Draws):
-    """Draws of survival curves for any rows and times, computed in chunks.
-
-    A subclass gives other curves by overriding `curves`, `width` and `readings`.
-    """
+    """Draws of a model's curves for any rows and times, computed in chunks."""
 
     model: SurvivalModel
 
@@ -36,34 +30,9 @@ class Posterior(Draws):
         """The mode, if its curves are the estimates. No one value stands for random effects."""
         return None if self.model.sample.design.random_effects else self.mode
 
-    @property
-    def layers(self) -> int:
-        """How many curves `curves` lays end to end for each subject."""
-        return 1
-
-    def curves(
-        self,
-        draws: xr.Dataset,
-        rows: Rows,
-        times: np.ndarray,
-        *,
-        log: bool = False,
-        mean: bool = False,
-    ) -> np.ndarray:
-        """What is averaged over subjects, as `SurvivalModel.survival` gives it."""
-        return self.model.survival(draws, rows, times, log=log, mean=mean)
-
-    def width(self, times: np.ndarray) -> int:
-        """How many numbers one subject's curve takes to compute, in one draw."""
-        return self.model.width(len(times))
-
-    def readings(self, logs: np.ndarray, given: bool) -> np.ndarray:
-        """What an estimand reduces: here -log S. If ``given``, it counts from the last time."""
-        return logs[..., -1:] - logs[..., :-1] if given else -logs
-
     def reported(self, draws: xr.Dataset | None = None) -> Iterator[tuple[str, np.ndarray]]:
         """The label and draws of each entry of the variables that the model reports."""
-        for name in self.model.reported:
+        for name in self.model.hazards.reported:
             variable = (self.draws if draws is None else draws)[name]
             labels = [variable[dim].to_numpy() for dim in variable.dims[1:]]
             for at in np.ndindex(variable.shape[1:]):
@@ -84,37 +53,46 @@ class Posterior(Draws):
         """Every draw of S(t): (draws, subject, time)."""
         mend = "Ask for less, or for mean_survival or survival_at, which work in chunks."
         refuse_large(mend, draws=self.count, subjects=len(rows), times=len(times))
-        return self.reduced(rows, times, fast_exp)
-
-    def reduced(self, rows: Rows, times: np.ndarray, reduce: Reduction) -> np.ndarray:
-        """Every draw of what ``reduce`` makes of each subject's log S: (draws, subject, point)."""
-        parts = list(chunks(len(rows), _FEWEST_DRAWS * self.width(times)))
-
-        def work(draws: xr.Dataset) -> np.ndarray:
-            logs = (self.curves(draws, rows[some], times, log=True) for some in parts)
-            return np.concatenate([reduce(each) for each in logs], axis=1)
-
-        return self.by_draws(work, len(rows), self.width(times))
+        hazards = self.model.hazards
+        return self.by_rows(partial(hazards.survival, times=times), rows, hazards.width(len(times)))
 
     def mean(self, rows: Rows, times: np.ndarray) -> np.ndarray:
-        """The posterior mean curve, or that at the `peak` if there is one: (subject, time)."""
+        """The posterior mean of S(t), or S(t) at the `peak` if there is one: (subject, time)."""
+        hazards = self.model.hazards
+        if not rows.is_plain:
+            return self.mean_of(
+                partial(hazards.survival, times=times), rows, hazards.width(len(times))
+            )
         first, inverse = distinct_rows(rows)
         draws = self.draws if self.peak is None else self.peak
-        rows = rows[first]
-        if rows.is_plain and type(self) is Posterior:
-            return self.model.mean_survival(draws, rows, times)[inverse]
+        return hazards.mean_survival(draws, rows[first], times)[inverse]
 
-        def mean_of(some: Rows) -> np.ndarray:
+    def mean_of(self, curves: Callable[..., np.ndarray], rows: Rows, width: int) -> np.ndarray:
+        """The same for any ``curves(draws, rows, mean=)`` that take ``width`` numbers a row."""
+        first, inverse = distinct_rows(rows)
+
+        def mean(some: Rows) -> np.ndarray:
             if self.peak is not None:
-                return self.curves(draws, some, times, mean=True)[0]
+                return curves(self.peak, some, mean=True)[0]
 
             def total(part: slice) -> np.ndarray:
-                return self.curves(draws.isel(sample=part), some, times).sum(axis=0)
+                return curves(self.draws.isel(sample=part), some).sum(axis=0)
 
-            return mean_over(total, self.count, len(some) * self.width(times))
+            return mean_over(total, self.count, len(some) * width)
 
-        parts = chunks(len(rows), self.width(times))
-        return np.concatenate([mean_of(rows[part]) for part in parts])[inverse]
+        parts = chunks(len(first), width)
+        return np.concatenate([mean(rows[first[part]]) for part in parts])[inverse]
+
+    def by_rows(
+        self, work: Callable[[xr.Dataset, Rows], np.ndarray], rows: Rows, width: int
+    ) -> np.ndarray:
+        """``work`` for every draw and row, in chunks of both: (draws, subject, ...)."""
+        parts = list(chunks(len(rows), _FEWEST_DRAWS * width))
+        return self.by_draws(
+            lambda draws: np.concatenate([work(draws, rows[some]) for some in parts], axis=1),
+            len(rows),
+            width,
+        )
 
     @cached_property
     def probe(self) -> xr.DataArray:

@@ -75,7 +75,7 @@ class Outcome(PerRow):
         return int(self.weights[first].sum())
 
     @property
-    def vague(self) -> NDArray[np.bool_]:
+    def interval_censored(self) -> NDArray[np.bool_]:
         """Which rows have an event that is only known to lie in an interval."""
         return np.zeros(len(self), bool) if self.lower is None else self.lower < self.time
 

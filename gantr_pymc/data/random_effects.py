@@ -33,7 +33,7 @@ class RandomEffect:
         A group is a combination of their values.
     combinations : MultiIndex
         Each training group's label in each of those columns.
-    personal : bool
+    is_frailty : bool
         Whether the groups are the subjects, whose events recur.
     implied : bool
         Whether ``recurrent=True`` alone brought it. New rows are then always averaged over it.
@@ -41,7 +41,7 @@ class RandomEffect:
 
     columns: tuple[str, ...]
     combinations: pd.MultiIndex
-    personal: bool = False
+    is_frailty: bool = False
     implied: bool = False
 
     @property
@@ -111,16 +111,16 @@ def learn_random_effects(
     effects, members = [], []
     for columns in terms:
         codes, groups = _read_groups(columns, frame, mend)
-        personal = recurring is not None and (
+        is_frailty = recurring is not None and (
             len(groups) == subjects == len(_read_groups((*{*columns, recurring},), frame, mend)[1])
         )
-        if not personal:
+        if not is_frailty:
             _refuse_slips(columns, frame, len(groups), subjects)
-        effects.append(RandomEffect(columns, groups, personal))
+        effects.append(RandomEffect(columns, groups, is_frailty))
         members.append(codes)
-    if recurring and not any(each.personal for each in effects):
+    if recurring and not any(each.is_frailty for each in effects):
         codes, groups = _read_groups((recurring,), frame, mend)
-        effects.append(RandomEffect((recurring,), groups, personal=True, implied=True))
+        effects.append(RandomEffect((recurring,), groups, is_frailty=True, implied=True))
         members.append(codes)
     for effect in effects:
         count, term = len(effect.combinations), f"(1 | {effect.name})"

@@ -143,18 +143,6 @@ def read_sample(
     return Sample(formula, kept, columns, outcome, design, rows, *reading)
 
 
-def outcome_kind(formula: object, data: object) -> str:
-    """``"Surv"``, ``"Causes"`` or ``"Interval"``, without reading the data."""
-    if isinstance(data, Sample):
-        several, bounded = bool(data.outcome.causes), data.outcome.lower is not None
-    elif isinstance(formula, str):
-        parsed = parse_formula(formula)
-        several, bounded = parsed.censored is not None, parsed.lower is not None
-    else:
-        several = bounded = False
-    return "Causes" if several else "Interval" if bounded else "Surv"
-
-
 def read_arrays(
     time: ArrayLike, event: ArrayLike, entry: ArrayLike | None, weights: ArrayLike | None
 ) -> Outcome:

@@ -104,11 +104,13 @@ def refuse_bad_entries(formula: SurvivalFormula, outcome: Outcome, index: pd.Ind
         "If the row continues an earlier one, move the event to the row that ends at that time. "
         "Otherwise make the entry a little earlier."
     )
+    if outcome.recurrent:
+        mend += _ONE_EACH
     refuse_rows(
         outcome.event & (outcome.start == outcome.time),
         index,
         f"An event at {time!r} falls on the entry {entry!r}",
-        f"A subject is at risk only after entry. {mend}" + _ONE_EACH * outcome.recurrent,
+        f"A subject is at risk only after entry. {mend}",
     )
 
 
@@ -232,12 +234,12 @@ def _read_events(
     if miscoded.any():
         values = find_levels(column)
         others = f" For competing causes, write Causes{call.removeprefix('Surv')}, censored=code)."
-        others = "" if reversed_ else others + _ONE_EACH * bool(formula.entry)
+        others += _ONE_EACH if formula.entry else ""
         refuse_rows(
             miscoded,
             column.index,
             f"The event {column.name!r} has the values {listing(values, 10)}, so it is not 0 or 1",
-            _mend(call, values, reversed_) + others * (len(values) > 2),
+            _mend(call, values, reversed_) + (others if len(values) > 2 and not reversed_ else ""),
         )
     events = as_numbers(column).to_numpy() == 1
     if wary and name:

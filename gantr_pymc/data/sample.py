@@ -161,22 +161,24 @@ class Sample:
         """Lines about the data, for printing."""
         outcome = self.outcome
         data = f"{len(outcome)} rows"
-        data += f" for {outcome.headcount} subjects" * (outcome.headcount != len(outcome))
-        data += f", {outcome.events} {'recurrent ' * outcome.recurrent}events"
+        if outcome.headcount != len(outcome):
+            data += f" for {outcome.headcount} subjects"
+        data += f", {outcome.events} {'recurrent events' if outcome.recurrent else 'events'}"
         if outcome.lower is not None:
-            data += f" of which {outcome.weights @ outcome.vague} are in intervals"
+            data += f" of which {outcome.weights @ outcome.interval_censored} are in intervals"
         data += f", {outcome.label} from {outcome.origin:g} to {outcome.end:g}"
-        data += f"; {self.dropped} incomplete rows dropped" * bool(self.dropped)
+        if self.dropped:
+            data += f"; {self.dropped} incomplete rows dropped"
         effects = [f"{each.name}, {len(each.levels)} groups" for each in self.design.random_effects]
         return [f"Data: {data}", *(f"Random effect: {each}" for each in effects)]
 
     def as_population(self, rows: Rows, chosen: Container[str] = ()) -> Rows:
         """The rows as standing for others like them, unless the subject's column was ``chosen``."""
         effects = self.design.random_effects
-        personal = [each.personal and each.columns[-1] not in chosen for each in effects]
-        if rows.groups is None or not any(personal):
+        is_frailty = [each.is_frailty and each.columns[-1] not in chosen for each in effects]
+        if rows.groups is None or not any(is_frailty):
             return rows
-        return replace(rows, groups=np.where(personal, ANY_GROUP, rows.groups))
+        return replace(rows, groups=np.where(is_frailty, ANY_GROUP, rows.groups))
 
     def read_new(self, newdata: Frame) -> Rows:
         """Encode the subjects to predict for. With ``id=``, each may have a history of rows."""

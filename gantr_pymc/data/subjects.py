@@ -87,7 +87,7 @@ def with_subjects(
                 [earlier[faulty][0], later[faulty][0]],
                 labels[later[faulty]].unique()[1:],
             )
-            more = f" So it is for {listing(others)}." * bool(len(others))
+            more = f" So it is for {listing(others)}." if len(others) else ""
             where = f"{ids.name} {labels[rows[0]]!r} {fault}, in rows {listing(ids.index[rows])}"
             raise ValueError(f"{where}.{more} {mend}")
 

@@ -28,7 +28,7 @@ class Turnbull:
         # Cell j ends at times[j]. A row lives through some, and has its event in one of the next.
         entered, ended = times.searchsorted([outcome.start, outcome.time], "right")
         opened = times.searchsorted(at_risk_after(outcome.lower), "right")
-        self._first = np.where(outcome.vague, opened, ended - outcome.event)
+        self._first = np.where(outcome.interval_censored, opened, ended - outcome.event)
         self._ended, event = ended, outcome.event
         self._lived = self._covering(entered, self._first, outcome.weights)
         self._events = self._first[event], ended[event], outcome.weights[event]

@@ -30,8 +30,8 @@ from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.estimand import Estimand
 from gantr_pymc.results.estimand.bands import group_curves, moves_subjects, plotted_span
 from gantr_pymc.results.estimand.populations import standardise
-from gantr_pymc.results.estimand.questions import Curves
 from gantr_pymc.results.estimand.replicates import predictive_tree, replicate_curves
+from gantr_pymc.results.questions import Curves
 
 if TYPE_CHECKING:
     from gantr_pymc import workflow
@@ -47,7 +47,7 @@ def current_versions() -> dict[str, str]:
 
 
 def _band(prob: float, simultaneous: bool) -> str:
-    return f"{100 * prob:g}% {'simultaneous ' * simultaneous}band"
+    return f"{100 * prob:g}% {'simultaneous band' if simultaneous else 'band'}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,7 +113,7 @@ class Fit(Curves, Displayed):
         It is said to if a 95% band for all its departures at once leaves out zero somewhere. The
         result is empty for a model whose risks are not ordered in time.
         """
-        found = self.model.time_variation(self.posterior.draws)
+        found = self.model.hazards.time_variation(self.posterior.draws)
         return pd.Series(found, dtype=str, name="effect").rename_axis("term")
 
     def modes(self) -> pd.DataFrame:
@@ -149,7 +149,7 @@ class Fit(Curves, Displayed):
         {'chain': 1, 'draw': 1000, 'subject': 3, 'time': 2}
         """
         rows, times = self._read_request(newdata, times, extrapolate)
-        draws = self._survival.survival(rows, times)
+        draws = self._survival.posterior.survival(rows, times)
         return self._named(self.posterior.label(draws, subject=rows.labels, time=times))
 
     def mean_survival(
@@ -170,7 +170,9 @@ class Fit(Curves, Displayed):
         """
         rows, times = self._read_request(newdata, times, extrapolate)
         coords = {"subject": rows.labels, "time": times}
-        return self._named(xr.DataArray(self._survival.mean(rows, times), coords, list(coords)))
+        return self._named(
+            xr.DataArray(self._survival.mean(rows, times)[:, 0], coords, list(coords))
+        )
 
     def plot_survival(
         self,
@@ -214,7 +216,9 @@ class Fit(Curves, Displayed):
         """
         given = self._read_time("given", given, None)
         curves = list(group_curves(self._survival, by, until, prob, simultaneous, given))
-        return plot_curves(curves, by, self.model.sample.outcome, _band(prob, simultaneous), ax)
+        return plot_curves(
+            curves, by, self._kind.labels(curves[0].times[0]), _band(prob, simultaneous), ax
+        )
 
     def plot_incidence(
         self, by: str | None = None, *, until: float | None = None, ax: Axes | None = None
@@ -241,7 +245,9 @@ class Fit(Curves, Displayed):
         The arguments are as in `plot_survival`.
         """
         curves = list(group_curves(self._counts, by, until, prob, simultaneous))
-        return plot_curves(curves, by, self.model.sample.outcome, _band(prob, simultaneous), ax)
+        return plot_curves(
+            curves, by, self._kind.labels(curves[0].times[0]), _band(prob, simultaneous), ax
+        )
 
     def plot_hazard(
         self,
@@ -277,8 +283,8 @@ class Fit(Curves, Displayed):
         """Plot `group_effects` in order of size. Up to 30 groups are named, and subjects never."""
         effects = self.group_effects(name, cause=cause)
         caption = Caption(effects.title, f"{100 * prob:g}% interval", 0.0)
-        personal = [x.name for x in self.model.sample.design.random_effects if x.personal]
-        named = effects.groups.name not in personal
+        is_frailty = [x.name for x in self.model.sample.design.random_effects if x.is_frailty]
+        named = effects.groups.name not in is_frailty
         return plot_ranked(effects.summary(prob), named, caption, ax)
 
     def posterior_predictive(
@@ -327,7 +333,9 @@ class Fit(Curves, Displayed):
         seed = self.random_seed if random_seed is None else read_seed(random_seed)
         given = self._read_time("given", given, None)
         curves = replicate_curves(self.posterior, by, draws, prob, seed, given, until)
-        return plot_drawn_curves(curves, by, self.model.sample.outcome, prob, ax, prior=False)
+        return plot_drawn_curves(
+            curves, by, self._kind.labels(curves[0].times[0]), prob, ax, prior=False
+        )
 
     def loo(self, draws: int | None = None) -> Any:
         """Each subject's log predictive score given all the others, as ``az.compare`` takes it.
@@ -484,9 +492,9 @@ class Fit(Curves, Displayed):
         return curves.rename("survival").assign_attrs(origin=outcome.origin)
 
     def _shown(self) -> list[Shown]:
-        heading = f"{self.model.family.__name__} fit: {self.model.sample.formula}"
+        heading = f"{type(self.model).__name__} fit: {self.model.sample.formula}"
         draws = f"{_METHODS[self.method]}, {self.posterior.count} draws, seed {self.random_seed}"
         terms = "".join(f"  {term}: {words}\n" for term, words in self.time_variation().items())
-        effects = [f"Effects over time\n{terms}"] * bool(terms)
+        effects = [f"Effects over time\n{terms}"] if terms else []
         verdict = Verdict(self._diagnosis.verdict, self._diagnosis.passed)
         return [heading, draws, *self.discarded, "", self.summary(), "", *effects, verdict]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -52,7 +52,7 @@ def fit_model(
     draws, seed = read_count("draws", draws, 4, MAX_DRAWS), read_seed(random_seed)
     with showing(progressbar):
         fit = partial(_fitted, method=method, draws=draws, progressbar=progressbar, options=options)
-        if isinstance(model, Competing):
+        if model.causes:
             seeds = np.random.SeedSequence(seed).generate_state(len(model.causes)).tolist()
             parts = zip(model.causes.values(), seeds, strict=True)
             posterior, diagnosis = _paired(model, [fit(part, own) for part, own in parts])
@@ -74,7 +74,7 @@ def _fitted(
     if any(each.is_mixture for each in model.parameters.values()):
         guidance = replace(guidance, objection="A mixture prior can give several modes. Use NUTS.")
     if method == "map" and guidance.objection:
-        name = model.family.__name__
+        name = type(model).__name__
         raise ValueError(f"MAP makes no sense for this {name}. {guidance.objection}")
 
     search = Search(**guidance.mode) if guidance.peaked and not guidance.objection else None
@@ -103,13 +103,13 @@ def _fitted(
 
 
 def _paired(
-    model: Competing, fits: list[tuple[Posterior, Diagnosis]]
+    model: SurvivalModel, fits: list[tuple[Posterior, Diagnosis]]
 ) -> tuple[Posterior, Diagnosis]:
     posteriors, diagnoses = zip(*fits, strict=True)
     model = model.with_causes([each.model for each in posteriors])
     diagnosis = Diagnosis.of_causes(dict(zip(model.causes, diagnoses, strict=True)))
     posterior, pairs = (
-        Posterior(model.paired(correlate_effects(posteriors)), model),
+        Posterior(cast(Competing, model.hazards).paired(correlate_effects(posteriors)), model),
         zip(model.causes, posteriors, strict=True),
     )
     posterior.record_discarded([f"For {name}: {x}" for name, own in pairs for x in own.discarded])
@@ -151,7 +151,9 @@ def fit_from(model: SurvivalModel, result: Any, draws: int, random_seed: Seed) -
 def _rehearsal(model: SurvivalModel) -> Rehearsal | None:
     """For a registry, a part that is large enough to show where the peaks are."""
     sample, count = model.sample, len(model.sample.pooled.rows)
-    wanted = max(_REHEARSED_ROWS, count * _REHEARSED_EVENTS // sample.pooled.outcome.event.sum())
+    wanted = max(
+        _REHEARSED_ROWS, count * _REHEARSED_EVENTS // int(sample.pooled.outcome.event.sum())
+    )
     if count < 3 * wanted or not model.guidance().copyable or sample.design.random_effects:
         return None
     part = sample.subset(np.isin(sample.pooled.inverse, thin(count, wanted)))

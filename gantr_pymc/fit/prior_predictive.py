@@ -22,7 +22,7 @@ from gantr_pymc.guards.messages import silenced
 from gantr_pymc.inference.density import complete
 from gantr_pymc.plots.curves import plot_drawn_curves
 from gantr_pymc.results.estimand.bands import group_curves
-from gantr_pymc.results.estimand.questions import Curves
+from gantr_pymc.results.questions import Curves
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,7 +44,9 @@ class PriorPredictive(Curves):
     ) -> Figure:
         """Plot some prior curves and their band. The arguments are as in `Fit.plot_survival`."""
         curves = list(group_curves(self._survival, by, until, prob))
-        return plot_drawn_curves(curves, by, self.model.sample.outcome, prob, ax, prior=True)
+        return plot_drawn_curves(
+            curves, by, self._kind.labels(curves[0].times[0]), prob, ax, prior=True
+        )
 
     def __repr__(self) -> str:
         return f"{self.posterior.count} draws from the prior of {self.model!r}"
@@ -83,9 +85,9 @@ def draw_prior(
     model: SurvivalModel, draws: int, rng: np.random.Generator, *, paths: bool = False
 ) -> xr.DataTree:
     """Draws of the model's variables from their prior, in the groups that a posterior has."""
-    if isinstance(model, Competing):
+    if isinstance(model.hazards, Competing):
         parts = [draw_prior(part, draws, rng, paths=paths) for part in model.causes.values()]
-        return model.paired([Draws(tree) for tree in parts])
+        return model.hazards.paired([Draws(tree) for tree in parts])
     prior = Posterior(_draw_variables(model, draws, rng), model)
     return (prior.with_latent_draws(rng, prior=True) if paths else prior).tree
 

@@ -4,5 +4,5 @@ S(t | X) = exp(-sum_i f_i(beta, X) mu_i(0, t]), where mu is a compound random me
 `regressions` gives the rates f. `process`, `scores` and `baseline` describe mu: how often it jumps,
 how a jump is shared among the risks, and its size over time. `likelihood` integrates mu out,
 `structure` picks the parts that suit the data, and `model` joins them. Each part is an ordinary
-PyTensor expression. `centre` is the model for interval censoring.
+PyTensor expression.
 """

@@ -98,6 +98,8 @@ class BaselineHazard(GANTR):
     ['slope', 'alpha', 'median', 'spline_power', 'spline_steps', 'spline_future']
     """
 
+    takes = ("offset()", "(1 | group)")
+
     @building()
     def __init__(
         self,

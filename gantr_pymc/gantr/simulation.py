@@ -5,6 +5,8 @@ living subjects' summed <f, V>, and b = 1 + <R_j, V> for the training data, thos
 log1p(A / b) for each node V. So the simulation goes from one event time to the next.
 """
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -19,6 +21,7 @@ from gantr_pymc.data.random_effects import ANY_GROUP
 from gantr_pymc.data.reading import refuse_unaligned
 from gantr_pymc.data.writing import with_outcome
 from gantr_pymc.fit.fit import Fit
+from gantr_pymc.gantr.likelihood.integrated import MarginalLikelihood
 from gantr_pymc.gantr.model import GANTR
 from gantr_pymc.guards.interrupts import interruptible
 from gantr_pymc.kernel.exact_paths import add_jumps
@@ -70,12 +73,9 @@ def simulate(
     >>> list(gantr.simulate(fit, censoring=365, random_seed=1))
     ['arm', 'karno', 'time', 'event']
     """
-    model = getattr(source, "model", source)
-    if (
-        not isinstance(model, GANTR)
-        or model.sample.outcome.lower is not None
-        or model.sample.outcome.recurrent
-    ):
+    model: Any = getattr(source, "model", source)
+    likelihood = getattr(model, "likelihood", None)
+    if not isinstance(likelihood, MarginalLikelihood) or model.sample.outcome.recurrent:
         raise ValueError(
             "simulate takes a GANTR model or a fit of one, with no Causes(), Interval() or "
             "recurrent=True."
@@ -106,16 +106,16 @@ def simulate(
     if (limit < start).any():
         raise ValueError("censoring must not come before entry.")
 
-    measure = model.measure([limit.max()])
+    measure = likelihood.measure([limit.max()])
     if isinstance(source, GANTR):
         draw, measure = _prior_draw(model, rng), measure.without_data()
     else:
         draw = source.posterior.draws.isel(sample=[rng.integers(source.posterior.count)])
-    [line], [rates] = measure.lines(draw), model.rates(draw, rows)
+    [line], [rates] = measure.lines(draw), likelihood.rates(draw, rows)
     if not rows.is_plain:  # the number of a draw decides the effects of its new groups
         rates = rates * multipliers(draw.assign_coords(sample=[rng.integers(2**31)]), rows).T
     times = np.empty(count)
-    for at, own in model.by_measure(rows).items():
+    for at, own in likelihood.by_measure(rows).items():
         subjects = rates[own], start[own], limit[own]
         times[own] = draw_event_times(measure.stretch(line, at), measure.points[at], *subjects, rng)
 

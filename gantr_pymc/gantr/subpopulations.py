@@ -132,10 +132,10 @@ def subpopulations(fit: Fit, along: str, at: Mapping[str, Any] | None = None) ->
     grid = _grid(model.sample, along, at or {})
     rows = model.sample.design.encode(grid)
     coords = {"value": grid[along].to_numpy(), "risk": list(model.risk_names)}
-    rates = posterior.label(model.rates(posterior.draws, rows), **coords)
+    rates = posterior.label(model.likelihood.rates(posterior.draws, rows), **coords)
     estimate = rates.mean(("chain", "draw"), skipna=False)
     if posterior.mode is not None:
-        estimate = estimate.copy(data=model.rates(posterior.mode, rows)[0])
+        estimate = estimate.copy(data=model.likelihood.rates(posterior.mode, rows)[0])
     return Subpopulations(rates, estimate, model.sample.frame[along])
 
 

@@ -81,7 +81,7 @@ def check_chains(label: str, draws: xr.Dataset, *, on_unit_scale: bool = False) 
         return (
             found[at].item(),
             limit,
-            f"The worst is in {names[at]}. " * (len(columns) > 1) + advice,
+            f"The worst is in {names[at]}. {advice}" if len(columns) > 1 else advice,
         )
 
     disagree = "The chains disagree. Run four or more, with more tune= and draws=."

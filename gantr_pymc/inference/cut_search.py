@@ -7,7 +7,7 @@ import pymc as pm
 
 from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor
 from gantr_pymc.inference.density import LogDensity
-from gantr_pymc.inference.peaks import NEGLIGIBLE, Summit, follow
+from gantr_pymc.inference.peaks import NEGLIGIBLE, Mode, follow
 
 _MOST_TRIED = 200
 
@@ -19,7 +19,7 @@ class Gap:
     low: float
     high: float
     log_prior: float
-    summit: Summit
+    mode: Mode
 
     @property
     def middle(self) -> float:
@@ -29,7 +29,7 @@ class Gap:
     @property
     def height(self) -> float:
         """The joint log density."""
-        return self.summit.height + self.log_prior
+        return self.mode.height + self.log_prior
 
 
 def search_cuts(density: LogDensity, cut: Tensor, values: np.ndarray, maxiter: int) -> list[Gap]:
@@ -49,10 +49,10 @@ def search_cuts(density: LogDensity, cut: Tensor, values: np.ndarray, maxiter: i
         log_priors = pm.logp(cut, (edges[1:] + edges[:-1]) / 2).eval(mode=NUMPY_MODE)
         gaps = []
         for low, high, log_prior in zip(edges[:-1], edges[1:], log_priors, strict=True):
-            summit = follow(density.with_data(cut.name, (low + high) / 2), start, maxiter)
-            gaps.append(Gap(low, high, log_prior, summit))
+            mode = follow(density.with_data(cut.name, (low + high) / 2), start, maxiter)
+            gaps.append(Gap(low, high, log_prior, mode))
             # Not from a boundary, where the gradient vanishes and every later climb would stay.
-            start = np.clip(summit.point, density.start - 3, density.start + 3)
+            start = np.clip(mode.point, density.start - 3, density.start + 3)
         heights = np.array([gap.height for gap in gaps])
         kept = np.flatnonzero(heights > heights.max() - NEGLIGIBLE)
         narrower = places[max(kept[0] - 1, 0)], places[min(kept[-1] + 2, len(gaps))]

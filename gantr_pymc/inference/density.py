@@ -71,7 +71,7 @@ class LogDensity:
         self.blocks = np.concatenate([np.empty(0, int), *blocks])
         # The signs alternate by what the data say of each group, so that names play no part.
         self._signs = (-1.0) ** self.start[self.local].round(8).argsort(kind="stable").argsort()
-        self.start[self.local], self._blur = 0, np.zeros(0)
+        self.start[self.local], self._gauss_node = 0, np.zeros(0)
 
         terms = [term.sum() for term in model.logp(jacobian=jacobian, sum=False)]
         prior, likelihood = terms[: len(free)], terms[len(free) :]
@@ -91,12 +91,14 @@ class LogDensity:
 
     def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """The value and the gradient."""
-        if not len(self._blur):
+        if not len(self._gauss_node):
             return self._exactly(point)
-        (up, rising), (down, falling) = map(self._exactly, [point + self._blur, point - self._blur])
+        (up, rising), (down, falling) = map(
+            self._exactly, [point + self._gauss_node, point - self._gauss_node]
+        )
         return (up + down) / 2, (rising + falling) / 2
 
-    def blurred(self) -> Self:
+    def averaged(self) -> Self:
         """The density averaged over the random effects, whose peak is that of the other values.
 
         A joint mode would miss how skewed the effects are, and over thousands of groups that adds
@@ -106,14 +108,14 @@ class LogDensity:
         if not self.local.any():
             return self
         changed = copy(self)
-        changed._blur = np.zeros(len(self.start))
-        changed._blur[self.local] = self._signs
+        changed._gauss_node = np.zeros(len(self.start))
+        changed._gauss_node[self.local] = self._signs
         return changed
 
-    def sharp(self) -> Self:
+    def unaveraged(self) -> Self:
         """The density itself again."""
         changed = copy(self)
-        changed._blur = np.zeros(0)
+        changed._gauss_node = np.zeros(0)
         return changed
 
     def _exactly(self, point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -152,7 +154,9 @@ class LogDensity:
         values, slopes = (np.array([x[at] for each in found for x in each]) for at in (0, 1))
         return values, slopes.reshape(points.shape)
 
-    def bends(self, point: np.ndarray, directions: np.ndarray, step: float) -> np.ndarray:
+    def hessian_products(
+        self, point: np.ndarray, directions: np.ndarray, step: float
+    ) -> np.ndarray:
         """Minus the Hessian times each direction, by differences: there is one derivative only."""
         ahead = self.at(point + step * directions)[1]
         # On large data the density is so nearly quadratic that one side of a short step is enough.

@@ -55,8 +55,8 @@ class Laplace:
     @classmethod
     def at(cls, density: LogDensity, point: np.ndarray, step: float) -> Self:
         """Measure the curvature by differences of the gradient over ``step``."""
-        basis, bends = _curvature(density, point, step)
-        precision = bends @ basis.T
+        basis, products = _curvature(density, point, step)
+        precision = products @ basis.T
         curvatures, axes = np.linalg.eigh((precision + precision.T) / 2)
         widths = np.maximum(curvatures, _WIDEST**-2) ** -0.5
         spread: Spread = axes * widths @ axes.T
@@ -90,22 +90,22 @@ def _curvature(density: LogDensity, point: np.ndarray, step: float) -> tuple[np.
     """
 
     def measure(directions: np.ndarray) -> np.ndarray:
-        if not np.isfinite(found := density.bends(point, directions, step)).all():
+        if not np.isfinite(found := density.hessian_products(point, directions, step)).all():
             raise ValueError("The model is impossible at or beside its best point. Check priors.")
         return found
 
     if density.local.sum() <= FEW_LOCALS:
         return np.eye(len(point)), _arrowhead(measure, density.blocks)
     basis = unit_vectors(~density.local)
-    bends = measure(basis)
-    links = bends / np.sqrt(np.abs((bends * basis).sum(axis=1, keepdims=True)) + 1)
+    products = measure(basis)
+    links = products / np.sqrt(np.abs((products * basis).sum(axis=1, keepdims=True)) + 1)
     for _ in range(_ROUNDS):
         _, sizes, axes = np.linalg.svd(links - links @ basis.T @ basis, full_matrices=False)
         if not len(axes := axes[sizes > _WEAK_LINK]):
             break
         links = measure(axes)
-        basis, bends = np.vstack([basis, axes]), np.vstack([bends, links])
-    return basis, bends
+        basis, products = np.vstack([basis, axes]), np.vstack([products, links])
+    return basis, products
 
 
 def _arrowhead(measure: Callable[[np.ndarray], np.ndarray], blocks: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from gantr_pymc.guards.limits import read_count
 from gantr_pymc.inference.cut_search import search_cuts
 from gantr_pymc.inference.density import LogDensity
 from gantr_pymc.inference.laplace import FEW_LOCALS, Laplace
-from gantr_pymc.inference.peaks import Summit, carry_over, explore, follow, weighty
+from gantr_pymc.inference.peaks import Mode, carry_over, explore, follow, weighty
 from gantr_pymc.inference.skew import draw_near
 from gantr_pymc.inference.variational import SkewedEffects, fit_effects
 
@@ -83,25 +83,28 @@ def _over_starts(
         smaller = LogDensity(rehearsal.model, search.jacobian, search.initvals, rehearsal.power)
         # A model may give fewer data fewer parameters.
         source = smaller if len(smaller.start) == len(target.start) else target
-    summits = explore(source, search.starts, search.jitter, search.maxiter)
+    modes = explore(source, search.starts, search.jitter, search.maxiter)
     if source is not target:
-        summits = carry_over(summits, source, target, search.maxiter)
+        modes = carry_over(modes, source, target, search.maxiter)
     full = target if search.jacobian else LogDensity(model)
-    normals = [_laplace(full, summit, search) for summit in weighty(summits)]
+    normals = [_laplace(full, mode, search) for mode in weighty(modes)]
     if not search.jacobian:  # several of those modes can lie under one peak of this density
         _, firsts = np.unique([round(each.log_mass, 1) for each in normals], return_index=True)
         normals = [normals[at] for at in sorted(firsts)]
-    modes, effects = np.array([summit.point for summit in summits]), None
+    locations, effects = np.array([mode.point for mode in modes]), None
     if full.local.sum() > FEW_LOCALS:
-        normals[0], effects = fit_effects(full.sharp(), normals[0])
-        modes[0] = normals[0].point
+        normals[0], effects = fit_effects(full.unaveraged(), normals[0])
+        locations[0] = normals[0].point
     _, points = _draw([full] * len(normals), normals, np.zeros(len(normals)), draws, rng, effects)
 
-    peaks = target.constrain(modes[None])
-    peaks["log_density"] = (("chain", "draw"), [[summit.height for summit in summits]])
-    peaks["starts"] = (("chain", "draw"), [[summit.climbs for summit in summits]])
-    tree = _gather(target, target.constrain(points[None]), peaks, summits[0], normals[0])
-    falls = full.sharp()(normals[0].point)[0] - full.sharp().at(points[thin(draws, _TRIED)])[0]
+    peaks = target.constrain(locations[None])
+    peaks["log_density"] = (("chain", "draw"), [[mode.height for mode in modes]])
+    peaks["starts"] = (("chain", "draw"), [[mode.climbs for mode in modes]])
+    tree = _gather(target, target.constrain(points[None]), peaks, modes[0], normals[0])
+    falls = (
+        full.unaveraged()(normals[0].point)[0]
+        - full.unaveraged().at(points[thin(draws, _TRIED)])[0]
+    )
     tree["optimizer_result"]["depth"] = np.median(falls) / max(points.shape[1] / 2, 5)
     return tree
 
@@ -126,16 +129,16 @@ def _over_cuts(
     target = target.with_data(name, best.middle)
     full = target if search.jacobian else LogDensity(given)
     densities = [full.with_data(name, gap.middle) for gap in gaps]
-    normals = [_laplace(one, gap.summit, search) for one, gap in zip(densities, gaps, strict=True)]
+    normals = [_laplace(one, gap.mode, search) for one, gap in zip(densities, gaps, strict=True)]
     lows, highs, log_priors = np.transpose([(gap.low, gap.high, gap.log_prior) for gap in gaps])
     picks, points = _draw(densities, normals, log_priors + np.log(highs - lows), draws, rng)
 
     posterior = target.constrain(points[None])
     posterior[name] = (("chain", "draw"), rng.uniform(lows[picks], highs[picks])[None])
-    peaks = target.constrain(best.summit.point[None, None])
+    peaks = target.constrain(best.mode.point[None, None])
     for key, value in {name: best.middle, "log_density": best.height, "starts": 1}.items():
         peaks[key] = (("chain", "draw"), [[value]])
-    return _gather(target, posterior, peaks, best.summit, normals[0])
+    return _gather(target, posterior, peaks, best.mode, normals[0])
 
 
 def _target(model: pm.Model, search: Search, initvals: dict[str, Any] | None) -> LogDensity:
@@ -145,12 +148,12 @@ def _target(model: pm.Model, search: Search, initvals: dict[str, Any] | None) ->
             "Random effects have no mode on their natural scale, which jacobian=False and "
             'recipe="paper" ask for. Leave that out, or use NUTS.'
         )
-    return density.blurred()
+    return density.averaged()
 
 
-def _laplace(full: LogDensity, summit: Summit, search: Search) -> Laplace:
+def _laplace(full: LogDensity, mode: Mode, search: Search) -> Laplace:
     """Without the Jacobian a mode can lie on a boundary, where Laplace's method fails."""
-    point = summit.point if search.jacobian else follow(full, summit.point, search.maxiter).point
+    point = mode.point if search.jacobian else follow(full, mode.point, search.maxiter).point
     return Laplace.at(full, point, search.hessian_step)
 
 
@@ -173,7 +176,7 @@ def _draw(
 
 
 def _gather(
-    target: LogDensity, posterior: xr.Dataset, peaks: xr.Dataset, best: Summit, normal: Laplace
+    target: LogDensity, posterior: xr.Dataset, peaks: xr.Dataset, best: Mode, normal: Laplace
 ) -> xr.DataTree:
     result = {
         "distance": normal.distance(target, best.point),

@@ -20,9 +20,9 @@ from gantr_pymc.guards.limits import MAX_DRAWS, read_count
 from gantr_pymc.inference.checks import sticks
 from gantr_pymc.inference.density import LogDensity, discrete_variables
 from gantr_pymc.inference.mode import Search
-from gantr_pymc.inference.overlay import Overlay
 from gantr_pymc.inference.sampler_options import choose_sampler, read_settings
 from gantr_pymc.inference.scouting import find_peaks
+from gantr_pymc.inference.whitening import Whitening
 
 _MANY_EFFECTS = 50
 # Where the peaks have been made round, there is little left to tune.
@@ -111,7 +111,7 @@ def _run_nutpie(
 ) -> tuple[xr.DataTree, list[str]]:
     """nutpie on a `LogDensity`. ``pm.sample`` would compile for many seconds at every call.
 
-    With a ``search`` for the peaks, it samples their `Overlay`. One smooth peak gets a quick try,
+    With a ``search`` for the peaks, it samples their `Whitening`. One smooth peak gets a quick try,
     and more careful ones if that goes badly. The settings that are ``chosen`` hold for all.
     """
     read_count("tune", settings["tune"], 1, MAX_DRAWS)
@@ -119,7 +119,7 @@ def _run_nutpie(
     check_settings(nuts)
     density, began = LogDensity(model, initvals=initvals), time.perf_counter()
     peaks, smooth = find_peaks(density, search, seed) if search and not initvals else ([], False)
-    overlay = Overlay(density, peaks, smooth=smooth)
+    whitening = Whitening(density, peaks, smooth=smooth)
     # A baseline's coefficients are correlated. Learning that takes a third off the steps.
     adaptation = "low_rank" if density.local.sum() < _MANY_EFFECTS else "diag"
     tries = [{"adaptation": adaptation, **settings, **nuts}]
@@ -130,9 +130,9 @@ def _run_nutpie(
         tries = [quick, *(tries[0] | {"target_accept": each} for each in targets)]
     discarded = []
     for options in tries:
-        trace = overlay.sample(draws=draws, seed=seed, progress_bar=progressbar, **options)
+        trace = whitening.sample(draws=draws, seed=seed, progress_bar=progressbar, **options)
         stats = trace["sample_stats"].to_dataset()
-        points, logp = overlay.restore(
+        points, logp = whitening.restore(
             trace["posterior"]["point"].to_numpy(), stats["logp"].values, seed
         )
         # Long steps can stick against a steep tail without ever diverging.

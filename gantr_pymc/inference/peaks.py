@@ -26,7 +26,7 @@ _ROUGH_STEPS, _STEP = 40, 1e-4
 
 
 @dataclass
-class Summit:
+class Mode:
     """Where a climb ended, and how many climbs ended on the same hill."""
 
     point: np.ndarray
@@ -36,7 +36,7 @@ class Summit:
 
 def climb(
     density: LogDensity, start: np.ndarray, maxiter: int, spread: Spread | None = None
-) -> Summit:
+) -> Mode:
     """Go uphill with ``pm.find_MAP``, in coordinates in which a `Laplace.spread` is round.
 
     Given the model itself, that would compile it again and leave out the Jacobian. So it gets a
@@ -56,22 +56,22 @@ def climb(
         pm.Potential("density", _ObjectiveOp(objective)(pm.Flat("move", shape=start.shape))[0])
         options = {"jitter": False, "progressbar": False, **objective.limits(maxiter)}
         end = pm.find_MAP(return_inferencedata=True, **options)["optimizer_result"]
-    return Summit(objective.point(end["x"].to_numpy()), -end["fun"].item())
+    return Mode(objective.point(end["x"].to_numpy()), -end["fun"].item())
 
 
 def follow(
     density: LogDensity, start: np.ndarray, maxiter: int, spread: Spread | None = None
-) -> Summit:
+) -> Mode:
     """`climb` by the same L-BFGS-B but with no graph, for trials that come by the dozen."""
     objective = _Objective(density, start, spread)
     if start.size == 0:
-        return Summit(start, -objective.loss(start)[0])
+        return Mode(start, -objective.loss(start)[0])
     limits = objective.limits(maxiter)
     end = optimize.minimize(objective.loss, 0 * start, jac=True, method="L-BFGS-B", options=limits)
-    return Summit(objective.point(end.x), -end.fun)
+    return Mode(objective.point(end.x), -end.fun)
 
 
-def explore(density: LogDensity, starts: int, jitter: float, maxiter: int) -> list[Summit]:
+def explore(density: LogDensity, starts: int, jitter: float, maxiter: int) -> list[Mode]:
     """The distinct peaks reached from the initial point and around it, the highest first."""
     # The jitter is fixed so that the mode does not depend on the seed.
     shifts = np.random.default_rng(0).uniform(-jitter, jitter, (starts, len(density.start)))
@@ -90,12 +90,12 @@ def explore(density: LogDensity, starts: int, jitter: float, maxiter: int) -> li
 
 
 def carry_over(
-    summits: list[Summit], source: LogDensity, density: LogDensity, maxiter: int
-) -> list[Summit]:
+    modes: list[Mode], source: LogDensity, density: LogDensity, maxiter: int
+) -> list[Mode]:
     """The peaks of ``density`` that are reached from those of a ``source`` that is much like it."""
     with waiting("Climbing"):
-        spreads = (Laplace.at(source, each.point, _STEP).spread for each in summits)
-        pairs = zip(summits, spreads, strict=True)
+        spreads = (Laplace.at(source, each.point, _STEP).spread for each in modes)
+        pairs = zip(modes, spreads, strict=True)
         ends = [
             replace(climb(density, x.point, maxiter, spread), climbs=x.climbs)
             for x, spread in pairs
@@ -103,23 +103,23 @@ def carry_over(
     return _distinct(density, ends)
 
 
-def weighty(summits: list[Summit]) -> list[Summit]:
+def weighty(modes: list[Mode]) -> list[Mode]:
     """Those that are high enough to matter beside the first."""
-    return [each for each in summits if each.height >= summits[0].height - NEGLIGIBLE]
+    return [each for each in modes if each.height >= modes[0].height - NEGLIGIBLE]
 
 
-def _distinct(density: LogDensity, ends: list[Summit]) -> list[Summit]:
-    summits: list[Summit] = []
+def _distinct(density: LogDensity, ends: list[Mode]) -> list[Mode]:
+    modes: list[Mode] = []
     for end in sorted(ends, key=lambda end: -end.height):
-        hill = next((each for each in summits if not _is_parted(density, end, each)), None)
+        hill = next((each for each in modes if not _is_parted(density, end, each)), None)
         if hill is None:
-            summits.append(end)
+            modes.append(end)
         else:
             hill.climbs += end.climbs
-    return summits
+    return modes
 
 
-def _is_parted(density: LogDensity, lower: Summit, higher: Summit) -> bool:
+def _is_parted(density: LogDensity, lower: Mode, higher: Mode) -> bool:
     """Whether there is a valley on the straight line between two points."""
     close = np.allclose(lower.point, higher.point, rtol=0, atol=0.01)
     between = np.linspace(lower.point, higher.point, 3 if close else 10)[1:-1]

@@ -1,4 +1,4 @@
-"""Finding a density's peaks and their shapes, before NUTS samples their `Overlay`."""
+"""Finding a density's peaks and their shapes, before NUTS samples their `Whitening`."""
 
 from functools import partial
 
@@ -9,8 +9,8 @@ from gantr_pymc.backend.batches import run_all
 from gantr_pymc.inference.density import LogDensity
 from gantr_pymc.inference.laplace import Laplace, LowRank
 from gantr_pymc.inference.mode import Search
-from gantr_pymc.inference.overlay import Overlay
 from gantr_pymc.inference.peaks import NEGLIGIBLE, explore, weighty
+from gantr_pymc.inference.whitening import Whitening
 
 # A peak's normal costs a gradient for each value, and each peak a gradient at every step.
 _MOST_VALUES, _SCOUTS = 500, 6
@@ -25,10 +25,10 @@ def find_peaks(density: LogDensity, search: Search, seed: int) -> tuple[list[Lap
     """Normals for the peaks that hold the mass, and whether there is just one, which is smooth."""
     if (~density.local).sum() > _MOST_VALUES:
         return [], False
-    summits = explore(density.blurred(), search.starts, search.jitter, search.maxiter)
-    near = [each.point for each in weighty(summits)]
+    modes = explore(density.averaged(), search.starts, search.jitter, search.maxiter)
+    near = [each.point for each in weighty(modes)]
     try:
-        best = Laplace.at(density.blurred(), near[0], search.hessian_step)
+        best = Laplace.at(density.averaged(), near[0], search.hessian_step)
     except ValueError:  # the density ends beside its mode
         return [], False
     if len(near) == 1 and best.least_curvature > 0:
@@ -61,7 +61,7 @@ def _far_apart(points: list[np.ndarray]) -> list[np.ndarray]:
 
 def _scout(density: LogDensity, seed: int, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A short chain from a point, cut into stretches, and each one's mean log density."""
-    trace = Overlay(density, [], start=point).sample(seed=seed, **_CHAIN)
+    trace = Whitening(density, [], start=point).sample(seed=seed, **_CHAIN)
     draws = trace["posterior"]["point"].to_numpy().reshape(-1, _STRETCH, len(point))
     return draws, trace["sample_stats"]["logp"].to_numpy().reshape(-1, _STRETCH).mean(axis=1)
 

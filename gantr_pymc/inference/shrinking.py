@@ -21,14 +21,14 @@ class Guess(NamedTuple):
 
     Attributes
     ----------
-    information, pull : (groups,)
-        The log-likelihood of each effect u is about pull * u - information * u^2 / 2.
+    information, score : (groups,)
+        The log-likelihood of each effect u is about score * u - information * u^2 / 2.
     shares : (groups,)
         The groups' weights in their centre, which sum to one.
     """
 
     information: np.ndarray
-    pull: np.ndarray
+    score: np.ndarray
     shares: np.ndarray
 
 
@@ -77,8 +77,8 @@ class Shrinking(Transform):
 
 def _normal(inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     """Each effect's mean and spread, how much wider their unseen mean is, and the shares."""
-    prior_mean, sd, information, pull, shares = inputs[-5:]
+    prior_mean, sd, information, score, shares = inputs[-5:]
     variances = sd**2 / (1 + sd**2 * information)
-    mean = variances * (pull + prior_mean / sd**2)
-    seen = shares.shape[0] * (shares**2 * variances).sum()
-    return mean - (shares * mean).sum(), pt.sqrt(variances), sd / pt.sqrt(seen), shares
+    mean = variances * (score + prior_mean / sd**2)
+    identified = shares.shape[0] * (shares**2 * variances).sum()
+    return mean - (shares * mean).sum(), pt.sqrt(variances), sd / pt.sqrt(identified), shares

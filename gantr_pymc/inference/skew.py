@@ -37,7 +37,7 @@ def draw_near(
     if count * size == 0:
         return np.empty((count, size))
     centre = _recentred(density, normal, rng)
-    chain = _Chain(density.sharp(), centre, normal.spread, rng)
+    chain = _Chain(density.unaveraged(), centre, normal.spread, rng)
     for steps in _STEP_COUNTS:
         if steps * density.data_size > _MOST_WORK or not np.isfinite(chain.height):
             break
@@ -54,7 +54,7 @@ def _recentred(density: LogDensity, normal: Laplace, rng: np.random.Generator) -
     That average is quadratic in the spread, so it is taken at half of it, where no far draw can
     overflow. Opposite points cancel all but the skew.
     """
-    # A blurred density has been averaged over its random effects already.
+    # The density has been `averaged` over its random effects already.
     shifts = (rng.standard_normal((_PAIRS, len(normal.point))) * ~density.local) @ normal.spread / 2
     height, kink = density(normal.point)
 
@@ -83,36 +83,43 @@ class _Chain:
         self, density: LogDensity, centre: np.ndarray, spread: Spread, rng: np.random.Generator
     ) -> None:
         self._density, self._centre, self._spread, self._rng = density, centre, spread, rng
-        self._place = np.zeros(len(centre))
-        self.height, self._push = self._at(self._place)
+        self._position = np.zeros(len(centre))
+        self.height, self._gradient = self._at(self._position)
 
     def run(self, count: int, steps: int) -> np.ndarray:
         """``count`` points of the chain."""
-        places = np.empty((count, len(self._place)))
-        for row in places:
+        positions = np.empty((count, len(self._position)))
+        for row in positions:
             for _ in range(2 if steps * self._density.data_size < _LITTLE_WORK else 1):
                 self.move(steps)
-            row[:] = self._place
-        return self._centre + places @ self._spread
+            row[:] = self._position
+        return self._centre + positions @ self._spread
 
     def move(self, steps: int) -> float:
         """Try about a quarter turn, which for a normal gives a fresh draw. Returns its chance."""
-        speed = self._rng.standard_normal(len(self._place))
+        momentum = self._rng.standard_normal(len(self._position))
         angle = self._rng.uniform(0.8, 1.4) * np.pi / 2 / steps
-        place, push, before = self._place, self._push, self.height - speed @ speed / 2
+        position, gradient, before = (
+            self._position,
+            self._gradient,
+            self.height - momentum @ momentum / 2,
+        )
         cos, sin = np.cos(angle), np.sin(angle)
         with np.errstate(all="ignore"):
             for _ in range(steps):
-                speed = speed + angle / 2 * push
-                place, speed = cos * place + sin * speed, cos * speed - sin * place
-                height, push = self._at(place)
-                speed += angle / 2 * push
-            gain = height - speed @ speed / 2 - before
-        chance = float(np.exp(np.minimum(gain, 0))) if np.isfinite(gain) else 0.0
-        if self._rng.random() < chance:
-            self._place, self.height, self._push = place, height, push
-        return chance
+                momentum = momentum + angle / 2 * gradient
+                position, momentum = (
+                    cos * position + sin * momentum,
+                    cos * momentum - sin * position,
+                )
+                height, gradient = self._at(position)
+                momentum += angle / 2 * gradient
+            gain = height - momentum @ momentum / 2 - before
+        acceptance = float(np.exp(np.minimum(gain, 0))) if np.isfinite(gain) else 0.0
+        if self._rng.random() < acceptance:
+            self._position, self.height, self._gradient = position, height, gradient
+        return acceptance
 
-    def _at(self, place: np.ndarray) -> tuple[float, np.ndarray]:
-        height, slope = self._density(self._centre + place @ self._spread)
-        return height, slope @ self._spread + place
+    def _at(self, position: np.ndarray) -> tuple[float, np.ndarray]:
+        height, slope = self._density(self._centre + position @ self._spread)
+        return height, slope @ self._spread + position

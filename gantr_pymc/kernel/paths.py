@@ -109,13 +109,13 @@ def _add_run(
             chance = project(leaning, 0, nodes, block) * load(jump.mean, (block,))
             store(jump.chance, (block,), chance * load(jump.chance, (block,)))
     shape = count if jumps else count * len(nodes) * WIDTH
-    size, pull = rng.standard_gamma(shape), math.sqrt((1.0 + jumps) / (shape + 1.0))
+    size, mixing = rng.standard_gamma(shape), math.sqrt((1.0 + jumps) / (shape + 1.0))
     node = pick(jump.chance, rng.random())
-    add_node(size * pull * jump.mean[node // WIDTH, node % WIDTH], line, first, node, steps)
+    add_node(size * mixing * jump.mean[node // WIDTH, node % WIDTH], line, first, node, steps)
     _average(nodes, jump, leaning)
     for own in range(len(leaning)):
         for i in range(own, len(steps), len(leaning)):
-            steps[i] += size * (1.0 - pull) * leaning[own, 0] * line.profile[line.piece[first], i]
+            steps[i] += size * (1.0 - mixing) * leaning[own, 0] * line.profile[line.piece[first], i]
 
 
 @inlined

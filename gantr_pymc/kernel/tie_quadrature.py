@@ -127,16 +127,16 @@ def _peak(b: Lanes, m: float, a: np.ndarray, weights: np.ndarray) -> tuple[Lanes
         slope += 0.5 * load(weights, (e,)) * load(a, (e,))
     z = m / slope
     for _ in range(100):
-        pull, curvature = splat(0.0), splat(0.0)
+        gradient, curvature = splat(0.0), splat(0.0)
         for e in range(len(a)):
             x = load(a, (e,)) * z
             share = x / expm1(x)
-            pull += load(weights, (e,)) * share
+            gradient += load(weights, (e,)) * share
             curvature += load(weights, (e,)) * share * (x + share)
-        gap = log(pull / (b * z))
+        gap = log(gradient / (b * z))
         if not largest(gap) * math.sqrt(m) > 0.05:
             break
-        z *= 1.0 + gap * pull / curvature
+        z *= 1.0 + gap * gradient / curvature
     return z, curvature
 
 

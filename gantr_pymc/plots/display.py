@@ -40,7 +40,7 @@ def as_html(parts: list[Shown]) -> str:
         if isinstance(part, pd.DataFrame):
             pieces.append(html_table(part))
         elif text := escape(_as_text(part).strip()):
-            style = _BOX + "; font-weight: 600" * (at == 0)
+            style = _BOX if at else f"{_BOX}; font-weight: 600"
             if isinstance(part, Verdict):
                 style += f"; padding: .3em .7em; border-left: 4px solid {_MARKS[part.passed]}"
             pieces.append(f'<p style="{style}">{text}</p>')

@@ -19,7 +19,7 @@ _ACROSS = 3
 def plot_stacked(
     curves: Sequence[GroupCurve], by: str | None, whole: Outcome, ax: Axes | None
 ) -> Figure:
-    """A panel for each group. Its curve holds S and then the incidences, end to end."""
+    """A panel for each group. Its states are that of no event, and then the causes."""
     if ax is not None and len(curves) > 1:
         raise ValueError("One ax= holds one group. Leave out by= or ax=.")
     axes: Any = [ax]
@@ -45,11 +45,11 @@ def plot_stacked(
 
 
 def _draw_panel(ax: Axes, curve: GroupCurve) -> list[Any]:
-    fitted, seen = curve.mean.reshape(-1, len(curve.times))[1:], KaplanMeier(curve.outcome)
+    fitted, estimate = curve.mean[1:], KaplanMeier(curve.outcome)
     colours = list(itertools.islice(itertools.cycle(COLOURS[:6]), len(fitted)))
     areas = ax.stackplot(curve.times, fitted, colors=colours, alpha=0.55, lw=0)
-    steps = np.r_[curve.outcome.origin, seen.times, curve.outcome.end]
-    heights = np.insert(seen.incidences().cumsum(axis=0), 0, 0, axis=1)
+    steps = np.r_[curve.outcome.origin, estimate.times, curve.outcome.end]
+    heights = np.insert(estimate.incidences().cumsum(axis=0), 0, 0, axis=1)
     lines = ax.step(steps, np.c_[heights, heights[:, -1]].T, where="post", color="black", lw=0.7)
     if curve.reach < curve.times[-1]:
         ax.axvline(curve.reach, **GUIDE)

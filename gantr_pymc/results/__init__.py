@@ -1,1 +1,1 @@
-"""What draws are turned into: `estimand` answers questions, and `diagnostics` judges the fit."""
+"""What draws are turned into: `questions` give an `estimand`, and `diagnostics` judge the fit."""

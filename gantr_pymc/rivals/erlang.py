@@ -76,7 +76,7 @@ class ErlangMixture(IndependentRival):
     # Many quick phases make much the same curve as a few slow ones.
     unidentified = ("rate", "delay", "a", "a_raw", "walk", "b", "b_raw", "b_scale")
 
-    def __post_init__(self, *data: Any) -> None:
+    def set_up(self) -> None:
         read_choice("mixing", self.mixing, "stick-breaking", "geometric", "negative-binomial")
         read_choice("effects", self.effects, "both", "rate", "weights")
         read_choice("predictor", self.predictor, "linear", "gp")
@@ -87,7 +87,7 @@ class ErlangMixture(IndependentRival):
         if self.order is not None and self.mixing != "negative-binomial":
             raise ValueError('order= is only for mixing="negative-binomial".')
         read_count("order", self.successes, 1, 50)
-        super().__post_init__(*data)
+        super().set_up()
 
     @property
     def truncation(self) -> int:

@@ -110,12 +110,17 @@ class IndependentRival(Rival):
 
         lower = outcome.time if outcome.lower is None else outcome.lower
         upper = np.where(outcome.time > 0, outcome.time, first_positive_time(outcome))
-        vague = outcome.event & (lower < upper)
+        bracketed = outcome.event & (lower < upper)
         kinds = [
-            (outcome.event & ~vague, log_density, outcome.time, 1),
-            (outcome.informative & (vague | ~outcome.event) & (lower > 0), log_survival, lower, 1),
+            (outcome.event & ~bracketed, log_density, outcome.time, 1),
+            (
+                outcome.informative & (bracketed | ~outcome.event) & (lower > 0),
+                log_survival,
+                lower,
+                1,
+            ),
             (outcome.informative & (outcome.start >= 0), log_survival, outcome.entry, -1),
-            (vague, log_between, upper, 1),
+            (bracketed, log_between, upper, 1),
         ]
         terms = pt.zeros(as_data(len(outcome)))
         for chosen, function, times, sign in kinds:

@@ -22,8 +22,8 @@ class Rival(SurvivalModel):
 
     takes: ClassVar[tuple[str, ...]] = ("offset()", "(1 | group)")
 
-    def __post_init__(self, *data: Any) -> None:
-        super().__post_init__(*data)
+    def set_up(self) -> None:
+        super().set_up()
         if self.sample.design.strata:
             raise ValueError(
                 f"{type(self).__name__} does not take strata(). Use the column as a covariate, "

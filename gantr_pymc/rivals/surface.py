@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -65,9 +64,9 @@ class SurfaceRival(IndependentRival):
     # The processes can stand in for the anchor, so only their joint curves are well determined.
     unidentified = ("f", "f_raw", "b", "b_raw", "median", "shape", "amplitude")
 
-    def __post_init__(self, *data: Any) -> None:
+    def set_up(self) -> None:
         read_count("cells", self.cells, 2, 1024)
-        super().__post_init__(*data)
+        super().set_up()
 
     def process_parameters(self, amplitude: float, departure: float) -> dict[str, Parameter]:
         """Priors that pull f_0 and the f_i to zero, with these as the scales of their sizes."""

@@ -32,7 +32,7 @@ class Blueprint(NamedTuple):
         # places its own knots just as it would have before saving.
         try:
             model = self.kind(sample.formula, sample, **self.given)
-            if _digits(model.settings(), sample.design.coding) == _digits(*self[2:]):
+            if _digits(model.hazards.settings(), sample.design.coding) == _digits(*self[2:]):
                 return model
         except ValueError:
             pass  # today's defaults need not suit what was saved
@@ -44,9 +44,13 @@ class Blueprint(NamedTuple):
 def write_blueprint(model: SurvivalModel) -> dict[str, Any]:
     """A `Blueprint` as JSON."""
     given = {name: getattr(model, name) for name in model.options} | {"priors": model.priors}
-    parts = {"given": given, "settings": model.settings(), "coding": model.sample.design.coding}
+    parts = {
+        "given": given,
+        "settings": model.hazards.settings(),
+        "coding": model.sample.design.coding,
+    }
     written = {name: to_json(part, _write_object) for name, part in parts.items()}
-    return {"class": _class_name(model.family), **written}
+    return {"class": _class_name(type(model)), **written}
 
 
 def read_blueprint(

@@ -96,7 +96,9 @@ def witness(posterior: Posterior, times: np.ndarray) -> np.ndarray:
     """A few curves, by which to tell that a rebuilt model is the one that was saved."""
     rows = posterior.model.sample.rows
     picks = np.unique(np.linspace(0, len(rows) - 1, 20).astype(int))  # fixed by the format
-    return posterior.model.survival(posterior.draws.isel(sample=[0, -1]), rows[picks], times)
+    return posterior.model.hazards.survival(
+        posterior.draws.isel(sample=[0, -1]), rows[picks], times
+    )
 
 
 def _names(given: str | bool | Sequence[str]) -> list[str]:

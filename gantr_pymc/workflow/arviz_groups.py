@@ -40,8 +40,8 @@ def for_arviz(posterior: Posterior, seed: int) -> xr.DataTree:
         return tree
     joint, sample = tree["sample_stats"][JOINT], posterior.model.sample.subjects
     counts = sample.outcome.weights * sample.outcome.informative
-    size = max(counts.sum(), len(posterior.model.sample.rows))
-    if not posterior.model.has_loo or posterior.count * size > MOST_TERMS:
+    size = max(int(counts.sum()), len(posterior.model.sample.rows))
+    if not posterior.model.hazards.has_loo or posterior.count * size > MOST_TERMS:
         tree["log_likelihood"] = joint_only(posterior)
         return tree
     rows = np.arange(len(counts)).repeat(counts)
@@ -65,7 +65,7 @@ def joint_only(posterior: Posterior) -> xr.Dataset:
 
 def _shared_terms(posterior: Posterior, rows: np.ndarray) -> np.ndarray:
     model = posterior.model
-    terms = model.sample.by_subject(model.leave_one_out(posterior.draws))[:, rows]
+    terms = model.sample.by_subject(model.hazards.leave_one_out(posterior.draws))[:, rows]
     rest = posterior.tree["sample_stats"][JOINT].to_numpy().ravel() - terms.sum(axis=1)
     terms += (rest - rest.mean())[:, None] / len(rows)
     return terms

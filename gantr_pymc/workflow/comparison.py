@@ -10,10 +10,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from gantr_pymc.outcomes.metrics import Metric
 from gantr_pymc.plots.display import Displayed, Shown
 from gantr_pymc.plots.validation import plot_comparison
-from gantr_pymc.workflow.metrics import Metric
-from gantr_pymc.workflow.validation import Candidate, CrossValidation, validate_all
+from gantr_pymc.workflow.held_out import CrossValidation
+from gantr_pymc.workflow.validation import Candidate, validate_all
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,7 +98,7 @@ class Comparison(Displayed):
             first.describe(),
             f"Differences are each model minus {self._reference(None)}.",
         ]
-        lines += [table, *[first.no_brier] * bool(first.no_brier)]
+        lines += [table, first.no_brier] if first.no_brier else [table]
         problems = self.refits["problem"].items()
         lines += [f"{name}, fold {fold}: {text}" for (name, fold), text in problems if text]
         return lines

@@ -38,7 +38,9 @@ def loo_scores(posterior: Posterior, draws: int | None) -> Any:
     picks = picks.isel(draw=slice(None, None, _thinning(posterior, draws)))
     mend = "Use cross_validate, or fewer draws=."
     refuse_large(mend, draws=picks.size, rows=len(sample.rows))
-    found = posterior.model.leave_one_out(posterior.draws.isel(sample=picks.to_numpy().ravel()))
+    found = posterior.model.hazards.leave_one_out(
+        posterior.draws.isel(sample=picks.to_numpy().ravel())
+    )
     found, sample = sample.by_subject(found), sample.subjects
     # A row that adds nothing has no tail to smooth, and no score.
     found = found.T[sample.outcome.informative].reshape(-1, *picks.shape)
@@ -71,7 +73,7 @@ def compare_loo(fits: Mapping[str, Fit], **options: Any) -> pd.DataFrame:
     """
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise ValueError("Give two or more fits by name. A bare score does not say what it is of.")
-    families = {name: fit.model.family.__name__ for name, fit in fits.items()}
+    families = {name: type(fit.model).__name__ for name, fit in fits.items()}
     if len(set(families.values())) > 1:
         raise ValueError(
             f"LOO scores of different model families are not comparable: {families}. One may "

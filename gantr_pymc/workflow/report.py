@@ -13,8 +13,8 @@ from gantr_pymc.data import Sample
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.guards.files import replacing
 from gantr_pymc.guards.progress import waiting
+from gantr_pymc.outcomes import kind_of
 from gantr_pymc.plots.chains import plot_chains
-from gantr_pymc.plots.curves import estimate_name
 from gantr_pymc.plots.page import Page
 from gantr_pymc.results.estimand import Estimand
 from gantr_pymc.results.estimand.bands import training_groups
@@ -38,7 +38,7 @@ def write_report(
     by = _default_grouping(sample) if by is None else by
     estimands = [estimands] if isinstance(estimands, Estimand) else estimands
     with replacing(path) as draft, plt.ioff(), waiting("Writing the report"):
-        page = Page(f"{fit.model.family.__name__} fit")
+        page = Page(f"{type(fit.model).__name__} fit")
         page.code(sample.formula)
         page.text(diagnosis.verdict, "passed" if diagnosis.passed else "failed")
         page.heading("Data")
@@ -49,7 +49,7 @@ def write_report(
         _add_results(page, fit, estimands)
         page.heading("Checks")
         page.table(diagnosis.table().rename_axis(None))
-        for cause in diagnosis.causes or [None] * (diagnosis.tally is not None):
+        for cause in diagnosis.causes or ([] if diagnosis.tally is None else [None]):
             page.figure(
                 diagnosis.plot(cause),
                 "Ratios near one mean that the fit follows the data. About one interval in twenty "
@@ -89,7 +89,7 @@ def _data_table(sample: Sample, by: str | None) -> pd.DataFrame:
     table = pd.DataFrame(values, [label for label, _ in rows], columns)
     for at, name in enumerate(sample.outcome.causes):
         table.insert(2 + at, f"of {name}", [outcome.of_cause(at).events for _, outcome in rows])
-    return table if sample.outcome.lower is None else table.drop(columns="time at risk")
+    return table if kind_of(sample.outcome).has_risk_sets else table.drop(columns="time at risk")
 
 
 def _add_curves(page: Page, fit: Fit, by: str | None) -> None:
@@ -98,7 +98,9 @@ def _add_curves(page: Page, fit: Fit, by: str | None) -> None:
     if outcome.causes:
         page.figure(fit.plot_incidence(by), "The fitted incidences, over Aalen-Johansen.")
     figure = fit.plot_mean_count(by) if outcome.recurrent else fit.plot_survival(by)
-    page.figure(figure, f"Each group's average fitted curve, over {estimate_name(outcome)}.")
+    page.figure(
+        figure, f"Each group's average fitted curve, over {kind_of(outcome).estimators[0]}."
+    )
     for effect, cause in product(sample.design.random_effects, outcome.causes or [None]):
         page.figure(fit.plot_group_effects(effect.name, cause=cause), "The groups' own effects.")
     studies = min(100, _MOST_SIMULATED // outcome.headcount)

@@ -87,11 +87,11 @@ class ScenarioStudy(Displayed):
     def _forest(self, prob: float) -> tuple[pd.DataFrame, list[str], list[bool], Caption]:
         baseline, table = self.estimands[BASELINE], self.summary(prob)
         entries = baseline.entries
-        names = [name + " (failed)" * bool(each.error) for name, each in self._refits.items()]
+        names = [f"{name} (failed)" if each.error else name for name, each in self._refits.items()]
         labels = [name if len(entries) == 1 else f"{e}: {name}" for e in entries for name in names]
         # Scenarios of the same entry belong side by side.
         table = table.iloc[np.arange(len(table)).reshape(-1, len(entries)).T.ravel()]
-        note = f"{100 * prob:g}% interval" + f" of {entries[0]}" * (len(entries) == 1)
+        note = f"{100 * prob:g}% interval" + (f" of {entries[0]}" if len(entries) == 1 else "")
         return table, labels, list(table["passed"]), Caption(baseline.title, note, baseline.null)
 
     def _shown(self) -> list[Shown]:
@@ -168,7 +168,7 @@ def _still_used(priors: Mapping[str, Any], model: SurvivalModel) -> Iterator[tup
         if parameter and isinstance(prior, dict) and not isinstance(prior.get("dist"), str):
             known = {*parameter.terms, *itertools.chain(*parameter.coords.values())}
             prior = {label: each for label, each in prior.items() if label in known}
-        if parameter or name in model.reported:
+        if parameter or name in model.hazards.reported:
             yield name, prior
 
 

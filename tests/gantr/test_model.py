@@ -46,14 +46,14 @@ def exact_arguments(model, draw):
     values = {name: draw[name].values[0] for name in draw.data_vars}
     profile, risks, outcome = model.structure.profile, len(model.risk_names), model.sample.outcome
     steps = profile.values(values, risks)
-    scores = gantr.delta_lognormal_nodes(values["delta"], 2, model.node_count)
+    scores = gantr.delta_lognormal_nodes(values["delta"], 2, model.likelihood.node_count)
     scores = scores[..., np.arange(risks) % 2]
     jump = np.log1p(scores.eval(mode="FAST_COMPILE").mean() / values["alpha"])
     return {
         "time": outcome.time,
         "event": outcome.event,
         "entry": outcome.entry,
-        "rates": model.rates(draw, model.sample.rows)[0],
+        "rates": model.likelihood.rates(draw, model.sample.rows)[0],
         "scores": scores,
         "alpha": values["alpha"],
         "gamma": np.log(2) / (values["median"] * jump),
@@ -67,7 +67,7 @@ def test_a_fits_fast_curves_agree_with_the_exact_ones(veteran_map, alpha):
     mode = veteran_map.posterior.mode
     draw = mode.assign(alpha=0 * mode["alpha"] + alpha)
     given, rows = exact_arguments(model, draw), model.sample.rows[::20]
-    rates = model.rates(draw, rows)[0]
+    rates = model.likelihood.rates(draw, rows)[0]
     first, second = (gantr.mean_survival(**given, new_rates=k * rates, times=times) for k in (1, 2))
     np.testing.assert_allclose(model.mean_survival(draw, rows, times), first, atol=1e-3)
 
@@ -216,7 +216,7 @@ def test_too_few_nodes_are_reported_or_raised():
         quick(gantr.GANTR("Surv(time, event) ~ strata(group)", data, nodes=32, **settings))
     with warnings.catch_warnings(action="ignore", category=gantr.FitWarning):
         fit = quick(gantr.GANTR("Surv(time, event) ~ strata(group)", data, **settings))
-    assert fit.model.node_count > 32
+    assert fit.model.likelihood.node_count > 32
 
 
 def test_printing_shows_rows_events_risks_and_priors(veteran):

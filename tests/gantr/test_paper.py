@@ -36,7 +36,7 @@ def test_the_generator_matches_its_true_curves():
 
 def assert_no_cut_is_better(fit, others):
     data, mode = fit.model.sample.frame, fit.summary()["mode"]
-    scores = gantr.delta_lognormal_nodes(mode["delta"], 2, fit.model.node_count)
+    scores = gantr.delta_lognormal_nodes(mode["delta"], 2, fit.model.likelihood.node_count)
     scores = scores.eval(mode="FAST_COMPILE")
 
     def height(cut):
@@ -107,7 +107,10 @@ def test_lagrange_interpolates_and_reports_several_modes():
     fit = melanoma.build().fit("map", draws=100, random_seed=0)
     thickness = fit.model.sample.frame["thickness"].quantile([0, 0.25, 0.5, 0.75, 1, 1])
     rows = fit.model.sample.design.encode(pd.DataFrame({"thickness": thickness + np.eye(6)[5]}))
-    rates, beta = fit.model.rates(fit.posterior.mode, rows)[0], fit.posterior.mode["beta"][0]
+    rates, beta = (
+        fit.model.likelihood.rates(fit.posterior.mode, rows)[0],
+        fit.posterior.mode["beta"][0],
+    )
     np.testing.assert_allclose(
         rates, np.column_stack([[*beta, 0, 0], [*(1 - beta), 1, 1]]), atol=1e-9
     )

@@ -28,10 +28,12 @@ def one_stratum(model, draw, site, weights=DATA["count"]):
     values = {name: draw[name].values[0] for name in draw.data_vars}
     own, risks = (DATA["site"] == site).to_numpy(), len(model.risk_names)
     steps = model.structure.profile.values(values, risks, 3).eval(mode="FAST_COMPILE")
-    scores = gantr.delta_lognormal_nodes(0.3, 2, model.node_count).eval(mode="FAST_COMPILE")
+    scores = gantr.delta_lognormal_nodes(0.3, 2, model.likelihood.node_count).eval(
+        mode="FAST_COMPILE"
+    )
     return {name: DATA.loc[own, name] for name in ("time", "event", "entry")} | {
         "weights": weights[own],
-        "rates": model.rates(draw, model.sample.rows)[0, own],
+        "rates": model.likelihood.rates(draw, model.sample.rows)[0, own],
         "scores": scores[..., np.arange(risks) % 2],
         "alpha": 4.0,
         "gamma": 0.3,
@@ -64,7 +66,7 @@ def test_each_stratum_has_its_own_curves_and_paths(model):
         gantr.mean_survival(**one_stratum(model, draw, at), new_rates=rates, times=TIMES, origin=0)[
             0
         ]
-        for at, rates in zip(rows.strata, model.rates(draw, rows)[0], strict=True)
+        for at, rates in zip(rows.strata, model.likelihood.rates(draw, rows)[0], strict=True)
     ]
     assert_allclose(model.mean_survival(draw, rows, TIMES), exact, atol=1e-3)
     many = draw.isel(sample=np.zeros(4000, int))
@@ -147,7 +149,7 @@ def test_paths_that_are_kept_as_two_sums_give_the_same_curves(steps, monkeypatch
         return found.draws["mu"].shape[2], found.survival(rows, times)
 
     columns, folded = curves()
-    monkeypatch.setattr("gantr_pymc.gantr.model._MOST_UNFOLDED", 60)
+    monkeypatch.setattr("gantr_pymc.gantr.likelihood.integrated._MOST_UNFOLDED", 60)
     risks, whole = curves()
     assert columns == 2 < risks
     assert_allclose(folded, whole, atol=1e-4)

@@ -91,7 +91,7 @@ def test_recurring_subjects_may_be_nested_or_named_in_another_way(term):
     cgd = gantr.datasets.load("cgd").eval("patient = id + 1000")
     cgd["number"] = cgd.groupby("centre")["id"].rank("dense")
     effects = read_sample(f"{SPLIT} + (1 | {term})", cgd, **RECURRENT).design.random_effects
-    assert [(len(x.levels), x.personal) for x in effects] == [(13, False), (128, True)]
+    assert [(len(x.levels), x.is_frailty) for x in effects] == [(13, False), (128, True)]
 
 
 def test_each_subject_is_at_risk_once_on_day_zero():

@@ -71,7 +71,7 @@ def test_constant_hazards_give_their_closed_form(transplant):
         gantr.prior_predictive(model, 50, random_seed=0),
         transplant[:2].assign(sex=["f", "m"]),
     )
-    parts = model.split(prior.posterior.draws)
+    parts = model.hazards.split(prior.posterior.draws)
     rates = np.array([x.rates(own, model.sample.design.encode(rows)) for x, own in parts])
     total, shares = rates.sum(axis=0), rates[0] / rates.sum(axis=0)
     found = flat(prior.cumulative_incidence(rows, 1.3, cause="death"))[..., 0]

@@ -34,7 +34,7 @@ def curve(answers, times=(0, 0.3, 1)):
 
 
 def joint(model, draws):
-    parts = model.split(draws) if model.causes else [(model, draws)]
+    parts = model.hazards.split(draws) if model.causes else [(model, draws)]
     return sum(log_likelihood(part, own) for part, own in parts)
 
 

@@ -162,7 +162,7 @@ def test_the_sampler_s_coordinates_keep_the_density():
 @pytest.mark.slow
 def test_a_few_directions_give_the_whole_curvature(monkeypatch):
     model = centres(Weibulls(False), np.random.default_rng(0), 1500, groups=300).model
-    density = LogDensity(model.pymc_model).blurred()
+    density = LogDensity(model.pymc_model).averaged()
     peak, identity = follow(density, density.start, 1000).point, np.eye(len(density.start))
     few = laplace.Laplace.at(density, peak, 1e-4).spread
     monkeypatch.setattr(laplace, "FEW_LOCALS", 1000)

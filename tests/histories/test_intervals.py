@@ -39,7 +39,7 @@ def test_an_interval_is_given_the_entry():
 
 def test_bounds_that_are_very_close_or_very_late():
     data = bounds((0.3, 0.1 + 0.2), (800, 801))
-    assert read_sample(BOUNDS, data).outcome.vague.tolist() == [False, True]
+    assert read_sample(BOUNDS, data).outcome.interval_censored.tolist() == [False, True]
     assert_allclose(terms(BOUNDS, data), [-0.3, -800.458675])
 
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from gantr_pymc.data import read_sample
-from gantr_pymc.workflow.metrics import brier_terms, intensity_terms, interval_terms, log_terms
+from gantr_pymc.outcomes.metrics import brier_terms, intensity_terms, interval_terms, log_terms
 
 TIMES = np.array([0, 1, 2, 4.0])
 

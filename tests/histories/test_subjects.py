@@ -161,7 +161,8 @@ def test_splitting_rows_changes_nothing(veteran):
     split = gantr.GANTR(f"Surv(start, stop, event) ~ {terms}", cut(veteran, 30), id="id")
     draws = whole.posterior.draws.isel(sample=slice(5))
     assert_allclose(
-        split.measure().log_likelihood(draws), whole.model.measure().log_likelihood(draws)
+        split.likelihood.measure().log_likelihood(draws),
+        whole.model.likelihood.measure().log_likelihood(draws),
     )
     terms = split.sample.by_subject(split.leave_one_out(draws))
     assert_allclose(terms, whole.model.leave_one_out(draws))

@@ -17,7 +17,7 @@ class LogGammas:
     def __init__(self, data_size):
         self.data_size, self.local = data_size, np.zeros(30, bool)
 
-    def sharp(self):
+    def unaveraged(self):
         return self
 
     def __call__(self, point):

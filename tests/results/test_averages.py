@@ -136,7 +136,7 @@ def test_a_cohort_s_survival_incidences_and_hazards_add_up(changing):
 def test_the_check_passes_a_right_average_and_names_a_wrong_one(monkeypatch):
     fit = made_up_fit(late_entrants(12_000), LATE, spread=0.001)
     assert [check.passed for check in check_averages(fit.posterior)] == [True]
-    monkeypatch.setattr(averaging.Population, "_is_cohort", False)
+    monkeypatch.setattr(averaging.Population, "_is_cohort", lambda *_: False)
     [check] = check_averages(fit.posterior)
     assert not check.passed
     assert "Kaplan-Meier estimate" in check.advice

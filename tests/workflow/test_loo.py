@@ -19,7 +19,7 @@ def test_gantr_s_terms_are_the_likelihood_with_one_subject_left_out():
     formula = "Surv(entry, time, event) ~ arm + age"
     model = gantr.GANTR(formula, data, base="homogeneous", priors=priors, nodes=8, weights="copies")
     draw = gantr.prior_predictive(model, 4, random_seed=0).posterior.draws.isel(sample=[0])
-    rates = model.rates(draw, model.sample.rows)[0]
+    rates = model.likelihood.rates(draw, model.sample.rows)[0]
     scores = gantr.delta_lognormal_nodes(0.3, rates.shape[1], 8).eval(mode=NUMPY_MODE)
 
     def likelihood(copies):
@@ -46,9 +46,9 @@ def test_gantr_s_scores_agree_with_real_refits(veteran_fit):
         others = model.sample.subset(np.arange(len(outcome)) != row)
         rest = model.replace(data=others.as_saved(others.design.coding, model.settings()))
         refit = rest.fit(random_seed=2, progressbar=False).posterior
-        logs = model.measure().log_likelihood(refit.draws) - rest.measure().log_likelihood(
+        logs = model.likelihood.measure().log_likelihood(
             refit.draws
-        )
+        ) - rest.likelihood.measure().log_likelihood(refit.draws)
         errors = [
             az.mcse(refit.label(np.exp(each) / np.exp(each).mean())).item()
             for each in (logs, -terms[:, row])
@@ -99,9 +99,9 @@ def test_terms_of_large_risk_sets_with_strata_and_entries_are_right_too():
     data = study(400).assign(entry=lambda d: d["time"] * (np.arange(400) % 4 == 0) / 2)
     model = gantr.GANTR("Surv(entry, time, event) ~ age + strata(arm)", data, priors={"alpha": 3})
     draw = model.fit("map", draws=4, random_seed=0).posterior.mode
-    terms, whole = model.leave_one_out(draw)[0], model.measure().log_likelihood(draw)
+    terms, whole = model.leave_one_out(draw)[0], model.likelihood.measure().log_likelihood(draw)
     for row in [*np.argsort(data["time"])[[0, 200, 390, 399]], data["age"].argmax(), 4, 8]:
         others = model.sample.subset(np.arange(400) != row)
         rest = model.replace(data=others.as_saved(others.design.coding, model.settings()))
-        exact = whole - rest.measure().log_likelihood(draw)
+        exact = whole - rest.likelihood.measure().log_likelihood(draw)
         assert terms[row] == pytest.approx(exact.item(), abs=1e-3, rel=1e-3)

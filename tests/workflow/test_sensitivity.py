@@ -54,7 +54,9 @@ def test_arviz_needs_no_arguments_to_get_power_scaling_right(fit):
 
 def test_gantr_s_log_likelihood_is_counted_once(veteran_fit):
     posterior = veteran_fit.posterior
-    expected = posterior.model.measure().log_likelihood(posterior.draws.isel(sample=range(20)))
+    expected = posterior.model.likelihood.measure().log_likelihood(
+        posterior.draws.isel(sample=range(20))
+    )
     stored = veteran_fit.idata["log_likelihood"]["outcome"].sum("subject")
     assert np.ptp(stored.values[0, :20] - expected) < 1e-8
     found = az.psense_summary(veteran_fit.idata)

@@ -16,22 +16,29 @@ _T_SHARE = 0.7
 
 def strata_scales(events: np.ndarray, exposure: np.ndarray) -> tuple[float, float]:
     """Scales for the strata's levels and shapes, from two tables (strata, bins)."""
-    seen, levels = events.sum(axis=1), np.ones(len(events))
+    observed, levels = events.sum(axis=1), np.ones(len(events))
     for _ in range(20):  # the EM algorithm for gamma frailties
         expected = exposure * events.sum(axis=0) / (levels @ exposure)
-        due, a = expected.sum(axis=1), _FRAILTY_SHAPES
-        fits = gammaln(a + seen) - gammaln(a) + a * np.log(a) - (a + seen) * np.log(a + due)
+        expected_totals, a = expected.sum(axis=1), _FRAILTY_SHAPES
+        fits = (
+            gammaln(a + observed)
+            - gammaln(a)
+            + a * np.log(a)
+            - (a + observed) * np.log(a + expected_totals)
+        )
         shape = a[fits.sum(axis=1).argmax(), 0]
-        levels = (shape + seen) / (shape + due)
+        levels = (shape + observed) / (shape + expected_totals)
 
     # Shapes show in how each stratum's events are split between early and late.
-    early = events.sum(axis=0).cumsum() <= seen.sum() / 2
-    share = expected[:, early].sum(axis=1) / np.maximum(due, 1e-300)
-    variance = seen * share * (1 - share)
-    excess = ((events[:, early].sum(axis=1) - seen * share) ** 2 - variance).sum()
+    early = events.sum(axis=0).cumsum() <= observed.sum() / 2
+    share = expected[:, early].sum(axis=1) / np.maximum(expected_totals, 1e-300)
+    variance = observed * share * (1 - share)
+    excess = ((events[:, early].sum(axis=1) - observed * share) ** 2 - variance).sum()
     tilt = max(excess, 0) / (variance @ variance + 1)
 
     def blend(estimate: float) -> float:
-        return round(float(np.sqrt((len(seen) * estimate + _DOUBT) / (len(seen) + _DOUBT))), 3)
+        return round(
+            float(np.sqrt((len(observed) * estimate + _DOUBT) / (len(observed) + _DOUBT))), 3
+        )
 
     return blend(_T_SHARE * polygamma(1, shape)), blend(min(tilt, 4)) / 2

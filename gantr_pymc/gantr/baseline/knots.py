@@ -57,10 +57,10 @@ def place_knots_among_intervals(bins: Bins, outcome: Outcome) -> np.ndarray:
     def fit(knots: Bends) -> tuple[np.ndarray, np.ndarray]:
         for _ in range(_EM_ROUNDS):
             rises = (rates[places] * widths).clip(1e-12, 10)
-            seen, exposed = cells.expect(-np.expm1(-rises))
+            counts, exposed = cells.expect(-np.expm1(-rises))
             spent = exposed * widths * exprel(-rises)
-            seen, spent = (np.bincount(places, x, count)[:count] for x in (seen, spent))
-            events, exposure = _without_heaps(bins, seen, outcome), spent[1:] + 1e-9 * spent.max()
+            counts, spent = (np.bincount(places, x, count)[:count] for x in (counts, spent))
+            events, exposure = _without_heaps(bins, counts, outcome), spent[1:] + 1e-9 * spent.max()
             expected = _fit_baseline(knots, bins.middles[1:], events, exposure)
             rates[1:count] = expected / exposure
         return events, expected
@@ -76,8 +76,10 @@ def _among_bounds(knots: np.ndarray, outcome: Outcome) -> np.ndarray:
     Guessed dates smooth over a wave of events, but wherever there are visits they can show it.
     """
     assert outcome.lower is not None
-    bounds = np.append(outcome.lower, outcome.time[outcome.vague])
-    weights = np.append(outcome.weights, outcome.weights[outcome.vague]) * (bounds > knots[0])
+    bounds = np.append(outcome.lower, outcome.time[outcome.interval_censored])
+    weights = np.append(outcome.weights, outcome.weights[outcome.interval_censored]) * (
+        bounds > knots[0]
+    )
     share, found = max(weights.sum() / len(knots), _FEWEST_BOUNDS), [knots]
     for first, last in pairwise(knots):
         inside = weights * ((first < bounds) & (bounds < last))
@@ -116,7 +118,7 @@ def _without_heaps(bins: Bins, events: np.ndarray, outcome: Outcome) -> np.ndarr
 def _refined(
     knots: np.ndarray, ends: np.ndarray, fit: Callable[[Bends], tuple[np.ndarray, np.ndarray]]
 ) -> np.ndarray:
-    """Add jumps to the knots until the seen and expected events of ``fit`` agree."""
+    """Add jumps to the knots until the observed and expected events of ``fit`` agree."""
     first, last = run_ends(len(ends) - 1)
     for _ in range(_ROUNDS):
         events, expected = fit(Bends(knots))
@@ -168,9 +170,9 @@ def _fit_baseline(
     point = np.zeros(design.shape[1])
     for _ in range(100):
         expected = exposure * np.exp(design @ point)
-        pull = np.r_[0, 1, (FREEDOM + 1) / (FREEDOM + point[2:] ** 2)]
-        slope = (events - expected) @ design - pull * point
-        step = np.linalg.solve(design.T * expected @ design + np.diag(pull), slope)
+        precisions = np.r_[0, 1, (FREEDOM + 1) / (FREEDOM + point[2:] ** 2)]
+        slope = (events - expected) @ design - precisions * point
+        step = np.linalg.solve(design.T * expected @ design + np.diag(precisions), slope)
         if step @ slope < 1e-4:
             break
         before = loss(point)

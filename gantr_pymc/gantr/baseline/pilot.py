@@ -80,7 +80,7 @@ def find_heaps(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
     intervals there is no measure to take ordinary ties, so any large tie of exact times is one.
     """
     if outcome.lower is not None:
-        exact = outcome[~outcome.vague]
+        exact = outcome[~outcome.interval_censored]
         times, counts = event_counts(exact)
         large = counts >= max(_HEAP_EVENTS, _HEAP_SHARE * outcome.events)
         chosen = (times == 0) | (large & np.isin(times, telling_ties(exact)))
@@ -96,11 +96,15 @@ def find_heaps(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
 
 def date_events(outcome: Outcome, rows: Rows) -> tuple[Outcome, Rows]:
     """The rows with each event in an interval shared among a few likely times, for quick fits."""
-    rough, vague = Turnbull(outcome, _DATING_ROUNDS), outcome.vague
-    dates = [rough.quantiles(level)[vague] for level in (np.arange(_DATES) + 0.5) / _DATES]
-    taken = np.append(np.flatnonzero(~vague), np.tile(np.flatnonzero(vague), _DATES))
-    time = np.concatenate([outcome.time[~vague], *dates])
-    weights: np.ndarray = (outcome.weights / np.where(vague, _DATES, 1))[taken]
+    rough, interval_censored = Turnbull(outcome, _DATING_ROUNDS), outcome.interval_censored
+    dates = [
+        rough.quantiles(level)[interval_censored] for level in (np.arange(_DATES) + 0.5) / _DATES
+    ]
+    taken = np.append(
+        np.flatnonzero(~interval_censored), np.tile(np.flatnonzero(interval_censored), _DATES)
+    )
+    time = np.concatenate([outcome.time[~interval_censored], *dates])
+    weights: np.ndarray = (outcome.weights / np.where(interval_censored, _DATES, 1))[taken]
     return replace(outcome[taken], time=time, weights=weights), rows[taken]
 
 

@@ -187,9 +187,11 @@ class Cox:
         for direction in self.coding.directions.T:
             values = (self._centred @ direction)[:, None]
             mean, square = (self._mixed(self._rates * values**k) / self.exposure for k in (1, 2))
-            seen = np.bincount(bins.places, self._weights * values[bins.rows, 0], len(bins.ends))
+            observed = np.bincount(
+                bins.places, self._weights * values[bins.rows, 0], len(bins.ends)
+            )
             spread = np.maximum(square - mean**2, 0)
-            found.append([seen - (bins.events * mean).sum(0), (bins.events * spread).sum(0)])
+            found.append([observed - (bins.events * mean).sum(0), (bins.events * spread).sum(0)])
         residuals, variances = np.transpose(found, (1, 2, 0))
         return residuals, variances
 
@@ -212,6 +214,8 @@ class Cox:
         value = self._weights @ np.log(hazards) - (bins.events * np.log(exposure)).sum()
         rates *= bins.accumulated((bins.events / exposure)[..., None] * self._hats)
         own *= (self._weights / hazards)[:, None]
-        pull = slopes @ self._penalty
-        gradient = (pull + self._columns.T @ rates - self._event_columns.T @ own) @ self._axes.T
-        return (slopes * pull).sum() / 2 - value + self._offset, gradient.ravel()
+        penalty_gradient = slopes @ self._penalty
+        gradient = (
+            penalty_gradient + self._columns.T @ rates - self._event_columns.T @ own
+        ) @ self._axes.T
+        return (slopes * penalty_gradient).sum() / 2 - value + self._offset, gradient.ravel()

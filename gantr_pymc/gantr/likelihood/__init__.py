@@ -1,5 +1,7 @@
 """The random measure given the data: integrated out, averaged over, or drawn.
 
-`op` puts the kernel in a PyTensor graph. `marginal` and `exact` offer it for a user's own arrays,
-and `measure` runs it for a `GANTR` model, on the times of `grid`.
+A `GANTR` model holds one likelihood that meets the `contract`: `integrated` for known times, with
+its `checks`, or `centre` for intervals. The first runs the kernel through `measure`, on the times
+of `grid`. `op` puts the kernel in a PyTensor graph, and `marginal` and `exact` offer it for a
+user's own arrays.
 """

@@ -1,6 +1,8 @@
 """The default regression: each term has an average effect, and departs from it risk by risk."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -104,7 +106,22 @@ class LatentRisks(Regression, Part):
         return pt.exp(logs.T).T
 
 
-def stated_scales(design: Design, beta: Parameter) -> dict[str, float]:
+def bind_departures(
+    parameters: Mapping[str, Parameter], sample: Sample
+) -> tuple[Parameter, np.ndarray]:
+    """``b`` held within a user's prior on ``beta`` unless they give it, and the terms so bound."""
+    b, beta, labels = parameters["b"], parameters["beta"], sample.design.coding.labels
+    bound, usual = np.zeros(len(labels), bool), b
+    # A saved model keeps the scales that it had with this prior.
+    kept = sample.resolved.get("priors", {}).get("beta") == beta.to_json(whole=True)
+    for label, scale in _stated_scales(sample.design, beta).items():
+        default: Any = usual.entries()[label] if usual.coords else usual.prior
+        if label not in usual.stated and scale <= default and not (kept and scale < default):
+            b, bound[labels.index(label)] = b.with_default("b", {label: scale}), True
+    return b, bound
+
+
+def _stated_scales(design: Design, beta: Parameter) -> dict[str, float]:
     """For each term that has a prior of a user's, the scale of departures that it leaves room for.
 
     That is the prior's own standard deviation, so that its interval holds at any one time. With

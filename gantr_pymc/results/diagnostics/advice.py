@@ -51,7 +51,7 @@ def _where(misfit: Misfit, tally: Tally) -> str:
         first = "just after 0" if misfit.start and start == 0 else f"{start:.5g}"
         when = f"From {tally.time_label} {first} to {end:.5g}"
     who = f"the rows with {misfit.term.labels[misfit.group]}" if misfit.term else "the data"
-    events = f"{misfit.observed:.0f} event{'s' * int(misfit.observed != 1)}"
+    events = f"{misfit.observed:.0f} {'event' if misfit.observed == 1 else 'events'}"
     given = "" if misfit.question == "total" else " given the totals"
     return f"{when}, {who} have {events}, where the fit expects {misfit.expected:.1f}{given}."
 

@@ -79,7 +79,8 @@ class Diagnosis(Displayed):
         if tally is None:
             raise ValueError("This fit has no expected events to plot. Fit the model again.")
         panels, count = list(_panels(tally)), len(tally.terms)
-        note += f": the worst {_MOST_TERMS} of {count} terms" * (count > _MOST_TERMS)
+        if count > _MOST_TERMS:
+            note += f": the worst {_MOST_TERMS} of {count} terms"
         return plot_misfit(panels[: 1 + _MOST_TERMS], np.array(tally.edges), tally.time_label, note)
 
     def _shown(self) -> list[Shown]:
@@ -108,4 +109,9 @@ def _panels(tally: Tally) -> Iterator[Panel]:
         some = f", the worst {len(groups)} of {len(term.labels)} groups"
         counts = np.array([term.observed, term.expected * scaling])[:, groups]
         labels = [term.labels[at] for at in groups]
-        yield Panel(term.name + some * (len(groups) < len(term.labels)), labels, counts, *verdict)
+        yield Panel(
+            term.name + some if len(groups) < len(term.labels) else term.name,
+            labels,
+            counts,
+            *verdict,
+        )

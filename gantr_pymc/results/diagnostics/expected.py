@@ -26,7 +26,7 @@ _CERTAIN = 1e12
 
 
 def expected_events(posterior: Posterior, ends: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
-    """Positions of training rows, and one subject's seen and expected events: each (row, cell).
+    """Positions of training rows, and a subject's observed and expected events: (row, cell).
 
     The cells end at ``ends``, and the first is the origin alone. A subject gains the rise in its
     cumulative hazard while at risk, and 1 - exp(-jump) for each jump at which it is at risk. An
@@ -50,15 +50,17 @@ def expected_events(posterior: Posterior, ends: np.ndarray) -> Iterator[tuple[np
         some, inverse = np.unique(kinds[rows], return_inverse=True)
         rises, chances = _steps(model, draws, distinct[some], times)
         own, steps = outcome[rows], (times, rises[inverse], chances[inverse])
-        seen, due = np.zeros((2, len(rows), len(points)))
-        due[:, : len(times)] = sum(_met(*steps, entered[rows], left[rows], own.start, own.time))
-        seen[np.arange(len(rows)), points.searchsorted(own.time)] = own.event
-        if own.lower is not None and (vague := own.vague).any():
+        observed, expected = np.zeros((2, len(rows), len(points)))
+        expected[:, : len(times)] = sum(
+            _met(*steps, entered[rows], left[rows], own.start, own.time)
+        )
+        observed[np.arange(len(rows)), points.searchsorted(own.time)] = own.event
+        if own.lower is not None and (interval_censored := own.interval_censored).any():
             inside = _met(*steps, opened[rows], left[rows], at_risk_after(own.lower), own.time)
-            shares, excess = _spread_event(*(each[vague] for each in inside))
-            seen[vague, : len(times)] = shares
-            due[vague, : len(times)] -= excess
-        yield rows, *(np.add.reduceat(each, firsts, axis=1) for each in (seen, due))
+            shares, excess = _spread_event(*(each[interval_censored] for each in inside))
+            observed[interval_censored, : len(times)] = shares
+            expected[interval_censored, : len(times)] -= excess
+        yield rows, *(np.add.reduceat(each, firsts, axis=1) for each in (observed, expected))
 
 
 def _met(

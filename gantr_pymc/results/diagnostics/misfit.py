@@ -60,9 +60,12 @@ def find_misfits(tally: Tally) -> list[Misfit]:
 
     runs = _Runs(cells)
     if cells > 1:
-        seen, due = runs.sums(observed), runs.sums(expected * events / expected.sum())
-        sizes = _size(seen - due, [due], [events - due])
-        found.append(runs.worst("time", sizes, _ALARMS, seen, due))
+        observed_sums, expected_sums = (
+            runs.sums(observed),
+            runs.sums(expected * events / expected.sum()),
+        )
+        sizes = _size(observed_sums - expected_sums, [expected_sums], [events - expected_sums])
+        found.append(runs.worst("time", sizes, _ALARMS, observed_sums, expected_sums))
     for term in tally.terms:
         # Equal parts for the terms, so that one with many levels does not blunt the others.
         alarms = _ALARMS / len(tally.terms) / (len(term.labels) if len(term.labels) > 2 else 1)
@@ -76,19 +79,19 @@ def _within(
     """Whether each group has its share of each cell's events, overall and from run to run."""
     observed, events, cells = np.array(term.observed), totals.sum(), len(totals)
     shares = (np.array(term.expected) / expected).clip(_TINY, 1 - _TINY)
-    seen, due = observed.sum(axis=1), shares @ totals
-    sizes = _size(seen - due, [due], [events - due])
+    observed_sums, expected_sums = observed.sum(axis=1), shares @ totals
+    sizes = _size(observed_sums - expected_sums, [expected_sums], [events - expected_sums])
     limit = float(_limit(alarms))
     found = [
-        Misfit("group", sizes[at], limit, seen[at], due[at], 0, cells, term, at)
-        for at in range(len(seen))
+        Misfit("group", sizes[at], limit, observed_sums[at], expected_sums[at], 0, cells, term, at)
+        for at in range(len(observed_sums))
     ]
     if cells == 1:
         return found
 
-    shares = _match(shares, totals, seen)
+    shares = _match(shares, totals, observed_sums)
     inside, matched = runs.sums(observed), runs.sums(totals * shares)
-    others, later = runs.sums(totals) - matched, seen[:, None] - matched
+    others, later = runs.sums(totals) - matched, observed_sums[:, None] - matched
     rest = events - matched - others - later
     sizes = _size(inside - matched, [matched, rest], [others, later])
     for at, trend in enumerate(_trends(observed, shares, totals)):

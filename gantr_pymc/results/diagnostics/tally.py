@@ -96,13 +96,17 @@ def tally_events(posterior: Posterior) -> Tally:
             table[:, 1] += table[:, 0]
         observed, expected, edges = observed[:, 1:], expected[:, 1:], ends
 
-    seen, due = (tuple(map(tuple, counts.tolist())) for counts in (observed, expected))
+    observed_sums, expected_sums = (
+        tuple(map(tuple, counts.tolist())) for counts in (observed, expected)
+    )
     stops = np.cumsum([1, *(len(each.labels) for each in groupings)])
     terms = tuple(
-        TermTally(each.name, each.kind, each.labels, seen[start:stop], due[start:stop])
+        TermTally(
+            each.name, each.kind, each.labels, observed_sums[start:stop], expected_sums[start:stop]
+        )
         for each, start, stop in zip(groupings, stops[:-1], stops[1:], strict=True)
     )
-    return Tally(outcome.label, tuple(edges.tolist()), seen[0], due[0], terms)
+    return Tally(outcome.label, tuple(edges.tolist()), observed_sums[0], expected_sums[0], terms)
 
 
 def _cell_ends(outcome: Outcome) -> np.ndarray:

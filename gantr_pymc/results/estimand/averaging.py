@@ -16,8 +16,8 @@ import numpy as np
 import xarray as xr
 
 from gantr_pymc.backend.batches import chunks, thin
-from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import Rows, Sample, distinct_rows
+from gantr_pymc.outcomes.curves import StateCurves
 from gantr_pymc.results.estimand.cohorts import Cohort
 from gantr_pymc.results.estimand.condensing import condense
 
@@ -28,7 +28,7 @@ _LITTLE_WORK, _FEWEST_MEMBERS, _FULL_DRAWS = 5_000_000, 250, 8
 
 
 class Average(NamedTuple):
-    """Functions that give a curve in every draw, (draws, point), and at the mode, (point,)."""
+    """Functions that give curves in every draw, (draws, state, time), and at the mode."""
 
     draws: Callable[[], np.ndarray]
     at_mode: Callable[[], np.ndarray]
@@ -92,15 +92,15 @@ class Population:
         """The position of each subject's first row."""
         return self.sample.first_rows(None) if self.sample else np.arange(len(self.weights))
 
-    def averages(self, posterior: Posterior, times: np.ndarray) -> list[Average]:
-        """For each variant, the average of `Posterior.curves` at these times."""
-        if self.sample is None or not self._is_cohort:
+    def averages(self, curves: StateCurves, times: np.ndarray) -> list[Average]:
+        """For each variant, the average of the curves at these times."""
+        if self.sample is None or not self._is_cohort(curves):
             variants = [rows[self.first] for rows in self.variants]
             weights, clustered = self.weights[self.first], self._clusters is not None
-            kept, shares = condense(posterior, variants, weights, times, exact=clustered)
-            return [self._mean_curve(posterior, rows, kept, shares, times) for rows in variants]
-        cohorts = (Cohort(self.sample, rows, self.changes, times) for rows in self.variants)
-        return [self._cohort_curve(posterior, each) for each in cohorts]
+            kept, shares = condense(curves, variants, weights, times, exact=clustered)
+            return [self._mean_curve(curves, rows, kept, shares, times) for rows in variants]
+        cohorts = (Cohort(curves, self.sample, rows, self.changes, times) for rows in self.variants)
+        return [self._cohort_curve(each) for each in cohorts]
 
     @cached_property
     def changes(self) -> bool:
@@ -110,13 +110,12 @@ class Population:
         kinds, outcome = distinct_rows(*self.variants)[1], self.sample.outcome
         return self.moving or (kinds != kinds[self.first][outcome.owner])[outcome.informative].any()
 
-    @property
-    def _is_cohort(self) -> bool:
+    def _is_cohort(self, curves: StateCurves) -> bool:
         """Whether the members change, or late entry has selected the healthier."""
         assert self.sample is not None
         outcome = self.sample.outcome
         late = np.ptp(outcome.entry[self.first]) > 0 or outcome.origin > 0
-        return self.changes or (late and not outcome.recurrent)
+        return self.changes or (late and curves.survives)
 
     @cached_property
     def _clusters(self) -> np.ndarray | None:
@@ -148,32 +147,37 @@ class Population:
 
     def _mean_curve(
         self,
-        posterior: Posterior,
+        curves: StateCurves,
         rows: Rows,
         kept: np.ndarray,
         shares: np.ndarray,
         times: np.ndarray,
     ) -> Average:
-        rows, width = rows[kept], posterior.width(times)
+        rows, width = rows[kept], curves.width(times)
 
         def work(draws: xr.Dataset) -> np.ndarray:
-            weights = self._bootstrap(draws, kept, shares)[:, None]
+            weights = self._bootstrap(draws, kept, shares)
             parts = chunks(len(rows), draws.sizes["sample"] * width)
-            totals = [weights[..., at] @ posterior.curves(draws, rows[at], times) for at in parts]
-            return np.sum(totals, axis=0)[:, 0]
+            totals = [
+                _weighted(weights[:, at], curves.values(draws, rows[at], times)) for at in parts
+            ]
+            return np.sum(totals, axis=0)
 
         def at_mode() -> np.ndarray:
             parts = chunks(len(rows), len(times))
-            return np.sum([shares[at] @ posterior.mean(rows[at], times) for at in parts], axis=0)
+            return np.sum(
+                [_weighted(shares[at], curves.mean(rows[at], times)) for at in parts], axis=0
+            )
 
-        return Average(lambda: posterior.by_draws(work, len(rows), width), at_mode)
+        return Average(lambda: curves.posterior.by_draws(work, len(rows), width), at_mode)
 
-    def _cohort_curve(self, posterior: Posterior, cohort: Cohort) -> Average:
-        weights, width = self.weights[self.first], posterior.width(cohort.points)
+    def _cohort_curve(self, cohort: Cohort) -> Average:
+        weights, width = self.weights[self.first], cohort.curves.width(cohort.points)
+        posterior = cohort.curves.posterior
         everyone = np.flatnonzero(weights)
 
         def of_all(draws: xr.Dataset, mean: bool = False) -> np.ndarray:
-            return cohort.changes(posterior, draws, everyone, weights[None, everyone], mean)
+            return cohort.changes(draws, everyone, weights[None, everyone], mean)
 
         def in_draws() -> np.ndarray:
             members, shares, correction = everyone, weights[everyone], np.ones(1)
@@ -182,15 +186,20 @@ class Population:
                 # A systematic sample, with the whole in a few draws as a control variate.
                 members, shares = cohort.systematic_sample(weights, most)
                 few = posterior.draws.isel(sample=thin(posterior.count, _FULL_DRAWS))
-                part = cohort.changes(posterior, few, members, shares[None]).sum(axis=0)
+                part = cohort.changes(few, members, shares[None]).sum(axis=0)
                 whole = of_all(few).sum(axis=0)
                 correction = np.divide(whole, part, out=np.ones_like(part), where=part != 0)
 
             def work(draws: xr.Dataset) -> np.ndarray:
                 drawn = self._bootstrap(draws, members, shares / shares.sum())
-                return cohort.chain(correction * cohort.changes(posterior, draws, members, drawn))
+                return cohort.chain(correction * cohort.changes(draws, members, drawn))
 
             return posterior.by_draws(work, len(members), 2 * width)
 
         mode = cast(xr.Dataset, posterior.peak)
         return Average(in_draws, lambda: cohort.chain(of_all(mode, mean=True))[0])
+
+
+def _weighted(weights: np.ndarray, curves: np.ndarray) -> np.ndarray:
+    """The sum over subjects of (..., subject) times (..., subject, state, time)."""
+    return (weights[..., None, None, :] @ curves.swapaxes(-3, -2))[..., 0, :]

@@ -1,16 +1,18 @@
 """Curves averaged over groups of the training rows, which estimate what the groups' own data do."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import Outcome, Sample, distinct_rows
 from gantr_pymc.data.subjects import join_rows
 from gantr_pymc.guards.limits import check_prob
+from gantr_pymc.outcomes import kind_of
+from gantr_pymc.outcomes.curves import StateCurves
+from gantr_pymc.outcomes.grids import tracing_times
 from gantr_pymc.plots.canvas import COLOURS
 from gantr_pymc.plots.curves import GroupCurve
-from gantr_pymc.results.estimand.grids import tracing_times
 from gantr_pymc.results.estimand.intervals import holding, limits
 from gantr_pymc.results.estimand.populations import split_by, standardise
 
@@ -41,7 +43,7 @@ def plotted_span(outcome: Outcome, given: float | None, until: float | None) -> 
 
 
 def group_curves(
-    posterior: Posterior,
+    curves: StateCurves,
     by: str | None,
     until: float | None,
     prob: float,
@@ -50,7 +52,7 @@ def group_curves(
 ) -> Iterator[GroupCurve]:
     """The curves of ``standardise(by=by)`` and their bands, each over its group's follow-up."""
     check_prob(prob)
-    whole = posterior.model.sample
+    posterior, whole = curves.posterior, curves.posterior.model.sample
     start, end = plotted_span(whole.outcome, given, until)
     labels = training_groups(whole, by)
     _, populations, spans = standardise(by=by).resolve(whole)
@@ -58,16 +60,15 @@ def group_curves(
         assert population.sample is not None
         outcome = population.sample.outcome
         last = min(end, max(outcome.end, start))
-        times = tracing_times(whole.outcome, start, last, posterior.model.smooth)
-        work = len(distinct_rows(*population.variants)[0]) * posterior.width(times)
+        times = tracing_times(whole.outcome, start, last, posterior.model.hazards.smooth)
+        work = len(distinct_rows(*population.variants)[0]) * curves.width(times)
         affordable = posterior.at_least(max(_MOST_WORK // work, _FEWEST_DRAWS))
-        [average] = population.averages(affordable, times)
+        [average] = population.averages(replace(curves, posterior=affordable), times)
         draws = average.draws()
         mode = draws if posterior.peak is None else average.at_mode()[None]
         with np.errstate(invalid="ignore"):
             draws, mode = (x if given is None else x / x[..., :1] for x in (draws, mode))
-        mean, column = mode.mean(axis=0), draws[:, None]
-        [lower], [upper] = holding(mean, *limits(column, column, prob, simultaneous))
-        seen = join_rows(outcome)[0]
-        seen = seen.after(given) if seen.lower is None else seen
-        yield GroupCurve(label, times, mean, lower, upper, seen, draws, reach)
+        mean, observed = mode.mean(axis=0), join_rows(outcome)[0]
+        lower, upper = holding(mean, *limits(draws, draws, prob, simultaneous))
+        data = observed.after(given), kind_of(observed).model_free(given)
+        yield GroupCurve(label, times, mean, lower, upper, *data, draws, reach)

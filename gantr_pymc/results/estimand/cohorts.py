@@ -16,8 +16,8 @@ import xarray as xr
 
 from gantr_pymc.backend.batches import chunks
 from gantr_pymc.backend.jit import compiled, inlined
-from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import Outcome, Rows, Sample, distinct_rows, event_quantiles
+from gantr_pymc.outcomes.curves import StateCurves
 
 _LEVELS = np.linspace(0, 1, 13)
 # An absent member's weight, which counts only in an epoch that has nobody.
@@ -37,10 +37,12 @@ class Cohort:
         The requested times and the ends of the epochs, in order.
     """
 
-    def __init__(self, sample: Sample, rows: Rows, changing: bool, times: np.ndarray) -> None:
+    def __init__(
+        self, curves: StateCurves, sample: Sample, rows: Rows, changing: bool, times: np.ndarray
+    ) -> None:
         outcome, own = sample.outcome, sample.as_population(sample.rows)
-        self._outcome, self._rows, self._changing = outcome, rows, changing
-        needless = outcome.recurrent or np.array_equal(own.identity(), rows.identity())
+        self.curves, self._outcome, self._rows, self._changing = curves, outcome, rows, changing
+        needless = not curves.survives or np.array_equal(own.identity(), rows.identity())
         self._both = [rows] if needless else [rows, own]
         first, kinds = distinct_rows(rows, own)
         self._alike = first[kinds]
@@ -75,28 +77,26 @@ class Cohort:
 
     def changes(
         self,
-        posterior: Posterior,
         draws: xr.Dataset,
         members: np.ndarray,
         weights: np.ndarray,
         mean: bool = False,
     ) -> np.ndarray:
-        """The mean change since the epoch began, given no event by then: (draws, curve, point).
+        """The mean change since the epoch began, given no event by then: (draws, state, point).
 
         ``weights`` is (draws, member), or one such row for all draws.
         """
-        count, layers = draws.sizes["sample"], posterior.layers
-        totals = np.zeros((count, layers, 1 + len(self.points)))
+        count, survives = draws.sizes["sample"], self.curves.survives
+        totals = np.zeros((count, self.curves.states, 1 + len(self.points)))
         sizes = np.zeros((count, len(self._ends)))
-        survives = not self._outcome.recurrent
-        for at in chunks(len(members), 2 * count * posterior.width(self.points)):
+        for at in chunks(len(members), 2 * count * self.curves.width(self.points)):
             held, present, lived = self._membership(members[at])
             running = np.ones((count, len(held))) * weights[:, at]
             for run in self._runs:
                 bounds = np.append(0, self._closing + 1)[run[0] : run[-1] + 2]
                 span = slice(bounds[0], bounds[-1] + 1)
                 some, places = np.unique(self._alike[held.take(run, 1)], return_inverse=True)
-                curves = [self._read(posterior, draws, x[some], span, mean) for x in self._both]
+                curves = [self._read(draws, x[some], span, mean) for x in self._both]
                 shares = np.where(present.take(run, 1), 1, _ABSENT), lived.take(run, 1)
                 pooled = _pool(curves[0], curves[-1], places, *shares, bounds, running, survives)
                 totals[..., span] += pooled[0]
@@ -104,18 +104,18 @@ class Cohort:
         return totals[..., 1:] / np.maximum(sizes[:, None, self._epoch], 1e-300)
 
     def chain(self, changes: np.ndarray) -> np.ndarray:
-        """The curves that these `changes` add up to, laid out as `Posterior.curves` has them."""
+        """The curves that these `changes` add up to: (draws, state, time)."""
         free = np.ones((len(changes), 1, len(self._ends)))
-        if not self._outcome.recurrent:
+        if self.curves.survives:
             # The causes share the fall, which rounding error spares where few are left.
             fall, shares = -changes[:, :1].clip(-1, 0), changes[:, 1:].clip(_TINY)
             changes = np.hstack([-fall, fall * shares / shares.sum(axis=1, keepdims=True)])
             free[..., 1:] = np.cumprod(1 + changes[:, :1, self._closing[:-1]], axis=2)
         steps = free * changes[..., self._closing]
         curves = (steps.cumsum(axis=2) - steps)[..., self._epoch] + free[..., self._epoch] * changes
-        if not self._outcome.recurrent:
+        if self.curves.survives:
             curves[:, 0] = free[:, 0, self._epoch] * (1 + changes[:, 0])
-        return curves[..., self._asked].reshape(len(curves), -1)
+        return curves[..., self._asked]
 
     def _membership(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each (member, epoch): its row, whether it counts, and the share that it surely lived."""
@@ -140,16 +140,13 @@ class Cohort:
         present = (outcome.start[first] <= begins) & (begins < outcome.time[first])
         return in_force(self._middles), present, np.ones(present.shape)
 
-    def _read(
-        self, posterior: Posterior, draws: xr.Dataset, rows: Rows, span: slice, mean: bool
-    ) -> np.ndarray:
-        """Curves at a span of the points, led by one before time: (draws, row, curve, any)."""
+    def _read(self, draws: xr.Dataset, rows: Rows, span: slice, mean: bool) -> np.ndarray:
+        """Curves at a span of the points, led by one before time: (draws, row, state, any)."""
         times = np.append(0, self.points)[span]
-        values = posterior.curves(draws, rows, times, mean=mean)
-        values = np.require(values, float, ["C", "W"]).reshape(*values.shape[:2], -1, len(times))
+        values = np.require(self.curves.values(draws, rows, times, mean), float, ["C", "W"])
         if span.start == 0:
             values[..., 0] = 0
-            values[:, :, 0, 0] = not self._outcome.recurrent
+            values[:, :, 0, 0] = self.curves.survives
         return values
 
 

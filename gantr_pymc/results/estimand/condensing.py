@@ -11,8 +11,8 @@ import numpy as np
 from scipy.optimize import nnls
 
 from gantr_pymc.backend.batches import chunks, run_all, thin
-from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import Rows, distinct_rows
+from gantr_pymc.outcomes.curves import StateCurves
 
 #: The largest error allowed in an average curve, in posterior standard deviations.
 TOLERANCE = 0.02
@@ -29,7 +29,7 @@ _FEATURES, _MOST_WATCHED = 900, 97
 
 
 def condense(
-    posterior: Posterior,
+    state_curves: StateCurves,
     variants: Sequence[Rows],
     weights: np.ndarray,
     times: np.ndarray,
@@ -42,10 +42,10 @@ def condense(
     chosen rows, so that what error there is largely cancels in a contrast. With ``exact``, only
     identical rows are merged.
     """
-    first, inverse = distinct_rows(*variants)
+    posterior, (first, inverse) = state_curves.posterior, distinct_rows(*variants)
     shares = np.bincount(inverse, weights) / weights.sum()
     count = _MATCHED_DRAWS + _CHECKED_DRAWS
-    work = len(first) * posterior.count * (posterior.width(times) + _WEIGHING)
+    work = len(first) * posterior.count * (state_curves.width(times) + _WEIGHING)
     if exact or work <= _LITTLE_WORK or posterior.count < 2 * count:
         return first, shares
 
@@ -53,11 +53,11 @@ def condense(
     times = np.unique(np.quantile(times, np.linspace(0, 1, _TIMES + 1), method="nearest"))
 
     def curves(positions: np.ndarray) -> np.ndarray:
-        """(draw, variant and time, row)."""
-        found = [posterior.curves(draws, rows[positions], times).mT for rows in variants]
-        return np.concatenate(found, axis=1)
+        """(draw, every value of a row's curves, row)."""
+        found = [state_curves.values(draws, rows[positions], times) for rows in variants]
+        return np.concatenate(found, axis=2).reshape(count, len(positions), -1).mT
 
-    each = count * posterior.width(times) * len(variants)
+    each = count * state_curves.width(times) * len(variants)
     parts = chunks(len(first), each)
     totals = run_all(lambda part: curves(first[part]) @ shares[part], parts, "Averaging the rows")
     target = np.sum(totals, axis=0)

@@ -185,13 +185,13 @@ class Estimand(Displayed):
         several_times = points is not None and points.name == "time" and len(points) > 1
         in_time = several_times or isinstance(points, pd.IntervalIndex)
         labels, inner = self.labels if in_time else self.entries, self.groups.unique(-1)
-        shared = f" of {inner[0]}" * (self.groups.nlevels > 1 and len(inner) == 1)
+        shared = f" of {inner[0]}" if self.groups.nlevels > 1 and len(inner) == 1 else ""
         if shared:  # one contrast in each subgroup, which need not be repeated on every line
             labels = [label.replace(f": {inner[0]}", "") for label in labels]
         mend = "Give fewer rows, or average them with standardise()."
         refuse_over(len(labels), len(COLOURS) if in_time else _MOST_ROWS, "groups to plot", mend)
         table = self.summary(prob, simultaneous=simultaneous)
-        note = f"{100 * prob:g}% {'simultaneous ' * simultaneous}interval{shared}"
+        note = f"{100 * prob:g}% {'simultaneous ' if simultaneous else ''}interval{shared}"
         caption = Caption(self.title, note, self.null)
         if in_time:
             return plot_in_time(table, labels, points, self.time_label, caption, ax)

@@ -9,6 +9,8 @@ import pandas as pd
 
 from gantr_pymc.backend.batches import chunks
 from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.outcomes import kind_of
+from gantr_pymc.outcomes.curves import StateCurves
 from gantr_pymc.results.estimand.estimand import Block, Estimand
 from gantr_pymc.results.estimand.populations import Subjects, find_groups
 
@@ -26,7 +28,7 @@ class About(NamedTuple):
 
 
 def estimate(
-    posterior: Posterior,
+    curves: StateCurves,
     about: About,
     newdata: Subjects,
     times: np.ndarray,
@@ -37,36 +39,32 @@ def estimate(
 ) -> Estimand:
     """Reduce each group's curve, in every draw.
 
-    ``reduce`` takes `Posterior.readings` at ``times``, counted from ``given``. For survival those
-    are the cumulative hazards -log S, (..., time). It gives (..., point). With a ``horizon`` those
+    ``reduce`` takes `StateCurves.reading` at ``times``, counted from ``given``. For survival that
+    is the cumulative hazard -log S, (..., time). It gives (..., point). With a ``horizon`` those
     are times, and one beyond that, or beyond its group's follow-up, is only known to be later.
     """
-    sample = posterior.model.sample
+    posterior, sample = curves.posterior, curves.posterior.model.sample
     needed = times if given is None else np.append(times, given)
-    groups, start = find_groups(posterior, newdata, needed), given or sample.outcome.origin
+    groups, start = find_groups(curves, newdata, needed), given or sample.outcome.origin
     first, last = np.full((2, 1), start) if about.spans is None else about.spans
     if not extrapolate:
         sample.follow_up.refuse_outside(groups.spans, first.min(), last.max())
     ends = np.full(len(groups.labels), horizon) if extrapolate else groups.spans[1]
 
-    def from_logs(logs: np.ndarray) -> np.ndarray:
-        with np.errstate(all="ignore"):  # given a time that nobody reaches, the answer is NaN
-            return reduce(posterior.readings(logs, given is not None))
-
     def source(some: np.ndarray) -> Block:
-        with np.errstate(divide="ignore"):
-            high, mode = groups.reduced(some, from_logs), None
+        with np.errstate(all="ignore"):  # given a time that nobody reaches, the answer is NaN
+            high, mode = groups.reduced(some, given is not None, reduce), None
             if posterior.peak is not None:
-                parts = chunks(len(some), len(needed))
-                mode = np.vstack([from_logs(groups.log_mean(some[part])) for part in parts])
+                means = (groups.mean(some[part]) for part in chunks(len(some), len(needed)))
+                mode = np.vstack([reduce(curves.reading(x, given is not None)) for x in means])
         if horizon is None:
             return Block(high, high, mode)
         end = ends[some, None]
         mode = None if mode is None else np.where(mode > end, np.inf, mode)
         return Block(np.minimum(high, end), np.where(high > end, np.inf, high), mode)
 
-    since = "from" if sample.outcome.recurrent else "given survival to"
-    title = about.title + f", {since} {start:g}" * (start > 0) + groups.described
+    since = f", {kind_of(sample.outcome).since} {start:g}" if start > 0 else ""
+    title = about.title + since + groups.described
     estimand = labelled(posterior, about._replace(title=title), groups.labels, source, horizon)
     if horizon is not None:  # a quantile rests on the curve up to itself
         if not extrapolate:

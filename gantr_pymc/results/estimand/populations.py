@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gantr_pymc.core.posterior import Posterior, Reduction
 from gantr_pymc.data import Design, Rows, Sample
 from gantr_pymc.data.columns import (
     Frame,
@@ -26,6 +25,7 @@ from gantr_pymc.data.random_effects import ANY_GROUP
 from gantr_pymc.data.subjects import refuse_uneven_weights
 from gantr_pymc.guards.limits import MAX_ROWS, refuse_over
 from gantr_pymc.guards.messages import listing, refuse_rows
+from gantr_pymc.outcomes.curves import Reduction, StateCurves
 from gantr_pymc.results.estimand.averaging import Population
 
 _MOST_LEVELS, _MOST_SETTINGS = 20, 10_000
@@ -39,38 +39,41 @@ class Groups(NamedTuple):
     """The subjects or averages that an estimand is about.
 
     ``spans``, (2, group), is each one's follow-up. Both functions take positions among the
-    ``labels``. ``reduced`` is as `Posterior.reduced`, and ``log_mean`` gives the logarithm of
-    `Posterior.mean`, (group, time).
+    ``labels``. They are as `StateCurves.reduced` and `StateCurves.mean`.
     """
 
     labels: pd.Index
     described: str
     spans: np.ndarray
-    reduced: Callable[[np.ndarray, Reduction], np.ndarray]
-    log_mean: Callable[[np.ndarray], np.ndarray]
+    reduced: Callable[[np.ndarray, bool, Reduction], np.ndarray]
+    mean: Callable[[np.ndarray], np.ndarray]
 
 
-def find_groups(posterior: Posterior, newdata: Subjects, times: np.ndarray) -> Groups:
+def find_groups(curves: StateCurves, newdata: Subjects, times: np.ndarray) -> Groups:
     """Each row of a data frame, or each average of a standardisation, with its curves."""
-    sample = posterior.model.sample
+    sample = curves.posterior.model.sample
     if not isinstance(newdata, Standardisation):
         rows = sample.read_new(newdata)
         return Groups(
             rows.index.to_flat_index().rename(rows.index.name or "subject"),
             _unseen_groups(sample.design, rows),
             sample.follow_up.of_rows(rows),
-            lambda some, reduce: posterior.reduced(rows[some], times, reduce),
-            lambda some: np.log(posterior.mean(rows[some], times)),
+            lambda some, given, reduce: curves.reduced(rows[some], times, given, reduce),
+            lambda some: curves.mean(rows[some], times),
         )
     labels, populations, spans = newdata.resolve(sample)
-    averages = cache(lambda: [x for each in populations for x in each.averages(posterior, times)])
+    averages = cache(lambda: [x for each in populations for x in each.averages(curves, times)])
+
+    def reduced(some: np.ndarray, given: bool, reduce: Reduction) -> np.ndarray:
+        return np.stack([reduce(curves.reading(averages()[at].draws(), given)) for at in some], 1)
+
     return Groups(
         labels,
         f", {newdata.describe(sample)}"
         + _unseen_groups(sample.design, *(rows for each in populations for rows in each.variants)),
         spans,
-        lambda some, reduce: np.stack([reduce(np.log(averages()[at].draws())) for at in some], 1),
-        lambda some: np.log([averages()[at].at_mode() for at in some]),
+        reduced,
+        lambda some: np.array([averages()[at].at_mode() for at in some]),
     )
 
 
@@ -80,9 +83,10 @@ def _unseen_groups(design: Design, *parts: Rows) -> str:
     for at, effect in enumerate(design.random_effects):
         codes = np.concatenate([rows.groups[:, at] for rows in parts if rows.groups is not None])
         new = len(np.unique(codes[codes < ANY_GROUP]))
-        found += f", with {new} new group{'s' * (new > 1)} of {effect.name}" * (new > 0)
-        averaged = (codes == ANY_GROUP).all() and not effect.personal
-        found += f", over all groups of {effect.name}" * bool(averaged)
+        if new:
+            found += f", with {new} new {'group' if new == 1 else 'groups'} of {effect.name}"
+        if (codes == ANY_GROUP).all() and not effect.is_frailty:
+            found += f", over all groups of {effect.name}"
     return found
 
 
@@ -103,13 +107,13 @@ class Standardisation:
         whom = f"the training {unit}" if self.over is None else f"{count:,} {unit}"
         if sample.changes:
             whom += " while they were at risk" if self.over is None else " as they were at entry"
-        within = by_label(self.by) if self.by else "subgroup" * bool(self.subgroups)
+        if self.by or self.subgroups:
+            whom += f" within each {by_label(self.by or 'subgroup')}"
         crossed = [reads for reads in design.reads.values() if reads & self.settings.keys()]
         alike = [name for name in self.subgroups if not any(name in each for each in crossed)]
-        caveat = (
-            f" (the model has no interaction with {', '.join(alike)})" if crossed and alike else ""
-        )
-        return f"averaged over {whom}" + f" within each {within}" * bool(within) + caveat
+        if crossed and alike:
+            whom += f" (the model has no interaction with {', '.join(alike)})"
+        return f"averaged over {whom}"
 
     def resolve(self, sample: Sample) -> tuple[pd.Index, list[Population], np.ndarray]:
         """A label for each average, the populations, and each average's follow-up, (2, average)."""

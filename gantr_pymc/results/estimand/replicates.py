@@ -9,9 +9,10 @@ from gantr_pymc.backend.batches import chunks, run_all, thin
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import KaplanMeier, Outcome, Sample, risk_set_sizes
 from gantr_pymc.guards.limits import MAX_DRAWS, read_count, refuse_large
+from gantr_pymc.outcomes import kind_of
+from gantr_pymc.outcomes.grids import FARTHEST, crossing_times, tracing_times
 from gantr_pymc.plots.curves import GroupCurve
 from gantr_pymc.results.estimand.bands import plotted_span, training_groups
-from gantr_pymc.results.estimand.grids import FARTHEST, crossing_times, tracing_times
 from gantr_pymc.results.estimand.intervals import interval
 
 
@@ -63,15 +64,18 @@ def replicate_curves(
     events = event_times(posterior, subjects, draws, rng)
     curves = []
     for label, positions in members.items():
-        seen = subjects.outcome[positions]
-        times = tracing_times(subjects.outcome, start, min(end, max(seen.end, start)), smooth=False)
+        observed = subjects.outcome[positions]
+        times = tracing_times(
+            subjects.outcome, start, min(end, max(observed.end, start)), smooth=False
+        )
         estimates = np.empty((len(events), len(times)))
         for at, death in enumerate(events[:, positions]):
-            exit_ = _censoring_times(seen, rng)
-            study = replace(seen, time=np.minimum(death, exit_), event=death <= exit_)
+            exit_ = _censoring_times(observed, rng)
+            study = replace(observed, time=np.minimum(death, exit_), event=death <= exit_)
             estimates[at] = KaplanMeier(study).at(times)
-        band = interval(estimates, prob)
-        curves.append(GroupCurve(label, times, estimates.mean(axis=0), *band, seen, estimates))
+        studies, data = estimates[:, None], (observed, kind_of(observed).model_free(None))
+        band = interval(studies, prob)
+        curves.append(GroupCurve(label, times, studies.mean(axis=0), *band, *data, studies))
     return curves
 
 
@@ -81,14 +85,16 @@ def event_times(
     """Uncensored event times, given survival to each subject's entry: (draw, subject)."""
     outcome, whole = subjects.outcome, posterior.model.sample.outcome
     span = whole.end - whole.origin
-    times = tracing_times(whole, whole.origin, whole.end + FARTHEST * span, posterior.model.smooth)
+    times = tracing_times(
+        whole, whole.origin, whole.end + FARTHEST * span, posterior.model.hazards.smooth
+    )
     picks = thin(posterior.count, draws)
     thresholds = rng.exponential(size=(len(picks), len(outcome)))
 
     def study(at: int) -> np.ndarray:
         draw, found = posterior.draws.isel(sample=[picks[at]]), np.empty(len(outcome))
         for part in chunks(len(outcome), 4 * len(times)):
-            logs = posterior.curves(draw, subjects.rows[part], times, log=True)[0]
+            logs = posterior.model.hazards.survival(draw, subjects.rows[part], times, log=True)[0]
             hazards, entry = np.minimum(-logs, 1e100), outcome.start[part]
             levels = _at_entry(times, hazards, entry) + thresholds[at, part]
             reached = crossing_times(times, hazards, levels)
@@ -125,7 +131,7 @@ def _censoring_times(outcome: Outcome, rng: np.random.Generator) -> np.ndarray:
 
 def why_not_replicated(sample: Sample) -> str:
     """What keeps studies like this one from being simulated, if anything does."""
-    if sample.outcome.lower is not None:
+    if not kind_of(sample.outcome).has_risk_sets:
         return "Studies with Interval() cannot be simulated, since their visits are not known."
     if sample.is_dynamic:
         return "Studies with recurrent events, gaps or covariates that change are not simulated."

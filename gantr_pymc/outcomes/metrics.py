@@ -6,7 +6,7 @@ competing causes, ``incidence`` is (row, cause, time).
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,19 @@ from gantr_pymc.guards.limits import MAX_STRATA, check_prob, read_count
 #: In the log score no outcome is less likely than this, so that one row cannot decide it.
 LEAST_PROBABILITY = 1e-6
 _EVENTS_AT_ONCE = 400
+
+
+class HeldOut(NamedTuple):
+    """Curves from fits that did not see their rows, and the number of each row's fold.
+
+    With ``by_row``, covariates change or events recur, so each row is scored on its own span.
+    """
+
+    survival: np.ndarray
+    incidence: np.ndarray | None
+    times: np.ndarray
+    folds: np.ndarray
+    by_row: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +151,7 @@ def interval_terms(outcome: Outcome, survival: np.ndarray, times: np.ndarray) ->
         found = hazards[rows, at] + share * np.diff(hazards)[rows, at]
         return np.where(moments < 0, 0, found.clip(0))
 
-    exact, at = outcome.event & ~outcome.vague, cell(outcome.time)
+    exact, at = outcome.event & ~outcome.interval_censored, cell(outcome.time)
     widened = exact & (outcome.time > 0)
     lower = np.where(widened, np.maximum(times[at], outcome.entry), at_risk_after(outcome.lower))
     upper = np.where(widened, np.maximum(times[at + 1], outcome.time), outcome.time)

@@ -6,7 +6,7 @@ from sksurv.nonparametric import kaplan_meier_estimator
 from sksurv.util import Surv
 
 from gantr_pymc.data import read_arrays
-from gantr_pymc.workflow.metrics import (
+from gantr_pymc.outcomes.metrics import (
     Metric,
     brier_terms,
     calibration_table,

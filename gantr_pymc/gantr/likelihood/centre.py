@@ -1,4 +1,4 @@
-"""GANTR for events that are only known to lie in intervals.
+"""GANTR's likelihood for events that are only known to lie in intervals.
 
 Proposition 1 does not hold for those, since the measure cannot be integrated out time by time. But
 ties are what tell of its jumps, and intervals hide them. So this is the model's centre, which it
@@ -6,10 +6,8 @@ becomes as alpha grows: the hazard is sum_i f_i(beta, X) s_i(t), with the same p
 same effects. Only a large tie of exact times keeps a jump, whose size is a parameter.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -18,89 +16,51 @@ import xarray as xr
 
 from gantr_pymc.backend.batches import chunks, run_all
 from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
-from gantr_pymc.core.draws import Draws
-from gantr_pymc.core.model import Guidance, SurvivalModel
 from gantr_pymc.core.parameters import Parameter
-from gantr_pymc.data import Rows, Turnbull
-from gantr_pymc.gantr.model import GANTR
+from gantr_pymc.data import Turnbull
+from gantr_pymc.gantr.likelihood.contract import Likelihood, PathsAt
 from gantr_pymc.gantr.process import learned_process
-from gantr_pymc.inference.checks import Check
 
 _JUMP_SPREAD = 2.0
 
 
-class Centre(GANTR):
-    """What `GANTR` gives for ``Interval(left, right) ~ terms``."""
+class IntervalLikelihood(Likelihood):
+    """The product over rows of (S(left) - S(right)) / S(entry), or a density at an exact time."""
 
-    takes = (*GANTR.takes, "Interval()")
-
-    def __post_init__(self, *data: Any) -> None:
-        given = [name for name in ("score", "nodes", "recipe") if getattr(self, name) is not None]
-        if given or self.base == "homogeneous":
-            raise ValueError(
-                f"Interval() with {(given or ['a homogeneous base'])[0]} is not supported. "
-                "It fits the model's smooth centre, which has no random measure."
-            )
-        self.family = GANTR
-        super().__post_init__(*data)
-
-    def default_parameters(self) -> dict[str, Parameter]:
+    def parameters(self, effects: Mapping[str, Parameter]) -> dict[str, Parameter]:
         median = learned_process(self.sample.outcome, gamma_given=False)["median"]
-        return self._effects | {"median": median} | self.structure.profile.parameters()
+        return {"median": median} | self.structure.profile.parameters()
 
-    @cached_property
-    def reported(self) -> tuple[str, ...]:
-        """The regression's parameters, and the level of the baseline."""
-        return (*self._reported_effects, "median")
+    def reported(self, parameters: Mapping[str, Parameter]) -> tuple[str, ...]:
+        """The level of the baseline."""
+        return ("median",)
 
-    def log_likelihood(self, variables: dict[str, Tensor]) -> Tensor:
-        variables |= self._declare_structure(variables)
+    def potential(self, variables: Variables, reported: tuple[str, ...]) -> Tensor:
+        variables = {**variables}
         if len(heaps := self.structure.profile.heaps):
             model = pm.modelcontext(None)
             model.add_coords({"measure": range(self.structure.measures), "heap": heaps})
             curve = Turnbull(self.sample.pooled.outcome, rounds=20)
-            seen = np.log(curve.at(np.nextafter(heaps, -1)) / curve.at(heaps)).clip(1e-4, 3)
+            jumps = np.log(curve.at(np.nextafter(heaps, -1)) / curve.at(heaps)).clip(1e-4, 3)
             variables["jump"] = pm.LogNormal(
-                "jump", as_data(np.log(seen)), _JUMP_SPREAD, dims=("measure", "heap")
+                "jump", as_data(np.log(jumps)), _JUMP_SPREAD, dims=("measure", "heap")
             )
         weights = as_data(self.sample.pooled.outcome.weights.astype(float), "outcome.weights")
         return (weights * self._pointwise(variables)).sum()
 
     def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
-        """Each row's own log-likelihood, since the rows are independent: (draws, row)."""
-        outcome, _, inverse = self.sample.pooled
-        parts = chunks(draws.sizes["sample"], 8 * len(outcome) * len(self.risk_names))
-        terms = run_all(
-            lambda at: self._terms(draws.isel(sample=at))[0], parts, "Weighing the draws"
+        """Each row's own log-likelihood, since the rows are independent."""
+        parts = chunks(
+            draws.sizes["sample"], 8 * len(self.sample.pooled.rows) * len(self.risk_names)
         )
-        return np.vstack(terms)[:, inverse]
-
-    def latent_draws(
-        self, draws: xr.Dataset, rng: np.random.Generator, *, prior: bool = False
-    ) -> xr.Dataset:
-        """Nothing is integrated out."""
-        return xr.Dataset()
-
-    def mean_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
-        return SurvivalModel.mean_survival(self, draws, rows, times)
-
-    def guidance(self) -> Guidance:
-        return replace(super().guidance(), retries={})
-
-    def checks(self, posterior: Draws) -> list[Check]:
-        return []
-
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {"score": None, "nodes": None}
+        return np.vstack(
+            run_all(lambda at: self._terms(draws.isel(sample=at))[0], parts, "Weighing the draws")
+        )
 
     def describe(self) -> list[str]:
-        lines = [line for line in super().describe() if not line.startswith("gamma")]
-        return [
-            *lines,
-            "With intervals this is the model's smooth centre, in which alpha is infinite.",
-        ]
+        return ["With intervals this is the model's smooth centre, in which alpha is infinite."]
 
-    def _paths_at(self, draws: xr.Dataset, times: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    def paths_at(self, draws: xr.Dataset, times: np.ndarray) -> PathsAt:
         (totals, slopes), (step, share) = self._drawn_steps(draws), self._places(times)
         return lambda at: (
             totals[:, at[:, None], step] + share[:, None] * slopes[:, at[:, None], step]
@@ -135,19 +95,19 @@ class Centre(GANTR):
         (outcome, rows, _), heaps = self.sample.pooled, self.structure.profile.heaps
         totals, slopes = (each.reshape((-1, each.shape[-1])) for each in self._steps(variables))
         first = rows.strata * (self.structure.measures > 1) * (len(self.structure.profile.cuts) + 1)
-        rates = self._training_rates(variables)
+        rates = self.training_rates(variables)
 
         def hazard(step: np.ndarray, share: np.ndarray) -> Tensor:
             place = as_data(first + step)
             return (rates * (totals[place] + as_data(share)[:, None] * slopes[place])).sum(axis=1)
 
         assert outcome.lower is not None
-        exact = outcome.event & ~outcome.vague
+        exact = outcome.event & ~outcome.interval_censored
         heaped = exact & np.isin(outcome.time, heaps)
-        inclusive = heaped | (outcome.vague & (outcome.lower == 0))
+        inclusive = heaped | (outcome.interval_censored & (outcome.lower == 0))
         lower = np.where(inclusive, np.nextafter(outcome.lower, -np.inf), outcome.lower)
         # Any other exact time needs the hazard itself, which is read off a rise along its step.
-        (step, share), smooth = self._places(outcome.time), ~outcome.vague & ~heaped
+        (step, share), smooth = self._places(outcome.time), ~outcome.interval_censored & ~heaped
         reached = hazard(*self._places(lower))
         rise = pt.maximum(hazard(step, share + smooth * outcome.end) - reached, 1e-300)
         chance = pt.where(as_data(smooth), rise / as_data(outcome.end), -pt.expm1(-rise))

@@ -33,8 +33,8 @@ _call = by_address(numba.float64, ARGUMENTS)
 _unpack = unpacking(numba.types.Tuple([numba.intp[::1], *[_TABLE] * 4, _STACK, _STACK, _TABLE]))
 
 
-class Overlay:
-    """The overlay of a density's ``peaks``. With none, z is x itself.
+class Whitening:
+    """The whitening of a density's ``peaks``. With none, z is x itself.
 
     If there is one, and it is ``smooth``, its `tails` are stretched too. Chains begin at
     z = ``start`` if that is given, and otherwise more widely spread than the posterior is.
@@ -51,7 +51,7 @@ class Overlay:
         self.density, self._given, size = density, start, len(density.start)
         self._centres = np.reshape([each.point for each in peaks], (-1, size))
         self._spreads = [each.spread for each in peaks]
-        self._tails = fit_tails(density.blurred(), peaks[0]) if smooth else np.zeros((2, size))
+        self._tails = fit_tails(density.averaged(), peaks[0]) if smooth else np.zeros((2, size))
         addresses = np.array([address_of(density.function, ARGUMENTS), density.address], np.intp)
         if peaks and isinstance(lone := peaks[0].spread, LowRank):
             logs, gains, matrices = np.zeros((2, 1)), lone.gains[None], [lone.axes[None].copy()] * 2

@@ -1,0 +1,62 @@
+"""Dealing a model's options and priors out to the models of its competing causes.
+
+An option holds for every cause, unless it is a dict by cause. So does an entry of ``priors``,
+unless its key is a cause, and its value the priors for that cause alone.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from gantr_pymc.data import Sample
+from gantr_pymc.data.causes import find_cause
+from gantr_pymc.data.labels import as_label
+
+_NOT_OPTIONS = ("priors", "structure", "context")
+
+
+def models_by_cause(
+    family: Callable[..., Any],
+    whole: Sample,
+    samples: Sequence[Sample],
+    options: Mapping[str, Any],
+    priors: Mapping[Any, Any],
+) -> list[Any]:
+    """A model of the ``family`` for each cause's sample."""
+    causes, models = whole.outcome.causes, []
+    own = {as_label(key): x for key, x in priors.items() if _is_cause(key, x, whole)}
+    shared = {key: x for key, x in priors.items() if not _is_cause(key, x, whole)}
+    for at, sample in enumerate(samples):
+        chosen = _options_of(at, options, whole)
+        if whole.resolved:
+            sample = replace(sample, resolved=whole.resolved["causes"][at])
+            chosen = {name: x for name, x in sample.resolved.items() if name not in _NOT_OPTIONS}
+        model = family(whole.formula, sample, **chosen)
+        # A cause with few events may have one risk, and so lack some parameters.
+        usable = {k: x for k, x in shared.items() if k in (*model.parameters, *model.reported)}
+        for changes in filter(None, [usable, own.get(causes[at])]):
+            model = model.with_priors(changes)
+        models.append(model)
+    if unknown := [name for name in shared if not any(name in x.parameters for x in models)]:
+        raise ValueError(
+            f"Unknown priors {unknown}. This model has {list(models[0].parameters)}, and the "
+            f"causes {list(causes)}."
+        )
+    return models
+
+
+def _is_cause(key: Any, given: Any, whole: Sample) -> bool:
+    """A cause may be called ``b``, as a prior is. That one goes by term, and not by prior."""
+    others = {"dist", *whole.design.names, *whole.design.terms, *whole.design.inputs}
+    named = as_label(key) in whole.outcome.causes
+    return named and isinstance(given, Mapping) and others.isdisjoint(given)
+
+
+def _options_of(cause: int, options: Mapping[str, Any], whole: Sample) -> dict[str, Any]:
+    chosen = {}
+    for name, given in options.items():
+        if not isinstance(given, Mapping):
+            chosen[name] = given
+        elif cause in (by_cause := {find_cause(whole.outcome, k): x for k, x in given.items()}):
+            chosen[name] = by_cause[cause]
+    return chosen

@@ -1,0 +1,23 @@
+"""The kinds of outcome: survival, competing causes, recurrent events and interval censoring.
+
+`kind_of` decides the kind once. A `Kind` knows its `curves`, its model-free estimate, its `metrics`
+and its words. `survival` is the plainest, and each other kind says only how it differs. `grids` has
+the times at which curves are read.
+"""
+
+from gantr_pymc.data import Outcome
+from gantr_pymc.outcomes.causes import CompetingCauses
+from gantr_pymc.outcomes.intervals import IntervalCensored
+from gantr_pymc.outcomes.recurrence import Recurrence
+from gantr_pymc.outcomes.survival import Kind
+
+__all__ = ["Kind", "kind_of"]
+
+
+def kind_of(outcome: Outcome) -> Kind:
+    """The kind that holds this outcome."""
+    if outcome.causes:
+        return CompetingCauses(outcome)
+    if outcome.recurrent:
+        return Recurrence(outcome)
+    return Kind(outcome) if outcome.lower is None else IntervalCensored(outcome)

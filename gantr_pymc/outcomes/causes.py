@@ -1,0 +1,158 @@
+"""Competing causes: cumulative incidences, whose model-free estimate is Aalen-Johansen."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import xarray as xr
+
+from gantr_pymc.backend.batches import chunks
+from gantr_pymc.backend.routines import fast_exp
+from gantr_pymc.core.competing import Competing
+from gantr_pymc.core.group_averages import over_groups
+from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.data import Histories, KaplanMeier, Rows
+from gantr_pymc.data.causes import ONE_KIND
+from gantr_pymc.outcomes.curves import StateCurves
+from gantr_pymc.outcomes.grids import large_ties, sharing_times
+from gantr_pymc.outcomes.survival import Kind
+
+_TINY = 1e-300
+
+
+class CompetingCauses(Kind):
+    """``Causes(time, status, censored=code)``."""
+
+    estimators = "Kaplan-Meier", "Aalen-Johansen"
+    curve_label = "Probability of no event"
+    hazard_label = "Hazard of any cause"
+
+    def curves(self, posterior: Posterior) -> StateCurves:
+        return Incidences(posterior)
+
+    def rising(self, readings: np.ndarray) -> np.ndarray:
+        return readings
+
+    @property
+    def rising_labels(self) -> list[str]:
+        return [f"incidence of {name}" for name in self.outcome.causes]
+
+    def _rising_steps(self, estimate: KaplanMeier) -> np.ndarray:
+        return estimate.incidences()
+
+
+def competing(posterior: Posterior) -> Competing:
+    """The models of a posterior's causes."""
+    if not isinstance(hazards := posterior.model.hazards, Competing):
+        raise ValueError(ONE_KIND)
+    return hazards
+
+
+class Incidences(StateCurves):
+    """S(t), and then each cause's cumulative incidence. The reading is those, (..., cause, time).
+
+    Each fall of S is shared among the causes, so all add up to one in every draw. Over a short cell
+    of time, or at a tie, the shares are those of the hazards.
+    """
+
+    @property
+    def states(self) -> int:
+        return 1 + len(competing(self.posterior).causes)
+
+    def values(
+        self, draws: xr.Dataset, rows: Rows, times: np.ndarray, mean: bool = False
+    ) -> np.ndarray:
+        if not isinstance(rows, Histories):
+            return self._shared(draws, rows, times, mean)
+        # The causes' ratios change with the covariates, so cells must end where those do.
+        found = np.empty((draws.sizes["sample"], len(rows), self.states, len(times)))
+        for changes, own in rows.by_changes().items():
+            for at in chunks(len(found), len(own) * self.width(times, changes)):
+                some = draws.isel(sample=at)
+                found[at, own] = self._shared(some, rows[own], times, mean, changes)
+        return found
+
+    def reading(self, values: np.ndarray, given: bool) -> np.ndarray:
+        if not given:
+            return values[..., 1:, :]
+        return (values[..., 1:, :-1] - values[..., 1:, -1:]).clip(0) / values[..., :1, -1:]
+
+    def width(self, times: np.ndarray, changes: tuple = ()) -> int:
+        return competing(self.posterior).width(len(self._cells(times, changes)[0]) + len(times))
+
+    def _shared(
+        self, draws: xr.Dataset, rows: Rows, times: np.ndarray, mean: bool, changes: tuple = ()
+    ) -> np.ndarray:
+        hazards, (grid, tied) = competing(self.posterior), self._cells(times, changes)
+        cell = np.minimum(grid.searchsorted(times), len(grid) - 1)
+
+        def curves(logs: np.ndarray) -> np.ndarray:
+            on_grid, asked = np.split(fast_exp(logs.sum(axis=0)), [len(grid)], axis=-1)
+            logs = np.maximum(logs[..., : len(grid)], -1e100)
+            shares = np.maximum(-np.diff(logs, prepend=0), _TINY)
+            shares[..., tied] = _shares_at_ties(shares[..., tied], hazards.order)
+            shares /= shares.sum(axis=0)
+            totals = np.cumsum(shares * -np.diff(on_grid, prepend=1), axis=-1)
+            found = totals[..., cell] - shares[..., cell] * (asked - on_grid[..., cell])
+            return np.stack([asked, *found], axis=2)
+
+        causes, logs = hazards.cause_logs(draws, rows, np.append(grid, times), mean=mean)
+        found = curves(logs)
+        for some, average in over_groups(causes, rows, logs, curves):
+            found[:, some] = average
+        return np.maximum(found, 0)
+
+    def _cells(self, times: np.ndarray, changes: tuple) -> tuple[np.ndarray, np.ndarray]:
+        grid, ties = np.union1d(self._grid[0], changes), self._grid[1]
+        grid = grid[: grid.searchsorted(times.max()) + 1]
+        return grid, np.flatnonzero(np.isin(grid, ties))
+
+    @cached_property
+    def _grid(self) -> tuple[np.ndarray, np.ndarray]:
+        return sharing_times(self.posterior.model.sample.outcome)
+
+
+@dataclass(frozen=True, eq=False)
+class CauseHazards(StateCurves):
+    """One cause's cumulative hazard over each of the ``spans``, (2, span), whatever the times.
+
+    At a tie the causes share their joint jump as they do its events. It is not to be averaged.
+    """
+
+    survives = False
+
+    cause: int
+    spans: np.ndarray
+
+    def values(
+        self, draws: xr.Dataset, rows: Rows, times: np.ndarray, mean: bool = False
+    ) -> np.ndarray:
+        hazards, ties = competing(self.posterior), self._ties
+        needed = np.r_[*self.spans, ties, np.nextafter(ties, 0)]
+        _, logs = hazards.cause_logs(draws, rows, needed, mean=mean)
+        start, end, at, before = np.split(logs, np.cumsum([*map(len, self.spans), len(ties)]), -1)
+        jumps = np.maximum(before - at, _TINY)
+        moved = _shares_at_ties(jumps, hazards.order) * jumps.sum(axis=0) - jumps
+        inside = (self.spans[0] < ties[:, None]) & (ties[:, None] <= self.spans[1])
+        return np.maximum((start - end + moved @ inside)[self.cause], 0)[:, :, None]
+
+    def reading(self, values: np.ndarray, given: bool) -> np.ndarray:
+        return values[..., 0, :]
+
+    def width(self, times: np.ndarray) -> int:
+        return competing(self.posterior).width(self.spans.size + 2 * len(self._ties))
+
+    @cached_property
+    def _ties(self) -> np.ndarray:
+        ties = large_ties(self.posterior.model.sample.outcome)
+        return ties[(ties > self.spans.min()) & (ties <= self.spans.max())]
+
+
+def _shares_at_ties(jumps: np.ndarray, order: list[int] | None) -> np.ndarray:
+    """Each cause's share of a tie, from their ``jumps``, (cause, ...), and `Competing.order`."""
+    if order is None:
+        return jumps / jumps.sum(axis=0)
+    before = np.empty_like(jumps)
+    before[order] = jumps[order].cumsum(axis=0) - jumps[order]
+    chances = np.exp(-before) * -np.expm1(-jumps)
+    return chances / chances.sum(axis=0)

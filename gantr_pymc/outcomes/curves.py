@@ -1,0 +1,88 @@
+"""A posterior's curves for each state, and the plainest of them, which is survival."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+import xarray as xr
+
+from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.data import Rows
+
+#: From a `StateCurves.reading`, (..., time), to some values of each curve, (..., point).
+type Reduction = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class StateCurves(ABC):
+    """Curves that can be averaged over subjects and draws."""
+
+    #: Whether the first state is that of no event, whose curve falls from one. Others rise from 0.
+    survives: ClassVar[bool] = True
+
+    posterior: Posterior
+
+    @property
+    def states(self) -> int:
+        """How many curves each subject has."""
+        return 1
+
+    @abstractmethod
+    def values(
+        self, draws: xr.Dataset, rows: Rows, times: np.ndarray, mean: bool = False
+    ) -> np.ndarray:
+        """(draws, subject, state, time). ``mean`` is as in `HazardModel.survival`."""
+
+    @abstractmethod
+    def reading(self, values: np.ndarray, given: bool) -> np.ndarray:
+        """What an estimand reduces. If ``given``, it counts from the last time, and lacks that."""
+
+    def width(self, times: np.ndarray) -> int:
+        """How many numbers one subject's curves take to compute, in one draw."""
+        return self.posterior.model.hazards.width(len(times))
+
+    def mean(self, rows: Rows, times: np.ndarray) -> np.ndarray:
+        """The posterior mean, or the curves at the mode: (subject, state, time)."""
+        return self.posterior.mean_of(partial(self.values, times=times), rows, self.width(times))
+
+    def reduced(self, rows: Rows, times: np.ndarray, given: bool, reduce: Reduction) -> np.ndarray:
+        """What ``reduce`` makes of each subject's reading: (draws, subject, point)."""
+
+        def work(draws: xr.Dataset, some: Rows) -> np.ndarray:
+            return reduce(self._row_reading(draws, some, times, given))
+
+        return self.posterior.by_rows(work, rows, self.width(times))
+
+    def _row_reading(
+        self, draws: xr.Dataset, rows: Rows, times: np.ndarray, given: bool
+    ) -> np.ndarray:
+        return self.reading(self.values(draws, rows, times), given)
+
+
+class SurvivalCurves(StateCurves):
+    """S(t), the chance of no event. Its reading is the cumulative hazard -log S, (..., time)."""
+
+    def values(
+        self, draws: xr.Dataset, rows: Rows, times: np.ndarray, mean: bool = False
+    ) -> np.ndarray:
+        return self.posterior.model.hazards.survival(draws, rows, times, mean=mean)[:, :, None]
+
+    def reading(self, values: np.ndarray, given: bool) -> np.ndarray:
+        return since(-np.log(values[..., 0, :]), given)
+
+    def mean(self, rows: Rows, times: np.ndarray) -> np.ndarray:
+        return self.posterior.mean(rows, times)[:, None]
+
+    def _row_reading(
+        self, draws: xr.Dataset, rows: Rows, times: np.ndarray, given: bool
+    ) -> np.ndarray:
+        """From the logarithm, which does not underflow."""
+        return since(-self.posterior.model.hazards.survival(draws, rows, times, log=True), given)
+
+
+def since(totals: np.ndarray, given: bool) -> np.ndarray:
+    """Running totals, (..., time). If ``given``, their rises from the last of the times."""
+    return totals[..., :-1] - totals[..., -1:] if given else totals

@@ -1,0 +1,154 @@
+"""Plain survival, which is also what any other kind of outcome is unless it says otherwise."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from gantr_pymc.backend.batches import thin
+from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.data import KaplanMeier, Outcome, risk_set_sizes
+from gantr_pymc.outcomes.curves import StateCurves, SurvivalCurves
+from gantr_pymc.outcomes.metrics import (
+    HeldOut,
+    Metric,
+    brier_terms,
+    concordance,
+    intensity_terms,
+    log_terms,
+)
+from gantr_pymc.plots.curves import Labels, ModelFree
+
+#: The normal law of a model-free estimate needs so many events, and subjects at risk.
+FEWEST = 10
+# In shorter intervals a step curve such as Cox's often gives an event no chance at all.
+_LOG_SCORE_TIMES = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """One event at most, at a known time or after censoring."""
+
+    #: Whether it is known who is at risk at each time, which at-risk tables and calibration need.
+    has_risk_sets: ClassVar[bool] = True
+    #: The model-free estimates that go with `main_curve` and with `curves`.
+    estimators: ClassVar[tuple[str, str]] = "Kaplan-Meier", "Kaplan-Meier"
+    curve_label: ClassVar[str] = "Survival probability"
+    hazard_label: ClassVar[str] = "Hazard"
+    #: What stands before the time from which a curve counts.
+    since: ClassVar[str] = "given survival to"
+
+    outcome: Outcome
+
+    # Its curves.
+
+    def main_curve(self, posterior: Posterior) -> StateCurves:
+        """The one curve from which the hazard of any event is read."""
+        return SurvivalCurves(posterior)
+
+    def curves(self, posterior: Posterior) -> StateCurves:
+        """The curves of all the states."""
+        return self.main_curve(posterior)
+
+    def rising(self, readings: np.ndarray) -> np.ndarray:
+        """From readings of `curves` to those that rise from zero: (..., curve, time)."""
+        return -np.expm1(-readings)[..., None, :]
+
+    @property
+    def rising_labels(self) -> list[str]:
+        """A name for each of those."""
+        return ["chance of an event"]
+
+    def headroom(self, rising: np.ndarray) -> np.ndarray:
+        """How far such a curve can still rise."""
+        return 1 - rising
+
+    # Its model-free estimate.
+
+    def labels(self, start: float) -> Labels:
+        """The words on a plot of the `main_curve` from ``start``."""
+        name = f"{self.curve_label}, {self.since} {start:g}" if start else self.curve_label
+        return Labels(self.outcome.label, name, self.estimators[0], self.has_risk_sets, 1.02)
+
+    def model_free(self, given: float | None) -> ModelFree:
+        """The estimate of the `main_curve`, to draw."""
+        outcome = self.outcome.after(given)
+        estimate = KaplanMeier(outcome)
+        values = self._main_steps(estimate)
+        censored = np.unique(outcome.time[~outcome.event & outcome.informative])
+        marks = censored, values[estimate.times.searchsorted(censored, "right")]
+        times = np.r_[outcome.origin, estimate.times, outcome.end]
+        return ModelFree(times, np.append(values, values[-1]), "steps-post", marks)
+
+    def checked_times(self, given: float | None) -> np.ndarray:
+        """Where to hold a fit to the estimate: event times at which enough are at risk."""
+        events = self.outcome.after(given)
+        events = events[events.event]
+        levels = np.linspace(max(0.1, FEWEST / events.events), 0.9, 5).clip(max=1)
+        times = np.unique(
+            np.quantile(events.time, levels, weights=events.weights, method="inverted_cdf")
+        )
+        return times[risk_set_sizes(self.outcome, times) >= FEWEST]
+
+    def rising_estimate(
+        self, given: float | None, times: np.ndarray, fitted: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The estimate of the ``fitted`` `rising` curves, and about its variance: (curve, time)."""
+        estimate = KaplanMeier(self.outcome.after(given))
+        curves = self._rising_steps(estimate)
+        # Each event moves its curve by a weight. Their number is Poisson, and one more might come.
+        weights = np.diff(curves.sum(axis=0), prepend=0) / estimate.events
+        variances = (np.diff(curves, prepend=0) * weights).cumsum(axis=1) + weights**2
+        at = (estimate.times.searchsorted(times, "right") - 1).clip(0)
+        room = np.minimum(self.headroom(np.minimum(curves[:, at], fitted)), 1)
+        return curves[:, at], variances[:, at] * room
+
+    def lasting(self, gaps: np.ndarray) -> np.ndarray:
+        """Those parts of the gaps from the estimate, (curve, time), that are not its own noise."""
+        return gaps
+
+    def _main_steps(self, estimate: KaplanMeier) -> np.ndarray:
+        return np.append(1, estimate.survival)
+
+    def _rising_steps(self, estimate: KaplanMeier) -> np.ndarray:
+        return 1 - estimate.survival[None]
+
+    # Its scores.
+
+    def scored_curves(self, means: np.ndarray) -> np.ndarray:
+        """From the mean `curves` to survival and any incidences, which is what is scored."""
+        return means
+
+    def why_no_brier(self, by_row: bool) -> str:
+        """The end of a sentence on why there is no Brier score, if there is none."""
+        if by_row:
+            return "where covariates change or events recur"
+        if self.outcome.entry.any():
+            return "with delayed entry: it needs every subject seen from the start"
+        return ""
+
+    def scores(self, held: HeldOut, rows: np.ndarray) -> dict[str, Metric]:
+        """The scores over some rows, with censoring weights that come from all of them."""
+        if held.by_row:
+            return self._scores_by_row(held, rows)
+        outcome, (curves, incidence, times, folds, _) = self.outcome, held
+        found, weights = {}, outcome.weights[rows]
+        if not self.why_no_brier(by_row=False):
+            terms = brier_terms(outcome, curves, times, incidence=incidence).mean(axis=1)
+            found["brier"] = Metric.mean(terms[rows], weights)
+        ends = thin(len(times), _LOG_SCORE_TIMES)
+        incidence = None if incidence is None else incidence[..., ends]
+        terms = log_terms(outcome, curves[:, ends], times[ends], incidence)
+        found["log_score"] = Metric.mean(terms[rows], weights)
+        return found | {"concordance": concordance(outcome[rows], curves[rows], times, folds[rows])}
+
+    def _scores_by_row(self, held: HeldOut, rows: np.ndarray) -> dict[str, Metric]:
+        """Each event is set against the hazards that the rows at risk had at its time."""
+        outcome, times = self.outcome[rows], held.times
+        rises = -np.diff(np.log(np.maximum(held.survival[rows], 1e-300)))
+        incidence = None if held.incidence is None else held.incidence[rows]
+        terms = np.bincount(outcome.owner, intensity_terms(outcome, rises, times, incidence))
+        # Rounded, so that rows with one hazard are tied whatever came before.
+        pairs = concordance(outcome, -rises.round(12), times[1:], held.folds[rows])
+        pairs = pairs.by_subject(outcome.owner)
+        return {"log_score": Metric.mean(terms, pairs.weights), "concordance": pairs}

@@ -1,0 +1,87 @@
+"""What all questions share: the curves that they are put to, and reading their times."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from gantr_pymc.core.model import SurvivalModel
+from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.outcomes import Kind, kind_of
+from gantr_pymc.outcomes.causes import Incidences
+from gantr_pymc.outcomes.curves import StateCurves
+from gantr_pymc.outcomes.grids import quadrature
+from gantr_pymc.results.estimand.estimating import About
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Questions:
+    """Draws of a model's curves, from a posterior or a prior."""
+
+    posterior: Posterior
+
+    @property
+    def model(self) -> SurvivalModel:
+        """The model that the draws belong to."""
+        return self.posterior.model
+
+    @property
+    def _kind(self) -> Kind:
+        return kind_of(self.model.sample.outcome)
+
+    @cached_property
+    def _main_curve(self) -> StateCurves:
+        return self._kind.main_curve(self.posterior)
+
+    @property
+    def _survival(self) -> StateCurves:
+        if not self._main_curve.survives:
+            raise ValueError(
+                "These events recur, so the model gives counts and rates of events. "
+                "Use mean_count, plot_mean_count, hazard or hazard_ratio."
+            )
+        return self._main_curve
+
+    @property
+    def _counts(self) -> StateCurves:
+        if self._main_curve.survives:
+            raise ValueError("A mean count needs events that recur: pass recurrent=True and id=.")
+        return self._main_curve
+
+    @cached_property
+    def _incidences(self) -> StateCurves:
+        return Incidences(self.posterior)
+
+    def _at_times(self, name: str, title: str, times: np.ndarray, given: float | None) -> About:
+        start = np.minimum(given or self.model.sample.outcome.origin, times)
+        return About(name, title, pd.Index(times, name="time"), np.array([start, times]))
+
+    def _read_times(
+        self, times: ArrayLike, given: float | None, extrapolate: bool
+    ) -> tuple[np.ndarray, float | None]:
+        times = self.model.sample.outcome.query(times, extrapolate=extrapolate)
+        given = self._read_time("given", given, extrapolate)
+        if given is not None and times.min() < given:
+            raise ValueError(f"times must not be before given={given:g}, as {times.min():g} is.")
+        return times, given
+
+    def _read_area(
+        self, tau: float, given: float | None, extrapolate: bool
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float | None]:
+        """The ends of an integral, its nodes and weights, and ``given``."""
+        outcome, given = self.model.sample.outcome, self._read_time("given", given, extrapolate)
+        start = outcome.origin if given is None else given
+        end = self._read_time("tau", tau, extrapolate)
+        if end is None or end <= start:
+            raise ValueError(f"tau must be a time after {start:g}, not {tau}.")
+        rule = quadrature(outcome, start, end, self.model.hazards.smooth)
+        return np.array([start, end]), *rule, given
+
+    def _read_time(self, name: str, time: float | None, extrapolate: bool | None) -> float | None:
+        if np.ndim(time):  # type: ignore[arg-type]
+            raise ValueError(f"{name} must be a single time, not {time}.")
+        if time is None:
+            return None
+        return self.model.sample.outcome.query(time, extrapolate=extrapolate).item()

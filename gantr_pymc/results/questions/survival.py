@@ -1,0 +1,157 @@
+"""Survival at a time, its restricted mean and its quantiles."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from gantr_pymc.backend.routines import fast_exp
+from gantr_pymc.outcomes.grids import FARTHEST, crossing_times, tracing_times
+from gantr_pymc.results.estimand.estimand import Estimand
+from gantr_pymc.results.estimand.estimating import About, estimate
+from gantr_pymc.results.estimand.populations import Subjects
+from gantr_pymc.results.questions.reading import Questions
+
+
+class SurvivalQuestions(Questions):
+    """The estimands of a survival curve."""
+
+    def survival_at(
+        self,
+        newdata: Subjects,
+        times: ArrayLike,
+        *,
+        given: float | None = None,
+        extrapolate: bool = False,
+    ) -> Estimand:
+        """S(t), the probability of surviving past each time.
+
+        Parameters
+        ----------
+        newdata : DataFrame or Standardisation
+            One row for each subject, or averages over a population from `standardise`. With
+            ``id=``, a subject may have a history of rows, each with its start and stop.
+        times : array_like
+        given : float, optional
+            Condition on survival to this time. An average is then over its survivors.
+        extrapolate : bool
+            Whether to accept times outside the follow-up of such rows, where only the prior speaks.
+
+        Returns
+        -------
+        Estimand
+
+        Examples
+        --------
+        >>> fit.survival_at(gantr.standardise("arm"), 100).summary()["estimate"].round(2).tolist()
+        [0.43, 0.39]
+        """
+        times, given = self._read_times(times, given, extrapolate)
+        about = self._at_times("survival", "Survival", times, given)
+        return estimate(
+            self._survival, about, newdata, times, lambda h: fast_exp(-h), given, extrapolate
+        )
+
+    def rmst(
+        self,
+        newdata: Subjects,
+        tau: float,
+        *,
+        given: float | None = None,
+        extrapolate: bool = False,
+    ) -> Estimand:
+        """The restricted mean survival time: the integral of S(t) up to ``tau``.
+
+        The area starts at ``given``, or with delayed entry at the first entry.
+
+        Parameters
+        ----------
+        tau : float
+            Has no default, since it is part of the question.
+        newdata, given, extrapolate
+            As in `survival_at`.
+
+        Returns
+        -------
+        Estimand
+
+        Examples
+        --------
+        >>> days = fit.rmst(gantr.standardise({"karno": [40, 80]}), tau=365)
+        >>> days.summary()["estimate"].round().to_dict()
+        {40: 65.0, 80: 168.0}
+        """
+        span, nodes, weights, given = self._read_area(tau, given, extrapolate)
+        about = About(
+            "rmst", "Restricted mean survival from {:g} to {:g}".format(*span), None, span[:, None]
+        )
+
+        def area(hazards: np.ndarray) -> np.ndarray:
+            return fast_exp(-hazards) @ weights[:, None]
+
+        return estimate(self._survival, about, newdata, nodes, area, given, extrapolate)
+
+    def quantile(
+        self,
+        newdata: Subjects,
+        levels: ArrayLike,
+        *,
+        given: float | None = None,
+        extrapolate: bool = False,
+    ) -> Estimand:
+        """The first time by which each share of such subjects has had the event.
+
+        A draw whose curve does not fall that far within the follow-up is "not reached", and the
+        summary gives the probability of that.
+
+        Parameters
+        ----------
+        levels : float or array_like
+            Between 0 and 1. At 0.25, survival has fallen to 0.75.
+        extrapolate : bool
+            Whether to search past the last follow-up, where only the prior speaks.
+        newdata, given
+            As in `survival_at`.
+
+        Returns
+        -------
+        Estimand
+        """
+        levels = np.atleast_1d(np.asarray(levels, float))
+        if levels.ndim > 1 or not levels.size or not np.all((levels > 0) & (levels < 1)):
+            raise ValueError(f"levels must be between 0 and 1, such as 0.25, not {levels}.")
+        about = About(
+            "quantile_time", "Quantiles of survival time", pd.Index(levels, name="quantile")
+        )
+        return self._quantiles(about, newdata, levels, given, extrapolate)
+
+    def median(
+        self, newdata: Subjects, *, given: float | None = None, extrapolate: bool = False
+    ) -> Estimand:
+        """The median survival time: `quantile` at one half.
+
+        Examples
+        --------
+        >>> patient = pd.DataFrame({"arm": ["test"], "karno": [70]})
+        >>> fit.median(patient).summary()["estimate"].round().item()
+        110.0
+        """
+        about = About("median", "Median survival time")
+        return self._quantiles(about, newdata, np.array([0.5]), given, extrapolate)
+
+    def _quantiles(
+        self,
+        about: About,
+        newdata: Subjects,
+        levels: np.ndarray,
+        given: float | None,
+        extrapolate: bool,
+    ) -> Estimand:
+        outcome, given = self.model.sample.outcome, self._read_time("given", given, extrapolate)
+        start = outcome.origin if given is None else given
+        end = max(outcome.end, start) + extrapolate * FARTHEST * (outcome.end - outcome.origin)
+        times = tracing_times(outcome, start, end, self.model.hazards.smooth)
+
+        def reduce(hazards: np.ndarray) -> np.ndarray:
+            return np.stack([crossing_times(times, hazards, -np.log1p(-q)) for q in levels], -1)
+
+        return estimate(self._survival, about, newdata, times, reduce, given, extrapolate, end)
