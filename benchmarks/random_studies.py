@@ -64,6 +64,7 @@ def report(runs: pd.DataFrame) -> None:
     worst = answers.loc[answers["z"].abs().fillna(0).groupby(answers["seed"]).idxmax()]
     wrong, passed = worst["z"].abs() > WRONG, worst["passed"].astype(bool)
     main = answers["seed"][(answers["z"].abs() > WRONG) & ~answers["kind"].str.startswith("row")]
+    even = answers["seed"][answers["even_z"].abs() > WRONG]
     errors = runs.query("kind == 'curve error'")
     ratios, overall = errors["estimate"] / errors["truth"], coverage(answers.assign(all=0), ["all"])
     shown = ["seed", "kind", "entry", "truth", "estimate", "z", "passed", *FEATURES]
@@ -73,6 +74,7 @@ def report(runs: pd.DataFrame) -> None:
         "Coverage": "{:.4f} ± {:.4f}".format(*overall.iloc[0]),
         "Passed, with a wrong answer": f"{(wrong & passed).sum()} of {passed.sum()}",
         "The same, single rows' curves aside": f"{(worst['seed'].isin(main) & passed).sum()}",
+        "The same, with chances as log odds": f"{(worst['seed'].isin(even) & passed).sum()}",
         "Failed, with no wrong answer": f"{(~wrong & ~passed).sum()} of {len(worst)}",
         "Curve error over the model-free estimate's": f"{ratios.mean():.3f} ± {ratios.sem():.3f}",
         "The same by outcome": ratios.groupby(errors["outcome"].to_numpy()).agg(["mean", "sem"]),

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from scipy.special import logit
 from studies import CAUSES, EDGES, Study
 
 import gantr_pymc as gantr
@@ -78,6 +79,10 @@ def scored(kind: str, table, truth, *, ratio=False, chance=False) -> pd.DataFram
         sd = np.log(upper / lower) / 3.92 if ratio else table.get("sd", (upper - lower) / 3.92)
         z = (np.log(estimate / truth) if ratio else estimate - truth) / np.asarray(sd)
     found = table[_LIMITS].assign(kind=kind, truth=truth, z=z, entry=[*map(str, table.index)])
+    found["even_z"] = z
+    if chance:  # near 0 or 1 a posterior is skewed, and its log odds far less so
+        middle, low, high, true = logit(np.clip([estimate, lower, upper, truth], 1e-12, 1 - 1e-12))
+        found["even_z"] = 3.92 * (middle - true) / np.maximum(high - low, 1e-12)
     found["covered"] = (lower <= truth) & (truth <= upper)
     return found[np.abs(truth - 0.5) < 0.5 - _MARGIN] if chance else found[np.isfinite(truth)]
 

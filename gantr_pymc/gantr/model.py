@@ -19,7 +19,7 @@ from gantr_pymc.data import Rows
 from gantr_pymc.gantr.likelihood.centre import IntervalLikelihood
 from gantr_pymc.gantr.likelihood.contract import Likelihood
 from gantr_pymc.gantr.likelihood.integrated import MarginalLikelihood
-from gantr_pymc.gantr.process import first_stage
+from gantr_pymc.gantr.likelihood.process import first_stage
 from gantr_pymc.gantr.regressions.latent_risks import bind_departures, describe_variation
 from gantr_pymc.gantr.regressions.regression import Regression
 from gantr_pymc.gantr.scores import DeltaLogNormal, Score, normal_points

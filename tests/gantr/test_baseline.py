@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from registry import registry
 from scipy import stats
 
 import gantr_pymc as gantr
@@ -119,3 +120,9 @@ def test_the_unit_of_time_does_not_move_a_knot_or_window(name, steps):
     )
     for part in ("knots", "windows", "heaps", "cuts"):
         np.testing.assert_allclose(365.25 * getattr(one, part), getattr(other, part), rtol=1e-9)
+
+
+def test_on_rounded_times_every_risk_has_events():
+    formula, data = registry(50_000)
+    profile = gantr.GANTR(formula, data.assign(time=np.ceil(1.2 * data["time"]))).structure.profile
+    assert profile.hats[profile.cuts.searchsorted(np.arange(1, 13))].any(axis=0).all()

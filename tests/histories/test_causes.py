@@ -161,7 +161,9 @@ def test_a_new_group_has_an_independent_effect_on_each_cause():
     model = gantr.GANTR(formula, two_causes(200), priors={"alpha": 1000, "sd": 1})
     draws = gantr.prior_predictive(model, 1000, random_seed=0).posterior.draws
     rows = model.sample.read_new(pd.DataFrame({"site": ["new", "newer"]}))
-    effects = np.diff(np.log(-model.cause_logs(draws, rows, np.array([3.0]))[1])[..., 0])[..., 0]
+    effects = np.diff(np.log(-model.hazards.cause_logs(draws, rows, np.array([3.0]))[1])[..., 0])[
+        ..., 0
+    ]
     assert abs(np.corrcoef(effects)[0, 1]) < 4 / np.sqrt(1000)
 
 

@@ -81,7 +81,7 @@ def test_simulated_studies_vary_as_real_ones_do():
     fit = made_up_fit(data, spread=0)
     [curve] = replicate_curves(fit.posterior, None, 400, 0.95, 0)
     at = np.searchsorted(curve.times, 3.5)
-    found = curve.draws[:, at]
+    found = curve.draws[:, 0, at]
     truth = np.exp(-curve.times[at] * rates_of(fit, data)[0]).mean()
     assert abs(found.mean() - truth) < 4 * stats.sem(found)
     assert found.std() == pytest.approx(spread, rel=3 * np.sqrt(1 / 120 + 1 / 800))

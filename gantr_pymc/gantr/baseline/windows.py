@@ -163,6 +163,9 @@ class Cox:
         """This fit or one with any of these further windows, which each cost ``price``."""
         finer = (self.windows.adding(*choice) for choice in choices)
         finer = (x for x in finer if len(self.windows.peaks) < len(x.peaks) <= _MOST_WINDOWS)
+        # Between two rounded times a risk has no event, and would only blur its neighbours.
+        times = event_counts(self.bins.outcome)[0]
+        finer = (x for x in finer if x.hats(times).any(axis=0).all())
         fit = partial(Cox, self.bins, self._centred, self._shifts, self.coding, coarser=self)
         fits = [self, *run_all(fit, finer, "Placing windows")]
         return max(fits, key=lambda each: each.height - price * len(each.windows.peaks))

@@ -19,7 +19,7 @@ from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
 from gantr_pymc.core.parameters import Parameter
 from gantr_pymc.data import Turnbull
 from gantr_pymc.gantr.likelihood.contract import Likelihood, PathsAt
-from gantr_pymc.gantr.process import learned_process
+from gantr_pymc.gantr.likelihood.process import learned_process
 
 _JUMP_SPREAD = 2.0
 

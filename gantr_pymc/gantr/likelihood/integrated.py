@@ -21,7 +21,7 @@ from gantr_pymc.gantr.likelihood.checks import NODE_CHECK, check_collapse, check
 from gantr_pymc.gantr.likelihood.contract import Likelihood, PathsAt
 from gantr_pymc.gantr.likelihood.grid import Paths, path_grids
 from gantr_pymc.gantr.likelihood.measure import Measure, kernel_tensors
-from gantr_pymc.gantr.process import first_stage_process, learned_process, pinned_process
+from gantr_pymc.gantr.likelihood.process import first_stage_process, learned_process, pinned_process
 from gantr_pymc.gantr.scores import DeltaLogNormal, Score
 from gantr_pymc.inference.checks import Check
 
