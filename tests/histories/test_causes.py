@@ -122,7 +122,7 @@ class TestTowardsAalenJohansen:
     @pytest.mark.parametrize("copies", [1, 300])
     def test_all_add_up_to_one_in_every_draw(self, many, anyone, copies):
         data, times = many("time status", [(1, 1), (2, 2)], copies), np.linspace(0, 2, 41)
-        fit = gantr.GANTR(NUMBERED, data).fit("map", random_seed=1)
+        fit = gantr.GANTR(UNCENSORED, data).fit("map", random_seed=1)
         each = [flat(fit.cumulative_incidence(anyone, times, cause=cause)) for cause in (1, "2")]
         assert_allclose(sum(each) + flat(fit.survival_at(anyone, times)), 1, atol=1e-12)
         assert np.diff(each).min() > -1e-12
