@@ -124,7 +124,7 @@ def ties() -> Iterator[Row]:
     for name, tied, untied in cases:
         for each in (tied, untied):
             with warnings.catch_warnings(action="ignore"):  # only to compile
-                gantr.GANTR(formula, each).fit("map", draws=4, starts=1)
+                gantr.GANTR(formula, each, nodes=8).fit("map", draws=4, starts=1)
         seconds = [fit_seconds(formula, each, "map") for each in (tied, untied)]
         yield f"{name}, s", seconds[0], "untied", seconds[1]
 

@@ -8,6 +8,7 @@ from scipy import stats
 
 import gantr_pymc as gantr
 from benchmarks.designs import DESIGNS, event_times
+from gantr_pymc.gantr.baseline.windows import Windows
 
 EVERYONE = gantr.standardise()
 
@@ -125,4 +126,4 @@ def test_the_unit_of_time_does_not_move_a_knot_or_window(name, steps):
 def test_on_rounded_times_every_risk_has_events():
     formula, data = registry(50_000)
     profile = gantr.GANTR(formula, data.assign(time=np.ceil(1.2 * data["time"]))).structure.profile
-    assert profile.hats[profile.cuts.searchsorted(np.arange(1, 13))].any(axis=0).all()
+    assert np.all(Windows(profile.windows).hats(np.arange(1.0, 13)).max(axis=0) > 0.1)

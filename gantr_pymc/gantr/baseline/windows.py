@@ -165,7 +165,7 @@ class Cox:
         finer = (x for x in finer if len(self.windows.peaks) < len(x.peaks) <= _MOST_WINDOWS)
         # Between two rounded times a risk has no event, and would only blur its neighbours.
         times = event_counts(self.bins.outcome)[0]
-        finer = (x for x in finer if x.hats(times).any(axis=0).all())
+        finer = (x for x in finer if x.hats(times).max(axis=0).min() > 1e-6)
         fit = partial(Cox, self.bins, self._centred, self._shifts, self.coding, coarser=self)
         fits = [self, *run_all(fit, finer, "Placing windows")]
         return max(fits, key=lambda each: each.height - price * len(each.windows.peaks))
