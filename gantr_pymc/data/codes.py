@@ -119,7 +119,8 @@ def refuse_endless_times(written: pd.Series, times: NDArray, lower: NDArray | No
     if len(every) < 2:
         return
     ratios, last = every[1:] / every[:-1], times == every[-1]
-    nines = re.fullmatch(r"(9{2,})(\.9+|\.0)?", str(written[last].max()))
+    # The largest may be a lower bound, and then no row has it.
+    nines = re.fullmatch(r"(9{2,})(\.9+|\.0)?", str(next(iter(written[last].to_numpy()), "")))
     if lower is None:
         far = last & bool(nines and ratios[-1] > _FAR_ENOUGH**2)
         mend = "Give the time at which follow-up really ended."

@@ -118,7 +118,11 @@ def is_unusable(column: pd.Series) -> NDArray[np.bool_]:
         return np.append(is_unusable(column.cat.categories.to_series()), True)[column.cat.codes]
     if column.dtype != object:
         return is_blank(column)
-    return is_blank(column) | column.astype(str).isin(["inf", "-inf"]).to_numpy(dtype=bool)
+    return is_blank(column) | np.array([*map(_is_infinite, column)], bool)
+
+
+def _is_infinite(value: object) -> bool:
+    return isinstance(value, float | np.floating | Decimal) and abs(value) == np.inf
 
 
 def empty_rows(frame: pd.DataFrame) -> NDArray[np.bool_]:

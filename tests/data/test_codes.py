@@ -143,3 +143,9 @@ def test_a_last_visit_at_99_is_a_time_but_a_lone_9999_is_not():
     data = study().assign(time=lambda d: d["time"].where(d["event"], 9999))
     with pytest.raises(ValueError, match="'time' is 9999"):
         read_sample("Surv(time, event) ~ 1", data)
+
+
+def test_times_may_be_held_as_categories():
+    data = study().round({"time": 1})
+    found = read_sample("Surv(time, event) ~ 1", data.astype({"time": "category"}))
+    assert_array_equal(found.outcome.time, data["time"])

@@ -200,3 +200,9 @@ def test_markup_does_not_make_another_label(formula, marked):
     data.loc[7, "arm"] = marked
     with pytest.raises(ValueError, match=r"'arm' has .* in row 7"):
         read_sample(formula, data)
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_the_word_inf_is_a_label_and_not_infinity(kind):
+    data = study().assign(reason=TYPES[kind](["inf", "other"] * 150))
+    assert len(read_sample("Surv(time, event) ~ reason", data, missing="drop").rows) == len(data)
