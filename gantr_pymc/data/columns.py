@@ -239,8 +239,8 @@ def _without_rounding(column: pd.Series) -> pd.Series:
     return doubles if exact else column.astype(object).map(lambda each: Decimal(as_label(each)))
 
 
-def as_labels(column: pd.Series, mend: str) -> pd.Categorical:
-    """The names of subjects, groups or causes, in order, with numbers sorted as numbers.
+def as_labels(column: pd.Series, mend: str) -> pd.Series:
+    """The names of subjects, groups or causes, as categories. Numbers are sorted as numbers.
 
     A missing one is an error that ends with ``mend``.
     """
@@ -249,7 +249,8 @@ def as_labels(column: pd.Series, mend: str) -> pd.Categorical:
     _refuse_missing(column, mend)
     refuse_rounded(column)
     codes, values = pd.factorize(_plain(column), sort=True)
-    return pd.Categorical.from_codes(codes, pd.Index([*map(as_label, values)], dtype=str))
+    labels = pd.Categorical.from_codes(codes, pd.Index([*map(as_label, values)], dtype=str))
+    return pd.Series(labels, column.index, name=column.name)
 
 
 def _refuse_missing(column: pd.Series, mend: str) -> None:

@@ -134,7 +134,7 @@ def _refuse_slips(columns: tuple[str, ...], frame: pd.DataFrame, count: int, sub
     if count >= subjects:
         raise ValueError(f"(1 | {':'.join(columns)}) has a group for every subject, {_UNINFORMED}")
     for _, column in select(frame, columns).items():
-        names = pd.Series(as_labels(column, ""), column.index, name=column.name)
+        names = as_labels(column, "")
         refuse_lookalikes(names, case=not _are_keys(names.cat.categories.to_series()))
 
 
@@ -153,7 +153,7 @@ def _read_groups(
     columns: tuple[str, ...], frame: pd.DataFrame, mend: str
 ) -> tuple[NDArray[np.int64], pd.MultiIndex]:
     """Each row's position among the combinations of labels that occur, and those in order."""
-    parts = [as_labels(column, mend) for _, column in select(frame, columns).items()]
+    parts = [as_labels(column, mend).array for _, column in select(frame, columns).items()]
     codes = np.column_stack([each.codes for each in parts])
     members = pd.DataFrame(codes).groupby([*range(len(parts))]).ngroup().to_numpy(np.int64)
     first = np.unique(members, return_index=True)[1]

@@ -141,8 +141,7 @@ def _read_status(part: Expression, given: pd.DataFrame) -> pd.Series:
     """The labels of causes and of censoring."""
     name = part.column(part.tree)
     column = given[name] if name else _read(part, given)
-    labels = as_labels(column, "Every row needs its status.")
-    return pd.Series(labels, column.index, name=column.name)
+    return as_labels(column, "Every row needs its status.")
 
 
 def _read_bound(part: Expression, given: pd.DataFrame, upper: bool) -> pd.Series:
@@ -245,8 +244,7 @@ def _read_events(
     if wary and name:
         refuse_reversed_flag(name, call)
     elif wary and len(event.columns) == 1 and given[event.columns[0]].nunique() <= _MOST_CODES:
-        status = given[event.columns[0]]
-        status = pd.Series(as_labels(status, ""), status.index, name=status.name)
+        status = as_labels(given[event.columns[0]], "")
         named = {as_label(x.value) for x in ast.walk(event.tree) if isinstance(x, ast.Constant)}
         counted = status[events].unique()
         unnamed = [each for each in counted if each not in named and len(counted) > 1]

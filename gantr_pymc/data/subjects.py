@@ -39,10 +39,10 @@ def refuse_clashes(formula: SurvivalFormula, id: object, recurrent: object) -> N
 
 def read_ids(column: pd.Series) -> pd.Series:
     """The label of each row's subject. Keys may differ in case alone."""
-    ids = pd.Series(as_labels(column, "Every row needs its subject."), column.index)
+    ids = as_labels(column, "Every row needs its subject.")
     if is_text(column):
-        refuse_lookalikes(ids.rename(column.name), case=False)
-    return ids.rename(column.name)
+        refuse_lookalikes(ids, case=False)
+    return ids
 
 
 def refuse_uneven_weights(ids: pd.Series, weights: np.ndarray) -> None:
