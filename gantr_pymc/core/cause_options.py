@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 from gantr_pymc.data import Sample
-from gantr_pymc.data.causes import find_cause
 from gantr_pymc.data.labels import as_label
 
 _NOT_OPTIONS = ("priors", "structure", "context")
@@ -53,10 +52,10 @@ def _is_cause(key: Any, given: Any, whole: Sample) -> bool:
 
 
 def _options_of(cause: int, options: Mapping[str, Any], whole: Sample) -> dict[str, Any]:
-    chosen = {}
+    chosen, find = {}, whole.outcome.transitions.find
     for name, given in options.items():
         if not isinstance(given, Mapping):
             chosen[name] = given
-        elif cause in (by_cause := {find_cause(whole.outcome, k): x for k, x in given.items()}):
+        elif cause in (by_cause := {find(k): x for k, x in given.items()}):
             chosen[name] = by_cause[cause]
     return chosen

@@ -11,11 +11,12 @@ for the tie, by systematic sampling along their risk, and the others leave just 
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import exprel
 
+from gantr_pymc.core.part import Part
 from gantr_pymc.core.pilot import chances_at_exit
 from gantr_pymc.data import Outcome, Sample, event_counts, risk_set_sizes
 
@@ -25,29 +26,33 @@ _MOMENT = 1e-11
 _MOST_CHANCES = 0.98, 0.999
 
 
-def cause_samples(sample: Sample, order: list[int] | None) -> Iterator[tuple[Sample, np.ndarray]]:
-    """Each cause's sample, and the positions of its rows among the given ones.
+@dataclass(frozen=True, eq=False)
+class Ties(Part):
+    """What it means for causes to share a time: they competed throughout the unit before it."""
 
-    With an ``order``, tied causes act in turn instead, each on those whom the others left.
-    """
+    def staying(self, sample: Sample, each: list[Outcome], tied: np.ndarray) -> np.ndarray:
+        """How many subjects stay for each cause's tie, in rows that are ``tied``: (cause, row)."""
+        found = np.tile(sample.outcome.weights, (len(each), 1))
+        hazards = _hazards_at_exit(sample, each) if tied.any() else found
+        for at in np.flatnonzero(tied.any(axis=1)):
+            others = hazards[:, tied[at]]
+            found[at, tied[at]] = _staying(each[at][tied[at]], others[at], others.sum(axis=0))
+        return found
+
+    def shares(self, jumps: np.ndarray) -> np.ndarray:
+        """Each cause's share of a tie's events, from the ``jumps`` of the hazards, (cause, ...)."""
+        return jumps / jumps.sum(axis=0)
+
+
+def cause_samples(sample: Sample, ties: Ties) -> Iterator[tuple[Sample, np.ndarray]]:
+    """Each cause's sample, and the positions of its rows among the given ones."""
     outcome = sample.outcome
-    assert outcome.cause is not None
     each = [outcome.of_cause(at) for at in range(len(outcome.causes))]
     for name, own in zip(outcome.causes, each, strict=True):
         if not own.events:
             raise ValueError(f"These rows have no event of the cause {name!r}.")
-    tied = [outcome.event & ~x.event & np.isin(x.time, x.time[x.event]) for x in each]
-    if order is None and np.any(tied):
-        hazards = _hazards_at_exit(sample, each)
-    for at, (own, others) in enumerate(zip(each, tied, strict=True)):
-        staying = own.weights.copy()
-        if order is not None:
-            staying[others & np.isin(outcome.cause, order[: order.index(at)])] = 0
-        elif others.any():
-            staying[others] = _staying(
-                own[others], hazards[at, others], hazards[:, others].sum(axis=0)
-            )
-        own, rows = _leaving_early(own, staying)
+    tied = np.array([outcome.event & ~x.event & np.isin(x.time, x.time[x.event]) for x in each])
+    for own, rows in map(_leaving_early, each, ties.staying(sample, each, tied), strict=True):
         yield replace(sample.subset(rows), outcome=own, notes=(), resolved={}), rows
 
 
@@ -64,9 +69,8 @@ def _staying(outcome: Outcome, own: np.ndarray, total: np.ndarray) -> np.ndarray
     shares = (1 / exprel(own) - 1 / exprel(total)) / np.maximum(total - own, 1e-6)
     shares = np.where(total - own > 1e-6, shares, 0.5)
     order, staying = np.lexsort([own.round(9), outcome.time]), np.empty(len(own), np.int64)
-    staying[order] = np.diff(
-        np.floor((outcome.weights * shares)[order].cumsum() + 0.4999), prepend=0
-    )
+    totals = np.floor((outcome.weights * shares)[order].cumsum() + 0.4999)
+    staying[order] = np.diff(totals, prepend=0)
     return staying
 
 

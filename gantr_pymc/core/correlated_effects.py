@@ -22,6 +22,8 @@ _PRIOR_GROUPS = 5
 
 def correlate_effects(causes: Sequence[Posterior]) -> list[Posterior]:
     """The causes' posteriors, with the draws of their random effects moved."""
+    if len(causes) == 1:
+        return [*causes]
     trees = [each.tree.copy() for each in causes]
     for name in effect_names(causes[0].model.sample.design):
         effects = np.stack([each.draws[name].to_numpy() for each in causes], axis=-1)

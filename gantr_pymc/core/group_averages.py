@@ -72,9 +72,7 @@ def mean_multipliers(draws: xr.Dataset, rows: Rows, sample: Sample) -> np.ndarra
         if (count := np.count_nonzero(sizes)) < FEWEST_GROUPS:
             logs[:, some] += draws["sd"].to_numpy()[:, [at]] ** 2 / 2
             continue
-        design = np.column_stack(
-            [np.ones(count), (means / sample.design.scale)[sizes > 0][:, shared]]
-        )
+        design = np.insert((means / sample.design.scale)[sizes > 0][:, shared], 0, 1, axis=1)
         solve, effects = np.linalg.pinv(design).T, draws[name].to_numpy()[:, sizes > 0]
         residuals = effects - effects @ solve @ design.T
         level = special.logsumexp(residuals, axis=1, keepdims=True) - np.log(count)
@@ -105,11 +103,8 @@ def _population(causes: Sequence[xr.Dataset], effects: np.ndarray) -> np.ndarray
             sd = np.stack([draws["sd"].to_numpy()[:, at] for draws in causes], axis=-1)
             uniforms = qmc.Sobol(len(causes), scramble=False).random(_NORMAL_POINTS)
             own = own / np.sqrt((own**2).sum(axis=1, keepdims=True))
-            own = (
-                special.ndtri(uniforms + 0.5 / _NORMAL_POINTS)
-                @ matrix_root(own.mT @ own)
-                * sd[:, None]
-            )
+            normals = special.ndtri(uniforms + 0.5 / _NORMAL_POINTS)
+            own = normals @ matrix_root(own.mT @ own) * sd[:, None]
         parts.append(own)
     if len(parts) == 1:
         return parts[0]

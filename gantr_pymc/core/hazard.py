@@ -88,7 +88,7 @@ class HazardModel(ABC):
         """Resolve `parameters`. An override checks its own options, and calls this too."""
         sample = self.sample
         if refused := [name for name in sample.needs if name not in self.takes]:
-            if "|" in refused[0] and sample.outcome.recurrent:
+            if any(each.implied for each in sample.design.random_effects) and "|" in refused[0]:
                 refused[0] += ", which recurrent=True brings"
             raise ValueError(f"{type(self).__name__} does not take {refused[0]}. GANTR does.")
         self.parameters = found = self.default_parameters()
@@ -208,6 +208,12 @@ class HazardModel(ABC):
         if saved := self.sample.resolved:
             return saved.get("context", [[] for _ in self.sample.design.random_effects])
         return [each.context for each in self._group_pilots]
+
+    def build(self) -> pm.Model:
+        """A new PyMC model of this hazard alone."""
+        with pm.Model(model=None) as model:
+            self._declare()
+        return model
 
     def _declare(self) -> None:
         """Add the parameters and the likelihood to the current PyMC model."""

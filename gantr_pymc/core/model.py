@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import KW_ONLY, InitVar, dataclass, field, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike
 
 from gantr_pymc.backend.graphs import OverDraws, building
 from gantr_pymc.core.cause_options import models_by_cause
-from gantr_pymc.core.cause_samples import cause_samples
-from gantr_pymc.core.competing import Competing
+from gantr_pymc.core.cause_samples import Ties, cause_samples
 from gantr_pymc.core.hazard import HazardModel
+from gantr_pymc.core.joint import joint_model
+from gantr_pymc.core.transition_hazards import TransitionHazards
 from gantr_pymc.data import Sample, read_sample
 from gantr_pymc.data.columns import Frame
 from gantr_pymc.guards.limits import Seed
@@ -65,8 +66,6 @@ class Guidance:
     remedies : Remedies
     peaked : bool
         Whether the density's peaks are a guide to where its mass is. In a funnel they are not.
-    copyable : bool
-        Whether `SurvivalModel.replace` works, which retries and a quick start on large data need.
     """
 
     nuts: Mapping[str, Any] = field(default_factory=dict)
@@ -76,7 +75,6 @@ class Guidance:
     retries: Mapping[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
     remedies: Remedies = field(default_factory=Remedies)
     peaked: bool = True
-    copyable: bool = True
 
 
 @dataclass(eq=False, repr=False)
@@ -119,6 +117,9 @@ class SurvivalModel(HazardModel):
         With ``Causes``, the model of each cause's hazard.
     """
 
+    #: False for a part of a user's own PyMC model, which can be neither copied nor saved.
+    self_contained: ClassVar[bool] = True
+
     formula: str
     data: InitVar[Frame]
     _: KW_ONLY
@@ -134,34 +135,41 @@ class SurvivalModel(HazardModel):
             data = read_sample(self.formula, data, **dict(zip(READING, reading, strict=True)))
         self.sample, self.priors = data, dict(self.priors or {})
         self.causes: dict[str, Self] = {}
-        self._competing: Competing | None = None
+        self._container: TransitionHazards | None = None
         if not data.outcome.causes:
             return self.set_up()
-        order, options = data.resolved.get("order"), {x: getattr(self, x) for x in self.options}
-        samples, rows = zip(*cause_samples(data, order), strict=True)
-        models = models_by_cause(type(self), data, samples, options, self.priors)
-        self._hold(
-            Competing(data, dict(zip(data.outcome.causes, models, strict=True)), rows, order)
+        ties, options = (
+            data.resolved.get("ties", Ties()),
+            {x: getattr(self, x) for x in self.options},
         )
+        samples, rows = zip(*cause_samples(data, ties), strict=True)
+        models = models_by_cause(type(self), data, samples, options, self.priors)
+        causes = dict(zip(data.outcome.causes, models, strict=True))
+        self._hold(TransitionHazards(data, causes, rows, ties))
 
     @property
-    def hazards(self) -> HazardModel | Competing:
+    def hazards(self) -> HazardModel | TransitionHazards:
         """What gives the curves: this model itself, or else the container of its `causes`."""
-        return self._competing or self
+        return self._container or self
 
-    def with_causes(self, models: Sequence[Self]) -> Self:
-        """This model with other `causes`, as their fits or new priors left them."""
-        changed, causes = copy(self), dict(zip(self.causes, models, strict=True))
-        changed._hold(replace(cast(Competing, self._competing), causes=causes))
+    @property
+    def parts(self) -> list[Self]:
+        """The model of each hazard: those of its `causes`, or this one alone."""
+        return [*self.causes.values()] or [self]
+
+    def with_parts(self, models: Sequence[Self]) -> Self:
+        """This model with other `parts`, as their fits or new priors left them."""
+        if self._container is None:
+            return models[0]
+        changed = copy(self)  # which leaves out its graphs
+        changed._hold(replace(self._container, causes=dict(zip(self.causes, models, strict=True))))
         return changed
 
-    def _hold(self, competing: Competing) -> None:
+    def _hold(self, hazards: TransitionHazards) -> None:
         """Take the priors and options that the causes' models have, so that copies get them."""
-        self._competing, self.causes = competing, cast(dict[str, Self], competing.causes)
+        self._container, self.causes = hazards, cast(dict[str, Self], hazards.causes)
         self.priors = {name: each.priors for name, each in self.causes.items() if each.priors}
-        self.parameters = {
-            k: x for each in self.causes.values() for k, x in each.parameters.items()
-        }
+        self.parameters = {k: x for each in self.parts for k, x in each.parameters.items()}
         for option in self.options:
             values = {name: getattr(each, option) for name, each in self.causes.items()}
             first = next(iter(values.values()))
@@ -181,14 +189,7 @@ class SurvivalModel(HazardModel):
     @building()
     def pymc_model(self) -> pm.Model:
         """An ordinary PyMC model, with the likelihood as a potential."""
-        if self.causes:
-            raise ValueError(
-                "Competing causes are fitted one by one, so they have no joint PyMC model. "
-                f"Use each one's, as in model.causes[{next(iter(self.causes))!r}].pymc_model."
-            )
-        with pm.Model(model=None) as model:
-            self._declare()
-        return model
+        return joint_model(self.parts) if self.causes else self.build()
 
     def fit(
         self,
@@ -262,6 +263,11 @@ class SurvivalModel(HazardModel):
         >>> fit.model.replace(risks=1).risk_names
         ('all',)
         """
+        if not self.self_contained:
+            raise ValueError(
+                f"A {type(self).__name__} is part of your own PyMC model, so it cannot be "
+                "refitted in another form. Build that model yourself."
+            )
         given = {name: getattr(self, name) for name in ("formula", "priors", *self.options)}
         given |= changes
         data = given.pop("data", self.sample)
@@ -285,10 +291,8 @@ class SurvivalModel(HazardModel):
     def with_priors(self, changes: Mapping[str, Any]) -> Self:
         """The same model with these priors, and all its others kept, coefficient by coefficient."""
         if self.causes:
-            pairs = zip(
-                self.causes.values(), self.replace(priors=changes).causes.values(), strict=True
-            )
-            return self.with_causes([old.with_priors(new.priors) for old, new in pairs])
+            pairs = zip(self.parts, self.replace(priors=changes).parts, strict=True)
+            return self.with_parts([old.with_priors(new.priors) for old, new in pairs])
         merged = {
             name: self.parameters[name].with_prior(name, prior).to_json()
             for name, prior in changes.items()
@@ -317,17 +321,3 @@ class SurvivalModel(HazardModel):
     def __getstate__(self) -> dict[str, Any]:
         # Graphs and compiled functions are rebuilt on demand wherever the model is sent.
         return {k: x for k, x in vars(self).items() if not isinstance(x, pm.Model | OverDraws)}
-
-
-@dataclass(frozen=True, eq=False)
-class Part:
-    """A piece of a model that is worked out from the data, and that a saved fit keeps whole.
-
-    It is a dataclass of arrays, numbers and other parts, and is compared by value.
-    """
-
-    def __eq__(self, other: Any) -> bool:
-        return type(other) is type(self) and all(
-            np.array_equal(getattr(self, each.name), getattr(other, each.name))
-            for each in fields(other)
-        )

@@ -80,17 +80,15 @@ def training_shifts(variables: Variables, sample: Sample) -> Tensor:
 
 def multipliers(draws: xr.Dataset, rows: Rows) -> np.ndarray:
     """(draws, row). An effect that is to be averaged over stands at zero."""
-    logs = np.zeros((draws.sizes["sample"], len(rows))) + (
-        0 if rows.offset is None else rows.offset
-    )
+    offset = 0.0 if rows.offset is None else rows.offset
+    logs = np.full((draws.sizes["sample"], len(rows)), offset)
     for at, (name, codes) in enumerate(_memberships(rows)):
         known, new = codes >= 0, codes < ANY_GROUP
         logs[:, known] += draws[name].to_numpy()[:, codes[known]]
         if new.any():
             spread = draws.get(f"{name}_spread", draws["sd"][:, at]).to_numpy()[:, None]
-            logs[:, new] += spread * special.ndtri(
-                ((random_bits(draws, codes[new]) >> 12) + 0.5) / 2**52
-            )
+            uniforms = ((random_bits(draws, codes[new]) >> 12) + 0.5) / 2**52
+            logs[:, new] += spread * special.ndtri(uniforms)
         logs -= draws[f"{name}_centre"].to_numpy()[:, None]
     return fast_exp(logs)
 

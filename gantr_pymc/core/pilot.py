@@ -9,6 +9,7 @@ from gantr_pymc.data import Design, Outcome, Rows, Sample
 from gantr_pymc.data.random_effects import GroupTraits
 from gantr_pymc.inference.shrinking import Guess
 
+# Newton's steps with and without random effects. More would refine a guess that need only be rough.
 _ROUNDS, _PLAIN_ROUNDS = 25, 8
 # The chance of a contextual effect where there is none. A needless one costs only precision.
 _FALSE_CONTEXT, _FEWEST_GROUPS = 0.1, 20
@@ -34,26 +35,20 @@ def guess_effects(sample: Sample) -> list[GroupPilot]:
     for _ in range(_ROUNDS):
         cox.step()
         for at, (own, effect) in enumerate(zip(members, effects, strict=True)):
-            events, expected_totals = (
-                np.bincount(own, x, len(effect)) for x in (cox.observed, cox.expected())
-            )
-            step = (variances[at] * (events - expected_totals) - effect) / (
-                variances[at] * expected_totals + 1
-            )
-            effect += step.clip(-1, 1)
-            cox.logs += step.clip(-1, 1)[own]
+            observed = np.bincount(own, cox.observed, len(effect))
+            expected = np.bincount(own, cox.expected(), len(effect))
+            precision = variances[at] * expected + 1
+            step = ((variances[at] * (observed - expected) - effect) / precision).clip(-1, 1)
+            effect += step
+            cox.logs += step[own]
             # MacKay's update, with one more group to keep it from zero.
-            freedom = (1 - 1 / (variances[at] * expected_totals + 1)).sum()
+            freedom = (1 - 1 / precision).sum()
             variances[at] = (effect @ effect + 0.25) / (freedom + 1)
     pilots = []
     for at, (own, effect, variance) in enumerate(zip(members, effects, variances, strict=True)):
-        expected_totals = np.bincount(own, cox.expected(), len(effect))
-        precisions = expected_totals / (variance * expected_totals + 1)
-        guess = Guess(
-            expected_totals,
-            effect * (expected_totals + 1 / variance),
-            precisions / precisions.sum(),
-        )
+        expected = np.bincount(own, cox.expected(), len(effect))
+        precisions = expected / (variance * expected + 1)
+        guess = Guess(expected, effect * (expected + 1 / variance), precisions / precisions.sum())
         context = []
         # A subject's own covariates may follow its events, and its size is one.
         if len(effect) >= _FEWEST_GROUPS and not design.random_effects[at].is_frailty:

@@ -1,17 +1,19 @@
 """A model joined with its draws: the source of every curve."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
 
 from gantr_pymc.backend.batches import chunks, mean_over, run_all
 from gantr_pymc.core.draws import Draws
+from gantr_pymc.core.joint import own_part, paired
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.multipliers import effect_names
+from gantr_pymc.core.transition_hazards import TransitionHazards
 from gantr_pymc.data import Rows, distinct_rows
 from gantr_pymc.guards.limits import refuse_large
 
@@ -24,6 +26,11 @@ class Posterior(Draws):
     """Draws of a model's curves for any rows and times, computed in chunks."""
 
     model: SurvivalModel
+
+    @property
+    def transitions(self) -> TransitionHazards:
+        """The hazards of a model that has several."""
+        return cast(TransitionHazards, self.model.hazards)
 
     @property
     def peak(self) -> xr.Dataset | None:
@@ -60,9 +67,8 @@ class Posterior(Draws):
         """The posterior mean of S(t), or S(t) at the `peak` if there is one: (subject, time)."""
         hazards = self.model.hazards
         if not rows.is_plain:
-            return self.mean_of(
-                partial(hazards.survival, times=times), rows, hazards.width(len(times))
-            )
+            curves = partial(hazards.survival, times=times)
+            return self.mean_of(curves, rows, hazards.width(len(times)))
         first, inverse = distinct_rows(rows)
         draws = self.draws if self.peak is None else self.peak
         return hazards.mean_survival(draws, rows[first], times)[inverse]
@@ -108,6 +114,22 @@ class Posterior(Draws):
         return np.concatenate(
             run_all(lambda at: work(self.draws.isel(sample=at)), parts, "Computing curves")
         )
+
+
+def apart(model: SurvivalModel, tree: xr.DataTree) -> list[tuple[SurvivalModel, xr.DataTree]]:
+    """Each hazard's model, and its part of the draws from ``model.pymc_model``."""
+    parts = enumerate(model.causes.values())
+    return [(x, tree.map_over_datasets(own_part, at)) for at, x in parts] or [(model, tree)]
+
+
+def together(model: SurvivalModel, parts: Sequence[Posterior], jointly: bool = False) -> Posterior:
+    """The posterior of a whole model, from that of each hazard. See `paired`."""
+    if not (model := model.with_parts([each.model for each in parts])).causes:
+        return parts[0]
+    posterior = Posterior(paired(model.causes, parts, jointly), model)
+    pairs = zip(model.causes, parts, strict=True)
+    posterior.record_discarded([f"For {name}: {x}" for name, own in pairs for x in own.discarded])
+    return posterior
 
 
 def arrange(tree: xr.DataTree, model: SurvivalModel) -> Posterior:

@@ -2,8 +2,8 @@
 
 `read_sample` is the way in. It gives a `Sample`: an `Outcome` (who was at risk when), the encoded
 `Rows`, and the `Design` that encodes new rows in the same way. `response` reads the left side, with
-`causes` and `subjects`, and `writing` is its inverse. `kaplan_meier` and `turnbull` are the plain
-estimates, and `follow_up` says how far the data speak for a row.
+`subjects` and a table of `transitions`, and `writing` is its inverse. `kaplan_meier` and `turnbull`
+are the model-free estimates, and `follow_up` says how long such rows as a given one were followed.
 """
 
 from gantr_pymc.data.coding import Coding

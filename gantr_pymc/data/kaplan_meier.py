@@ -43,9 +43,8 @@ class KaplanMeier:
     def incidences(self) -> np.ndarray:
         """Aalen and Johansen's estimate at each of `times`, for competing causes: (cause, time)."""
         events = self._outcome[self._outcome.event]
-        assert events.cause is not None
         counts = np.zeros((len(events.causes), len(self.times)))
-        np.add.at(counts, (events.cause, np.searchsorted(self.times, events.time)), events.weights)
+        np.add.at(counts, (events.transition, self.times.searchsorted(events.time)), events.weights)
         return np.cumsum(counts / self.events * self.drops, axis=1)
 
     def mean_counts(self) -> np.ndarray:

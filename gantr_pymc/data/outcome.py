@@ -11,6 +11,7 @@ from pandas.api.types import infer_dtype
 from gantr_pymc.data.columns import as_numbers, read_columns, select
 from gantr_pymc.data.rows import PerRow
 from gantr_pymc.data.times import DOUBLE_TOLERANCE, snap, tolerance_for
+from gantr_pymc.data.transitions import Transitions
 from gantr_pymc.guards.messages import listing
 
 
@@ -37,10 +38,9 @@ class Outcome(PerRow):
         The relative rounding error within which two times are one.
     subject : ndarray of int64, shape (n,), optional
         With ``id=``, a number for whose row each is.
-    recurrent : bool
-        Whether a subject goes on after an event.
+    transitions : Transitions
     cause : ndarray of int64, shape (n,), optional
-        With ``Causes``, each event's position among the ``causes``, and -1 for no event.
+        Where there are several transitions, the position of each row's, and -1 for no event.
     lower : ndarray of float64, shape (n,), optional
         With ``Interval``, the last time at which the event had not happened. It is ``time`` where
         that is exact or censored.
@@ -54,10 +54,35 @@ class Outcome(PerRow):
     label: str = "time"
     tolerance: float = DOUBLE_TOLERANCE
     subject: NDArray[np.int64] | None = field(default=None, compare=False)
-    recurrent: bool = False
+    transitions: Transitions = field(default_factory=Transitions)
     cause: NDArray[np.int64] | None = None
-    causes: tuple[str, ...] = ()
     lower: NDArray[np.float64] | None = None
+
+    @property
+    def causes(self) -> tuple[str, ...]:
+        """The names of the transitions, if there are several."""
+        return self.transitions.names
+
+    @property
+    def recurrent(self) -> bool:
+        """Whether a subject goes on after an event, as it was before."""
+        return (0, 0) in self.transitions.moves
+
+    @property
+    def transition(self) -> NDArray[np.int64]:
+        """The position of the transition in which each row ends, or -1."""
+        return self.event - 1 if self.cause is None else self.cause
+
+    @property
+    def absorbed(self) -> NDArray[np.bool_]:
+        """Which rows end in a state that nobody leaves."""
+        sources, targets = np.transpose(self.transitions.moves)
+        return self.event & ~np.isin(targets, sources)[self.transition]
+
+    @property
+    def left(self) -> NDArray[np.float64]:
+        """The lower bound of each row's time, which is that time unless it is interval-censored."""
+        return self.time if self.lower is None else self.lower
 
     @property
     def owner(self) -> NDArray[np.int64]:
@@ -77,7 +102,7 @@ class Outcome(PerRow):
     @property
     def interval_censored(self) -> NDArray[np.bool_]:
         """Which rows have an event that is only known to lie in an interval."""
-        return np.zeros(len(self), bool) if self.lower is None else self.lower < self.time
+        return self.left < self.time
 
     @property
     def start(self) -> NDArray[np.float64]:
@@ -118,7 +143,7 @@ class Outcome(PerRow):
 
     def of_cause(self, at: int) -> Self:
         """The same rows, in which only that one of the causes is an event."""
-        return replace(self, event=np.asarray(self.cause == at), cause=None, causes=())
+        return replace(self, event=self.transition == at, cause=None, transitions=Transitions())
 
     def query(self, times: ArrayLike, *, extrapolate: bool | None = None) -> NDArray[np.float64]:
         """Read the times at which a user asks for a result.
@@ -149,8 +174,8 @@ class Outcome(PerRow):
                 "Give numbers in the unit of the data."
             )
         tolerance = max(self.tolerance, tolerance_for(given.dtype))
-        seen = np.concatenate([x for x in (self.time, self.entry, self.lower) if x is not None])
-        values = snap(as_numbers(column).to_numpy(), seen, tolerance)
+        observed = np.concatenate([self.time, self.entry, self.left[self.interval_censored]])
+        values = snap(as_numbers(column).to_numpy(), observed, tolerance)
         if (values < 0).any():
             raise ValueError(f"Times cannot be negative, but got {listing(values[values < 0])}.")
         outside = values[(values < self.origin) | (values > self.end)]

@@ -47,6 +47,7 @@ from gantr_pymc.data.subjects import (
     refuse_uneven_weights,
     with_subjects,
 )
+from gantr_pymc.data.transitions import RECURRENCE
 from gantr_pymc.guards.messages import listing, refuse_rows, warn
 
 
@@ -117,18 +118,19 @@ def read_sample(
         refuse_broken_histories(outcome, ids)
     if not saved and (ids is None or ids.is_unique):
         refuse_bounds_as_entries(parsed, outcome)
-    refuse_bad_entries(parsed, replace(outcome, recurrent=recurrent), kept.index)
+    if recurrent:
+        outcome = replace(outcome, transitions=RECURRENCE)
+    refuse_bad_entries(parsed, outcome, kept.index)
     require_events(parsed, kept, outcome)
     if ids is not None:
-        outcome = with_subjects(parsed, outcome, ids, recurrent)
+        outcome = with_subjects(parsed, outcome, ids)
     elif id is None and not saved:
         refuse_split_rows(outcome, kept.drop(columns=list(parsed.outcome_columns)))
     if not saved:
         refuse_absent_values(parsed, frame[keep])
-        for column in filter(
-            is_text, (kept[name] for name in (*parsed.inputs, *filter(None, [id])))
-        ):
-            refuse_strays(column)
+        for name in (*parsed.inputs, *filter(None, [id])):
+            if is_text(kept[name]):
+                refuse_strays(kept[name])
     once = count_once(outcome, select(kept, parsed.inputs))
     recurring = id if id and recurrent else None
     design, rows, groups = learn_design(parsed, kept, once, outcome.headcount, recurring)

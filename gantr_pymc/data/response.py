@@ -3,13 +3,13 @@
 import ast
 import re
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 
-from gantr_pymc.data.causes import read_causes
 from gantr_pymc.data.codes import (
     may_be_reversed,
     refuse_endless_times,
@@ -30,9 +30,11 @@ from gantr_pymc.data.columns import (
 from gantr_pymc.data.formula.evaluator import Evaluator
 from gantr_pymc.data.formula.expression import Expression, function_name
 from gantr_pymc.data.formula.parsing import SurvivalFormula
-from gantr_pymc.data.labels import as_label, find_levels
+from gantr_pymc.data.labels import as_label, find_labels, find_levels
 from gantr_pymc.data.outcome import Outcome
 from gantr_pymc.data.times import merge_near_ties, tolerance_for
+from gantr_pymc.data.transitions import Transitions
+from gantr_pymc.guards.limits import MAX_CAUSES, refuse_over
 from gantr_pymc.guards.messages import listing, refuse_rows
 
 # The largest floats, which some programs write for infinity, are far above this.
@@ -74,18 +76,7 @@ def read_outcome(
     name = "time" if may_be_open or name.lower() in ("stop", "tstop") else name
     unit, label = ("days", f"{name} (days)") if in_days else (None, name)
     outcome = Outcome(times[-1], np.ones(len(frame), bool), entry, weights, unit, label, tolerance)
-    if formula.event is None:
-        outcome = _with_bounds(outcome, times[-2], formula, frame.index)
-    elif formula.censored is None:
-        outcome = replace(outcome, event=_read_events(formula, formula.event, given, wary))
-    else:
-        status, censored = _read_status(formula.event, given), [*map(as_label, formula.censored)]
-        if wary:
-            declared = declared_categories(given[[*formula.event.columns]])
-            refuse_false_causes(status, censored, [*map(as_label, declared)])
-        cause, causes = read_causes(status, censored)
-        outcome = replace(outcome, event=cause >= 0, cause=cause, causes=causes)
-    return outcome
+    return _READERS[formula.kind](formula, outcome, given, times, wary)
 
 
 def refuse_bad_entries(formula: SurvivalFormula, outcome: Outcome, index: pd.Index) -> None:
@@ -137,11 +128,28 @@ def _read(part: Expression, given: pd.DataFrame) -> pd.Series:
     return column
 
 
-def _read_status(part: Expression, given: pd.DataFrame) -> pd.Series:
-    """The labels of causes and of censoring."""
+def _with_causes(
+    formula: SurvivalFormula, outcome: Outcome, given: pd.DataFrame, _: np.ndarray, wary: bool
+) -> Outcome:
+    """Every label of the status is a cause, but for the codes of censoring."""
+    part, censored = cast(Expression, formula.event), [*map(as_label, formula.censored or ())]
     name = part.column(part.tree)
-    column = given[name] if name else _read(part, given)
-    return as_labels(column, "Every row needs its status.")
+    status = as_labels(given[name] if name else _read(part, given), "Every row needs its status.")
+    if wary:
+        declared = declared_categories(given[[*part.columns]])
+        refuse_false_causes(status, censored, [*map(as_label, declared)])
+    labels = status.array
+    causes = tuple(each for each in labels.categories if each not in censored)
+    if len(causes) < 2:
+        raise ValueError(
+            f"Causes needs two or more kinds of event in {status.name!r}. Its values are "
+            f"{listing(labels.categories, 20)}. For one kind, write Surv(time, status == value)."
+        )
+    refuse_over(len(causes), MAX_CAUSES, f"causes in {status.name!r}", "Merge the rare ones.")
+    cause = find_labels(labels.categories, causes)[labels.codes]
+    return replace(
+        outcome, event=cause >= 0, cause=cause, transitions=Transitions.competing(causes)
+    )
 
 
 def _read_bound(part: Expression, given: pd.DataFrame, upper: bool) -> pd.Series:
@@ -182,10 +190,11 @@ def _share_a_unit(columns: list[pd.Series], times: np.ndarray) -> bool:
 
 
 def _with_bounds(
-    outcome: Outcome, left: np.ndarray, formula: SurvivalFormula, index: pd.Index
+    formula: SurvivalFormula, outcome: Outcome, given: pd.DataFrame, times: np.ndarray, _: bool
 ) -> Outcome:
-    """The events in (left, right], where ``outcome.time`` is right, and NaN an open end."""
-    right, names = outcome.time, [part.label for part in formula.left_side[-2:]]
+    """The events in (left, right], which are the last two of the ``times``. NaN is an open end."""
+    (left, right), index = times[-2:], given.index
+    names = [part.label for part in formula.left_side[-2:]]
     mend = "Give each row at least one bound: when it was last free of the event, or first had it."
     refuse_rows(np.isnan(left) & np.isnan(right), index, "Both bounds are missing", mend)
     mend = "Correct those rows, and check the order: Interval(left, right)."
@@ -221,10 +230,11 @@ def require_events(formula: SurvivalFormula, frame: pd.DataFrame, outcome: Outco
         raise ValueError(f"Nobody is followed for any time: {outcome.label!r} is always zero.")
 
 
-def _read_events(
-    formula: SurvivalFormula, event: Expression, given: pd.DataFrame, wary: bool
-) -> NDArray[np.bool_]:
-    """Which rows end in an event."""
+def _with_events(
+    formula: SurvivalFormula, outcome: Outcome, given: pd.DataFrame, _: np.ndarray, wary: bool
+) -> Outcome:
+    """The events of a flag that is 0 or 1."""
+    event = cast(Expression, formula.event)
     column, name = _read(event, given), event.column(event.tree) or ""
     call = f"Surv({', '.join(part.source(part.tree) for part in formula.left_side)}"
     reversed_ = may_be_reversed(name)
@@ -249,7 +259,7 @@ def _read_events(
         counted = status[events].unique()
         unnamed = [each for each in counted if each not in named and len(counted) > 1]
         refuse_false_events(status, unnamed, "list the events, as in status in [one, other]")
-    return events
+    return replace(outcome, event=events)
 
 
 def _mend(call: str, values: list, reversed_: bool) -> str:
@@ -266,3 +276,7 @@ def _mend(call: str, values: list, reversed_: bool) -> str:
             f"If 2 is the only event, and 1 should count as censored, write {call} == 2)."
         )
     return f"Say which values mean the event, as in {call} == value) or {call} in [one, other])."
+
+
+#: For each left side, what completes an outcome that has only its times, (column, row), so far.
+_READERS = {"Surv": _with_events, "Causes": _with_causes, "Interval": _with_bounds}

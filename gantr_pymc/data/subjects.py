@@ -28,9 +28,9 @@ def refuse_clashes(formula: SurvivalFormula, id: object, recurrent: object) -> N
         raise ValueError("id must be the name of the column that tells whose row each is.")
     if not isinstance(recurrent, bool | np.bool_):
         raise ValueError(f"recurrent must be True or False, not {recurrent!r}.")
-    if recurrent and (formula.event is None or formula.censored is not None):
+    if recurrent and formula.kind != "Surv":
         raise ValueError(
-            f"recurrent=True with {'Causes' if formula.event else 'Interval'}() is not supported. "
+            f"recurrent=True with {formula.kind}() is not supported. "
             "It takes Surv(start, stop, event), for one kind of event whose times are known."
         )
     if recurrent and not id:
@@ -55,15 +55,13 @@ def refuse_uneven_weights(ids: pd.Series, weights: np.ndarray) -> None:
     refuse_rows(uneven, ids.index, fault, mend)
 
 
-def with_subjects(
-    formula: SurvivalFormula, outcome: Outcome, ids: pd.Series, recurrent: bool
-) -> Outcome:
+def with_subjects(formula: SurvivalFormula, outcome: Outcome, ids: pd.Series) -> Outcome:
     """The outcome with each row's subject, once it is known that each one's rows fit together.
 
     ``ids`` is from `read_ids`.
     """
     labels = ids.array
-    outcome = replace(outcome, subject=labels.codes.astype(np.int64), recurrent=bool(recurrent))
+    outcome = replace(outcome, subject=labels.codes.astype(np.int64))
     repeated = labels[labels.duplicated()].unique()
     if len(repeated) and formula.lower is not None:
         raise ValueError(
@@ -83,10 +81,8 @@ def with_subjects(
 
     def refuse(faulty: np.ndarray, fault: str, mend: str) -> None:
         if faulty.any():
-            rows, others = (
-                [earlier[faulty][0], later[faulty][0]],
-                labels[later[faulty]].unique()[1:],
-            )
+            rows = [earlier[faulty][0], later[faulty][0]]
+            others = labels[later[faulty]].unique()[1:]
             more = f" So it is for {listing(others)}." if len(others) else ""
             where = f"{ids.name} {labels[rows[0]]!r} {fault}, in rows {listing(ids.index[rows])}"
             raise ValueError(f"{where}.{more} {mend}")
@@ -99,8 +95,8 @@ def with_subjects(
     )
     refuse(outcome.start[later] < outcome.time[earlier], "has rows that overlap", mend)
     mend = "If events recur, pass recurrent=True. For the first event alone, leave out later rows."
-    refuse(outcome.event[earlier] & (not recurrent), "goes on after an event", mend)
-    if recurrent and (outcome.weights > 1).any():
+    refuse(outcome.absorbed[earlier], "goes on after an event", mend)
+    if outcome.recurrent and (outcome.weights > 1).any():
         raise ValueError(
             "recurrent=True with weights= is not supported, since each subject has an effect of "
             "its own. Repeat the rows, with another id for each copy."

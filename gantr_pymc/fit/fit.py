@@ -46,10 +46,6 @@ def current_versions() -> dict[str, str]:
     return {"python": platform.python_version(), **packages}
 
 
-def _band(prob: float, simultaneous: bool) -> str:
-    return f"{100 * prob:g}% {'simultaneous band' if simultaneous else 'band'}"
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Curves, Displayed):
     """A fitted model. `SurvivalModel.fit` makes one.
@@ -149,7 +145,7 @@ class Fit(Curves, Displayed):
         {'chain': 1, 'draw': 1000, 'subject': 3, 'time': 2}
         """
         rows, times = self._read_request(newdata, times, extrapolate)
-        draws = self._survival.posterior.survival(rows, times)
+        draws = self._curves("survival").posterior.survival(rows, times)
         return self._named(self.posterior.label(draws, subject=rows.labels, time=times))
 
     def mean_survival(
@@ -170,9 +166,8 @@ class Fit(Curves, Displayed):
         """
         rows, times = self._read_request(newdata, times, extrapolate)
         coords = {"subject": rows.labels, "time": times}
-        return self._named(
-            xr.DataArray(self._survival.mean(rows, times)[:, 0], coords, list(coords))
-        )
+        means = self._curves("survival").mean(rows, times)[:, 0]
+        return self._named(xr.DataArray(means, coords, list(coords)))
 
     def plot_survival(
         self,
@@ -215,9 +210,8 @@ class Fit(Curves, Displayed):
         >>> figure.savefig("arms.png")
         """
         given = self._read_time("given", given, None)
-        curves = list(group_curves(self._survival, by, until, prob, simultaneous, given))
-        return plot_curves(
-            curves, by, self._kind.labels(curves[0].times[0]), _band(prob, simultaneous), ax
+        return self._plot(
+            "survival", by, ax, until=until, prob=prob, simultaneous=simultaneous, given=given
         )
 
     def plot_incidence(
@@ -228,7 +222,7 @@ class Fit(Curves, Displayed):
         Each group gets a panel. The arguments are as in `plot_survival`. For one cause with its
         band, plot `cumulative_incidence`.
         """
-        curves = list(group_curves(self._incidences, by, until, 0.95))
+        curves = list(group_curves(self._curves("incidence"), by, until, 0.95))
         return plot_stacked(curves, by, self.model.sample.outcome, ax)
 
     def plot_mean_count(
@@ -244,10 +238,7 @@ class Fit(Curves, Displayed):
 
         The arguments are as in `plot_survival`.
         """
-        curves = list(group_curves(self._counts, by, until, prob, simultaneous))
-        return plot_curves(
-            curves, by, self._kind.labels(curves[0].times[0]), _band(prob, simultaneous), ax
-        )
+        return self._plot("count", by, ax, until=until, prob=prob, simultaneous=simultaneous)
 
     def plot_hazard(
         self,
@@ -268,9 +259,8 @@ class Fit(Curves, Displayed):
         last = event_quantiles(outcome, [0.98]).item() or outcome.end
         times = np.linspace(*plotted_span(outcome, None, last if until is None else until), 60)
         groups = standardise(by) if moves_subjects(self.model.sample, by) else standardise(by=by)
-        return self.hazard(groups, times, width=width, cause=cause, extrapolate=True).plot(
-            prob, ax=ax
-        )
+        hazards = self.hazard(groups, times, width=width, cause=cause, extrapolate=True)
+        return hazards.plot(prob, ax=ax)
 
     def plot_group_effects(
         self,
@@ -333,9 +323,8 @@ class Fit(Curves, Displayed):
         seed = self.random_seed if random_seed is None else read_seed(random_seed)
         given = self._read_time("given", given, None)
         curves = replicate_curves(self.posterior, by, draws, prob, seed, given, until)
-        return plot_drawn_curves(
-            curves, by, self._kind.labels(curves[0].times[0]), prob, ax, prior=False
-        )
+        labels = self._kind.labels(curves[0].times[0])
+        return plot_drawn_curves(curves, by, labels, prob, ax, prior=False)
 
     def loo(self, draws: int | None = None) -> Any:
         """Each subject's log predictive score given all the others, as ``az.compare`` takes it.
@@ -474,6 +463,12 @@ class Fit(Curves, Displayed):
         kept = self.options if changes.get("method", self.method) == self.method else {}
         method = "nuts" if self.method == "vi" else self.method
         return {"method": method, "random_seed": self.random_seed, **kept, **changes}
+
+    def _plot(self, name: str, by: str | None, ax: Axes | None, **options: Any) -> Figure:
+        curves = list(group_curves(self._curves(name), by, **options))
+        band = "simultaneous band" if options["simultaneous"] else "band"
+        labels = self._kind.labels(curves[0].times[0])
+        return plot_curves(curves, by, labels, f"{100 * options['prob']:g}% {band}", ax)
 
     def _read_request(
         self, newdata: pd.DataFrame, times: ArrayLike, extrapolate: bool

@@ -1,19 +1,18 @@
 """From a model to a checked fit."""
 
 from dataclasses import replace
-from functools import partial
-from typing import Any, cast
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from pymc.variational import Approximation
 
 from gantr_pymc.backend.batches import thin
-from gantr_pymc.core.competing import Competing
 from gantr_pymc.core.correlated_effects import correlate_effects
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.multipliers import effect_names
-from gantr_pymc.core.posterior import Posterior, arrange
+from gantr_pymc.core.posterior import Posterior, apart, arrange, together
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.guards.interrupts import interruptible
 from gantr_pymc.guards.limits import MAX_DRAWS, Seed, read_choice, read_count, read_seed
@@ -34,8 +33,12 @@ from gantr_pymc.results.diagnostics.advice import check_fit
 from gantr_pymc.results.diagnostics.averages import check_averages
 from gantr_pymc.results.diagnostics.prior_conflict import check_default_priors
 
+# A larger rehearsal starts the real search nearer to the mode, and itself takes longer.
 _REHEARSED_ROWS, _REHEARSED_EVENTS = 20_000, 5000
+# Among thousands of random effects, some would fail the checks of convergence by chance alone.
 _CHECKED_GROUPS = 20
+
+type _Checked = tuple[Posterior, list[Check]]
 
 
 @interruptible()
@@ -51,14 +54,13 @@ def fit_model(
     method = read_choice("method", method, "nuts", "map")
     draws, seed = read_count("draws", draws, 4, MAX_DRAWS), read_seed(random_seed)
     with showing(progressbar):
-        fit = partial(_fitted, method=method, draws=draws, progressbar=progressbar, options=options)
-        if model.causes:
-            seeds = np.random.SeedSequence(seed).generate_state(len(model.causes)).tolist()
-            parts = zip(model.causes.values(), seeds, strict=True)
-            posterior, diagnosis = _paired(model, [fit(part, own) for part, own in parts])
-        else:
-            posterior, diagnosis = fit(model, seed)
-    return _concluded(posterior, diagnosis, method, seed, {"draws": draws, **options})
+        seeds = np.random.SeedSequence(seed).generate_state(len(model.parts)).tolist()
+        fits = [
+            each
+            for part, own in zip(model.parts, seeds if seeds[1:] else [seed], strict=True)
+            for each in _fitted(part, own, method, draws, progressbar, options)
+        ]
+    return _concluded(model, fits, method, seed, {"draws": draws, **options})
 
 
 def _fitted(
@@ -68,52 +70,40 @@ def _fitted(
     draws: int,
     progressbar: bool,
     options: dict[str, Any],
-) -> tuple[Posterior, Diagnosis]:
+) -> list[_Checked]:
     """Fit one PyMC model, again and again for as long as a failed check has a remedy."""
-    guidance = model.guidance()
-    if any(each.is_mixture for each in model.parameters.values()):
+    guidance = model.parts[0].guidance()
+    if any(x.is_mixture for part in model.parts for x in part.parameters.values()):
         guidance = replace(guidance, objection="A mixture prior can give several modes. Use NUTS.")
     if method == "map" and guidance.objection:
         name = type(model).__name__
         raise ValueError(f"MAP makes no sense for this {name}. {guidance.objection}")
 
     search = Search(**guidance.mode) if guidance.peaked and not guidance.objection else None
-    retries = {name: iter(changes) for name, changes in guidance.retries.items()}
+    retries = [{k: iter(x) for k, x in part.guidance().retries.items()} for part in model.parts]
     discarded: list[str] = []
     while True:
         graph, cuts = model.pymc_model, guidance.cuts
         if method == "map":
-            rehearsal = None if cuts else _rehearsal(model)
+            rehearsal = None if cuts or model.causes else _rehearsal(model)
             tree = find_mode(graph, draws, seed, {**guidance.mode, **options}, cuts, rehearsal)
         else:
-            tree, runs = run_nuts(
-                graph, draws, seed, progressbar, options, guidance.nuts, cuts, search
-            )
+            settings = progressbar, options, guidance.nuts, cuts, search
+            tree, runs = run_nuts(graph, draws, seed, *settings)
             discarded += runs
-        posterior, checks = _checked(model, tree, seed)
-        failed = (check.name for check in checks if not check.passed)
-        remedies = ((name, each) for name in failed for each in retries.get(name, ()))
-        name, changes = next(remedies, ("", None))
-        if changes is None or not guidance.copyable:
-            posterior.record_discarded(discarded)
-            return _diagnosed(posterior, checks)
-        mend = ", ".join(f"{option}={value!r}" for option, value in changes.items())
-        discarded.append(f"A fit that failed the check {name!r} was made again with {mend}.")
-        model = model.replace(**changes)
-
-
-def _paired(
-    model: SurvivalModel, fits: list[tuple[Posterior, Diagnosis]]
-) -> tuple[Posterior, Diagnosis]:
-    posteriors, diagnoses = zip(*fits, strict=True)
-    model = model.with_causes([each.model for each in posteriors])
-    diagnosis = Diagnosis.of_causes(dict(zip(model.causes, diagnoses, strict=True)))
-    posterior, pairs = (
-        Posterior(cast(Competing, model.hazards).paired(correlate_effects(posteriors)), model),
-        zip(model.causes, posteriors, strict=True),
-    )
-    posterior.record_discarded([f"For {name}: {x}" for name, own in pairs for x in own.discarded])
-    return posterior, diagnosis
+        fits, parts = _checked(model, tree, seed), model.parts
+        for at, ((_, checks), left) in enumerate(zip(fits, retries, strict=True)):
+            remedies = ((x.name, y) for x in checks if not x.passed for y in left.get(x.name, ()))
+            for name, changes in islice(remedies, model.self_contained):
+                mend = ", ".join(f"{option}={value!r}" for option, value in changes.items())
+                discarded.append(
+                    f"A fit that failed the check {name!r} was made again with {mend}."
+                )
+                parts[at] = parts[at].replace(**changes)
+        if parts == model.parts:
+            fits[0][0].record_discarded(discarded)
+            return fits
+        model = model.with_parts(parts)
 
 
 @interruptible()
@@ -129,11 +119,10 @@ def fit_from(model: SurvivalModel, result: Any, draws: int, random_seed: Seed) -
             f"not a {type(result).__name__}."
         )
     elif (tree := adopt(graph, result))["posterior"].sizes["draw"] == 1:
-        # PyMC's mode leaves out the Jacobian and has no spread, so it is where our climb starts.
+        # PyMC's mode leaves out the Jacobian and has no spread, so it is where our search starts.
         start = {x.name: tree["posterior"][x.name].to_numpy()[0, 0] for x in graph.free_RVs}
-        fit = fit_model(model, "map", draws, seed, False, {"initvals": start})
-        fit.posterior.tree.attrs["adopted"] = 1
-        return replace(fit, options={"draws": draws})  # a refit may have other variables
+        fits = _fitted(model, seed, "map", draws, False, {"initvals": start})
+        return _concluded(model, fits, "map", seed, {"draws": draws}, adopted=True)
     elif "sample_stats" in result and result["sample_stats"].data_vars:
         kept = {dim: result["posterior"][dim].values for dim in ("chain", "draw")}
         stats = result["sample_stats"].to_dataset().sel(kept)
@@ -144,29 +133,30 @@ def fit_from(model: SurvivalModel, result: Any, draws: int, random_seed: Seed) -
     else:
         tree["optimizer_result"], method = xr.Dataset({"pareto_k": np.nan}), "vi"
     options = {"draws": tree["posterior"].sizes["draw"]}
-    tree.attrs["adopted"] = 1
-    return _concluded(*_diagnosed(*_checked(model, tree, seed)), method, seed, options)
+    return _concluded(model, _checked(model, tree, seed), method, seed, options, adopted=True)
 
 
 def _rehearsal(model: SurvivalModel) -> Rehearsal | None:
     """For a registry, a part that is large enough to show where the peaks are."""
     sample, count = model.sample, len(model.sample.pooled.rows)
-    wanted = max(
-        _REHEARSED_ROWS, count * _REHEARSED_EVENTS // int(sample.pooled.outcome.event.sum())
-    )
-    if count < 3 * wanted or not model.guidance().copyable or sample.design.random_effects:
+    events = int(sample.pooled.outcome.event.sum())
+    wanted = max(_REHEARSED_ROWS, count * _REHEARSED_EVENTS // events)
+    if count < 3 * wanted or not model.self_contained or sample.design.random_effects:
         return None
     part = sample.subset(np.isin(sample.pooled.inverse, thin(count, wanted)))
     smaller = model.replace(data=part.as_saved(part.design.coding, model.settings()))
     return Rehearsal(smaller.pymc_model, sample.outcome.events / part.outcome.events)
 
 
-def _checked(model: SurvivalModel, tree: xr.DataTree, seed: int) -> tuple[Posterior, list[Check]]:
-    """The posterior with its latent draws, and the checks on how it was computed."""
+def _checked(model: SurvivalModel, tree: xr.DataTree, seed: int) -> list[_Checked]:
+    """Each hazard's posterior with its latent draws, and the checks on how it was computed."""
+    return [_check_part(*each, seed + at) for at, each in enumerate(apart(model, tree))]
+
+
+def _check_part(model: SurvivalModel, tree: xr.DataTree, seed: int) -> _Checked:
     posterior = arrange(tree, model).with_latent_draws(np.random.default_rng([seed, 1]))
     if posterior.from_chains:
         variables = tree["posterior"].to_dataset().drop_vars(model.unidentified, errors="ignore")
-        # Among thousands of random effects, some would fail by chance alone.
         levels = [f"{name}_level" for name in effect_names(model.sample.design)]
         variables = variables.isel({x: thin(variables.sizes[x], _CHECKED_GROUPS) for x in levels})
         curves = posterior.probe.to_dataset(name="survival")
@@ -179,14 +169,24 @@ def _checked(model: SurvivalModel, tree: xr.DataTree, seed: int) -> tuple[Poster
     return posterior, checks + model.checks(posterior)
 
 
-def _diagnosed(posterior: Posterior, checks: list[Check]) -> tuple[Posterior, Diagnosis]:
+def _diagnosed(posterior: Posterior, checks: list[Check]) -> Diagnosis:
     misfits, tally = check_fit(posterior)
-    return posterior, Diagnosis((*checks, *misfits, *check_default_priors(posterior)), tally)
+    return Diagnosis((*checks, *misfits, *check_default_priors(posterior)), tally)
 
 
 def _concluded(
-    posterior: Posterior, diagnosis: Diagnosis, method: str, seed: int, options: dict[str, Any]
+    model: SurvivalModel,
+    fits: list[_Checked],
+    method: str,
+    seed: int,
+    options: dict[str, Any],
+    adopted: bool = False,
 ) -> Fit:
+    """The fit of the whole model, from those of its hazards."""
+    diagnosis = Diagnosis.together(model.causes, [_diagnosed(*each) for each in fits])
+    posterior = together(model, correlate_effects([own for own, _ in fits]), jointly=adopted)
+    if adopted:
+        posterior.tree.attrs["adopted"] = 1
     diagnosis = replace(diagnosis, checks=(*diagnosis.checks, *check_averages(posterior)))
     for note in posterior.model.sample.notes:
         warn(note)

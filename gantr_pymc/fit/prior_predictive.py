@@ -12,10 +12,8 @@ from pymc.model.transform.conditioning import remove_value_transforms
 
 from gantr_pymc.backend.graphs import NUMPY_MODE, building
 from gantr_pymc.backend.settings import arviz_defaults
-from gantr_pymc.core.competing import Competing
-from gantr_pymc.core.draws import Draws
 from gantr_pymc.core.model import SurvivalModel
-from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.core.posterior import Posterior, together
 from gantr_pymc.guards.interrupts import interruptible
 from gantr_pymc.guards.limits import MAX_DRAWS, read_count
 from gantr_pymc.guards.messages import silenced
@@ -43,10 +41,9 @@ class PriorPredictive(Curves):
         ax: Axes | None = None,
     ) -> Figure:
         """Plot some prior curves and their band. The arguments are as in `Fit.plot_survival`."""
-        curves = list(group_curves(self._survival, by, until, prob))
-        return plot_drawn_curves(
-            curves, by, self._kind.labels(curves[0].times[0]), prob, ax, prior=True
-        )
+        curves = list(group_curves(self._curves("survival"), by, until, prob))
+        labels = self._kind.labels(curves[0].times[0])
+        return plot_drawn_curves(curves, by, labels, prob, ax, prior=True)
 
     def __repr__(self) -> str:
         return f"{self.posterior.count} draws from the prior of {self.model!r}"
@@ -85,11 +82,10 @@ def draw_prior(
     model: SurvivalModel, draws: int, rng: np.random.Generator, *, paths: bool = False
 ) -> xr.DataTree:
     """Draws of the model's variables from their prior, in the groups that a posterior has."""
-    if isinstance(model.hazards, Competing):
-        parts = [draw_prior(part, draws, rng, paths=paths) for part in model.causes.values()]
-        return model.hazards.paired([Draws(tree) for tree in parts])
-    prior = Posterior(_draw_variables(model, draws, rng), model)
-    return (prior.with_latent_draws(rng, prior=True) if paths else prior).tree
+    priors = (Posterior(_draw_variables(part, draws, rng), part) for part in model.parts)
+    return together(
+        model, [x.with_latent_draws(rng, prior=True) if paths else x for x in priors]
+    ).tree
 
 
 @building()

@@ -11,15 +11,13 @@ from pytensor.graph.replace import clone_replace, graph_replace
 
 from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor, Variables, building
 from gantr_pymc.backend.pymc_models import typical_value
-from gantr_pymc.core.model import READING, Guidance, Remedies
+from gantr_pymc.core.model import READING, Remedies
 from gantr_pymc.core.parameters import Parameter
 from gantr_pymc.data import Sample, read_sample
 from gantr_pymc.data.columns import Frame
 from gantr_pymc.gantr.model import GANTR
 from gantr_pymc.gantr.regressions.custom import design_columns
 from gantr_pymc.gantr.regressions.regression import Regression
-
-_NO_COPY = "A BaselineHazard is part of your own PyMC model, so it cannot be {}. "
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +97,7 @@ class BaselineHazard(GANTR):
     """
 
     takes = ("offset()", "(1 | group)")
+    self_contained = False
 
     @building()
     def __init__(
@@ -121,18 +120,6 @@ class BaselineHazard(GANTR):
         own = [*self.pymc_model.unobserved_RVs]
         self.reported = (*(each.name for each in own), *self.reported)
         self._declare()
-
-    def guidance(self) -> Guidance:
-        """The rest of the model is in your code, so it cannot be copied."""
-        return replace(super().guidance(), copyable=False)
-
-    def replace(self, **changes: Any) -> Self:
-        """Refused: the rest of the model is in your code."""
-        raise ValueError(_NO_COPY.format("refitted in another form") + "Build that model yourself.")
-
-    def settings(self) -> dict[str, Any]:
-        """Refused: the rest of the model is in your code."""
-        raise ValueError(_NO_COPY.format("saved") + "Save the result of pm.sample with to_netcdf.")
 
     def _remedies(self) -> Remedies:
         varying = "Its hazards are proportional. Use GANTR, or marginal_log_likelihood."

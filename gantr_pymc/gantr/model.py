@@ -155,10 +155,8 @@ class GANTR(SurvivalModel):
     def reported(self) -> tuple[str, ...]:
         """The parameters of the regression, of any random effects, and of the measure."""
         effects = [name for name, each in self._effects.items() if each.variable is None]
-        scales, own = (
-            scale_parameters(self.sample.design),
-            self.likelihood.reported(self.parameters),
-        )
+        scales = scale_parameters(self.sample.design)
+        own = self.likelihood.reported(self.parameters)
         return (*self.structure.regression.derived, *effects, *scales, *own)
 
     @cached_property

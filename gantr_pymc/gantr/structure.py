@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gantr_pymc.core.model import Part
+from gantr_pymc.core.part import Part
 from gantr_pymc.data import Outcome, Sample
 from gantr_pymc.gantr.baseline.bends import Bends
 from gantr_pymc.gantr.baseline.effect_sizes import departure_scales, effect_sizes

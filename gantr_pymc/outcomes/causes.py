@@ -2,50 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import xarray as xr
 
 from gantr_pymc.backend.batches import chunks
 from gantr_pymc.backend.routines import fast_exp
-from gantr_pymc.core.competing import Competing
 from gantr_pymc.core.group_averages import over_groups
-from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import Histories, KaplanMeier, Rows
-from gantr_pymc.data.causes import ONE_KIND
-from gantr_pymc.outcomes.curves import StateCurves
+from gantr_pymc.outcomes.curves import StateCurves, SurvivalCurves
 from gantr_pymc.outcomes.grids import large_ties, sharing_times
-from gantr_pymc.outcomes.survival import Kind
+from gantr_pymc.outcomes.survival import Kind, in_shape
 
 _TINY = 1e-300
-
-
-class CompetingCauses(Kind):
-    """``Causes(time, status, censored=code)``."""
-
-    estimators = "Kaplan-Meier", "Aalen-Johansen"
-    curve_label = "Probability of no event"
-    hazard_label = "Hazard of any cause"
-
-    def curves(self, posterior: Posterior) -> StateCurves:
-        return Incidences(posterior)
-
-    def rising(self, readings: np.ndarray) -> np.ndarray:
-        return readings
-
-    @property
-    def rising_labels(self) -> list[str]:
-        return [f"incidence of {name}" for name in self.outcome.causes]
-
-    def _rising_steps(self, estimate: KaplanMeier) -> np.ndarray:
-        return estimate.incidences()
-
-
-def competing(posterior: Posterior) -> Competing:
-    """The models of a posterior's causes."""
-    if not isinstance(hazards := posterior.model.hazards, Competing):
-        raise ValueError(ONE_KIND)
-    return hazards
 
 
 class Incidences(StateCurves):
@@ -57,7 +27,7 @@ class Incidences(StateCurves):
 
     @property
     def states(self) -> int:
-        return 1 + len(competing(self.posterior).causes)
+        return 1 + len(self.posterior.transitions.causes)
 
     def values(
         self, draws: xr.Dataset, rows: Rows, times: np.ndarray, mean: bool = False
@@ -78,19 +48,19 @@ class Incidences(StateCurves):
         return (values[..., 1:, :-1] - values[..., 1:, -1:]).clip(0) / values[..., :1, -1:]
 
     def width(self, times: np.ndarray, changes: tuple = ()) -> int:
-        return competing(self.posterior).width(len(self._cells(times, changes)[0]) + len(times))
+        return self.posterior.transitions.width(len(self._cells(times, changes)[0]) + len(times))
 
     def _shared(
         self, draws: xr.Dataset, rows: Rows, times: np.ndarray, mean: bool, changes: tuple = ()
     ) -> np.ndarray:
-        hazards, (grid, tied) = competing(self.posterior), self._cells(times, changes)
+        hazards, (grid, tied) = self.posterior.transitions, self._cells(times, changes)
         cell = np.minimum(grid.searchsorted(times), len(grid) - 1)
 
         def curves(logs: np.ndarray) -> np.ndarray:
             on_grid, asked = np.split(fast_exp(logs.sum(axis=0)), [len(grid)], axis=-1)
             logs = np.maximum(logs[..., : len(grid)], -1e100)
             shares = np.maximum(-np.diff(logs, prepend=0), _TINY)
-            shares[..., tied] = _shares_at_ties(shares[..., tied], hazards.order)
+            shares[..., tied] = hazards.ties.shares(shares[..., tied])
             shares /= shares.sum(axis=0)
             totals = np.cumsum(shares * -np.diff(on_grid, prepend=1), axis=-1)
             found = totals[..., cell] - shares[..., cell] * (asked - on_grid[..., cell])
@@ -127,12 +97,12 @@ class CauseHazards(StateCurves):
     def values(
         self, draws: xr.Dataset, rows: Rows, times: np.ndarray, mean: bool = False
     ) -> np.ndarray:
-        hazards, ties = competing(self.posterior), self._ties
+        hazards, ties = self.posterior.transitions, self._ties
         needed = np.r_[*self.spans, ties, np.nextafter(ties, 0)]
         _, logs = hazards.cause_logs(draws, rows, needed, mean=mean)
         start, end, at, before = np.split(logs, np.cumsum([*map(len, self.spans), len(ties)]), -1)
         jumps = np.maximum(before - at, _TINY)
-        moved = _shares_at_ties(jumps, hazards.order) * jumps.sum(axis=0) - jumps
+        moved = hazards.ties.shares(jumps) * jumps.sum(axis=0) - jumps
         inside = (self.spans[0] < ties[:, None]) & (ties[:, None] <= self.spans[1])
         return np.maximum((start - end + moved @ inside)[self.cause], 0)[:, :, None]
 
@@ -140,7 +110,7 @@ class CauseHazards(StateCurves):
         return values[..., 0, :]
 
     def width(self, times: np.ndarray) -> int:
-        return competing(self.posterior).width(self.spans.size + 2 * len(self._ties))
+        return self.posterior.transitions.width(self.spans.size + 2 * len(self._ties))
 
     @cached_property
     def _ties(self) -> np.ndarray:
@@ -148,11 +118,25 @@ class CauseHazards(StateCurves):
         return ties[(ties > self.spans.min()) & (ties <= self.spans.max())]
 
 
-def _shares_at_ties(jumps: np.ndarray, order: list[int] | None) -> np.ndarray:
-    """Each cause's share of a tie, from their ``jumps``, (cause, ...), and `Competing.order`."""
-    if order is None:
-        return jumps / jumps.sum(axis=0)
-    before = np.empty_like(jumps)
-    before[order] = jumps[order].cumsum(axis=0) - jumps[order]
-    chances = np.exp(-before) * -np.expm1(-jumps)
-    return chances / chances.sum(axis=0)
+class CompetingCauses(Kind):
+    """``Causes(time, status, censored=code)``."""
+
+    offers: ClassVar = {"survival": SurvivalCurves, "incidence": Incidences}
+    estimators = "Kaplan-Meier", "Aalen-Johansen"
+    curve_label = "Probability of no event"
+    hazard_label = "Hazard of any cause"
+
+    def rising(self, readings: np.ndarray) -> np.ndarray:
+        return readings
+
+    @property
+    def rising_labels(self) -> list[str]:
+        return [f"incidence of {name}" for name in self.outcome.causes]
+
+    def predicted_curves(self, given: np.ndarray, rows: int, times: int) -> np.ndarray:
+        """A predictor gives the incidences, (row, cause, time)."""
+        incidences = in_shape(given, (rows, len(self.outcome.causes), times))
+        return np.insert(incidences, 0, 1 - incidences.sum(axis=1), axis=1)
+
+    def _rising_steps(self, estimate: KaplanMeier) -> np.ndarray:
+        return estimate.incidences()

@@ -2,14 +2,8 @@
 
 import numpy as np
 
-from gantr_pymc.data import (
-    KaplanMeier,
-    Outcome,
-    event_counts,
-    event_quantiles,
-    risk_set_sizes,
-    telling_ties,
-)
+from gantr_pymc.data import KaplanMeier, Outcome
+from gantr_pymc.data.events import event_counts, event_quantiles, risk_set_sizes, telling_ties
 
 # Smaller drops of Kaplan-Meier are treated as slope.
 _LEAST_DROP = 0.004
@@ -79,18 +73,17 @@ def hazard_spans(outcome: Outcome, times: np.ndarray, width: float | None) -> np
     By default it holds about twice the root of the number of events, unless that would reach far.
     It does not split the usual gap before an event, which a rounded time stands for.
     """
-    origin, (seen, counts) = outcome.origin, event_counts(outcome)
+    origin, (observed, counts) = outcome.origin, event_counts(outcome)
     times, end = times.clip(origin), np.where(times > outcome.end, np.inf, outcome.end)
     if width is not None:
         return np.array([(times - width / 2).clip(origin), np.minimum(times + width / 2, end)])
-    seen, counts = seen[seen > origin], counts[seen > origin]
-    clock = np.append(origin, seen if len(seen) else outcome.end)
-    ranks = np.append(0, counts.cumsum() if len(seen) else 1)
+    observed, counts = observed[observed > origin], counts[observed > origin]
+    clock = np.append(origin, observed if len(observed) else outcome.end)
+    ranks = np.append(0, counts.cumsum() if len(observed) else 1)
     rank, some, unit = np.interp(times, clock, ranks), np.sqrt(ranks[-1]), np.median(np.diff(clock))
     earlier, later = (np.interp(rank + step, ranks, clock) for step in (-some, some))
-    half = (
-        np.minimum(np.where(times > clock[-1], np.inf, later - earlier), (times - origin) / 2) / 2
-    )
+    widths = np.where(times > clock[-1], np.inf, later - earlier)
+    half = np.minimum(widths, (times - origin) / 2) / 2
     first, middle = np.interp([some, ranks[-1] / 2], ranks, clock) - origin
     stop = np.minimum(np.maximum(times + half, origin + min(first, middle / 10)), end)
 
@@ -103,9 +96,8 @@ def hazard_spans(outcome: Outcome, times: np.ndarray, width: float | None) -> np
     inside, opens, _ = gap_around((times - half) * (1 + 1e-9))
     start = np.where(inside, opens, times - half)
     inside, _, closes = gap_around(stop * (1 - 1e-9))
-    return outcome.query(np.r_[start, np.where(inside, closes, stop)], extrapolate=True).reshape(
-        2, -1
-    )
+    ends = np.r_[start, np.where(inside, closes, stop)]
+    return outcome.query(ends, extrapolate=True).reshape(2, -1)
 
 
 def crossing_times(times: np.ndarray, hazards: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -125,14 +117,14 @@ def crossing_times(times: np.ndarray, hazards: np.ndarray, levels: np.ndarray) -
 
 def _spread(outcome: Outcome, start: float, end: float, count: int) -> np.ndarray:
     """Evenly over time, evenly over events, and ever finer towards the start for high risks."""
-    seen = min(end, max(outcome.end, start))
+    last = min(end, max(outcome.end, start))
     points = [
         np.array([start, end]),
-        np.linspace(start, seen, count + 1),
+        np.linspace(start, last, count + 1),
         event_quantiles(outcome, np.linspace(0, 1, count + 1)),
-        start + (seen - start) * np.geomspace(2**-16, 2**-3, count),
+        start + (last - start) * np.geomspace(2**-16, 2**-3, count),
     ]
-    if end > seen:
-        points.append(seen + (end - seen) * np.geomspace(2**-12, 1, 2 * count))
+    if end > last:
+        points.append(last + (end - last) * np.geomspace(2**-12, 1, 2 * count))
     found = np.unique(np.concatenate(points))
     return found[(start <= found) & (found <= end)]

@@ -37,8 +37,7 @@ class IntervalCensored(Kind):
         """It is a local mean, over as many bounds as balance its bias against its variance."""
         outcome, estimate = self.outcome, Turnbull(self.outcome, _ROUNDS)
         plain = 1 - estimate.at(times) / (estimate.at(given) if given else 1)
-        assert outcome.lower is not None
-        visits = float(outcome.weights @ (1 + (outcome.lower > 0) * outcome.interval_censored))
+        visits = float(outcome.weights @ (1 + (outcome.left > 0) * outcome.interval_censored))
         each, places = min(visits / len(times), outcome.events), np.arange(len(times))
         [chance], apart = fitted, np.abs(np.subtract.outer(places, places))
         sizes = np.minimum(each * (apart + 0.5), outcome.headcount)
@@ -58,6 +57,5 @@ class IntervalCensored(Kind):
 
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
         outcome = self.outcome
-        assert outcome.lower is not None
         weights = np.append(outcome.weights, outcome.weights * outcome.interval_censored)
-        return np.append(outcome.lower, outcome.time), weights
+        return np.append(outcome.left, outcome.time), weights

@@ -1,52 +1,17 @@
 """Events that recur. Their curve is the mean count, and its model-free estimate Nelson-Aalen."""
 
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import xarray as xr
 
 from gantr_pymc.core.group_averages import mean_multipliers, mixed_survival, over_groups
-from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import KaplanMeier, Rows
 from gantr_pymc.outcomes.curves import StateCurves, since
 from gantr_pymc.outcomes.grids import large_ties
 from gantr_pymc.outcomes.survival import Kind
 from gantr_pymc.plots.curves import Labels
-
-
-class Recurrence(Kind):
-    """``recurrent=True``."""
-
-    estimators = "Nelson-Aalen", "Nelson-Aalen"
-    curve_label = "Mean number of events (death counts as censoring)"
-    hazard_label = "Rate of events"
-    since = "from"
-
-    def main_curve(self, posterior: Posterior) -> StateCurves:
-        return MeanCounts(posterior)
-
-    def rising(self, readings: np.ndarray) -> np.ndarray:
-        return readings[..., None, :]
-
-    @property
-    def rising_labels(self) -> list[str]:
-        return ["mean count"]
-
-    def headroom(self, rising: np.ndarray) -> np.ndarray:
-        return np.full_like(rising, np.inf)
-
-    def labels(self, start: float) -> Labels:
-        return super().labels(0)._replace(ceiling=None)
-
-    def scored_curves(self, means: np.ndarray) -> np.ndarray:
-        """The chance of no event in a Poisson process with that mean count."""
-        return np.exp(-means)
-
-    def _main_steps(self, estimate: KaplanMeier) -> np.ndarray:
-        return np.append(0, estimate.mean_counts())
-
-    def _rising_steps(self, estimate: KaplanMeier) -> np.ndarray:
-        return estimate.mean_counts()[None]
 
 
 class MeanCounts(StateCurves):
@@ -84,3 +49,36 @@ class MeanCounts(StateCurves):
     @cached_property
     def _jumps(self) -> np.ndarray:
         return large_ties(self.posterior.model.sample.outcome)
+
+
+class Recurrence(Kind):
+    """``recurrent=True``."""
+
+    offers: ClassVar = {"count": MeanCounts}
+    estimators = "Nelson-Aalen", "Nelson-Aalen"
+    curve_label = "Mean number of events (death counts as censoring)"
+    hazard_label = "Rate of events"
+    since = "from"
+
+    def rising(self, readings: np.ndarray) -> np.ndarray:
+        return readings[..., None, :]
+
+    @property
+    def rising_labels(self) -> list[str]:
+        return ["mean count"]
+
+    def headroom(self, rising: np.ndarray) -> np.ndarray:
+        return np.full_like(rising, np.inf)
+
+    def labels(self, start: float) -> Labels:
+        return super().labels(0)._replace(ceiling=None)
+
+    def scored_curves(self, means: np.ndarray) -> np.ndarray:
+        """The chance of no event in a Poisson process with that mean count."""
+        return np.exp(-means)
+
+    def _main_steps(self, estimate: KaplanMeier) -> np.ndarray:
+        return np.append(0, estimate.mean_counts())
+
+    def _rising_steps(self, estimate: KaplanMeier) -> np.ndarray:
+        return estimate.mean_counts()[None]

@@ -1,5 +1,6 @@
 """Plain survival, which is also what any other kind of outcome is unless it says otherwise."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -8,6 +9,7 @@ import numpy as np
 from gantr_pymc.backend.batches import thin
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import KaplanMeier, Outcome, risk_set_sizes
+from gantr_pymc.data.transitions import ONE_KIND
 from gantr_pymc.outcomes.curves import StateCurves, SurvivalCurves
 from gantr_pymc.outcomes.metrics import (
     HeldOut,
@@ -23,12 +25,20 @@ from gantr_pymc.plots.curves import Labels, ModelFree
 FEWEST = 10
 # In shorter intervals a step curve such as Cox's often gives an event no chance at all.
 _LOG_SCORE_TIMES = 6
+_LACKING = {
+    "survival": "These events recur, so the model gives counts and rates of events. "
+    "Use mean_count, plot_mean_count, hazard or hazard_ratio.",
+    "count": "A mean count needs events that recur: pass recurrent=True and id=.",
+    "incidence": ONE_KIND,
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Kind:
     """One event at most, at a known time or after censoring."""
 
+    #: The curves that can be asked for. The first is the main one, and the last is checked.
+    offers: ClassVar[dict[str, Callable[[Posterior], StateCurves]]] = {"survival": SurvivalCurves}
     #: Whether it is known who is at risk at each time, which at-risk tables and calibration need.
     has_risk_sets: ClassVar[bool] = True
     #: The model-free estimates that go with `main_curve` and with `curves`.
@@ -42,13 +52,15 @@ class Kind:
 
     # Its curves.
 
+    def curves(self, posterior: Posterior, name: str | None = None) -> StateCurves:
+        """The curves of that name, or by default those that are checked and scored."""
+        if name is not None and name not in self.offers:
+            raise ValueError(_LACKING[name])
+        return self.offers[name or [*self.offers][-1]](posterior)
+
     def main_curve(self, posterior: Posterior) -> StateCurves:
         """The one curve from which the hazard of any event is read."""
-        return SurvivalCurves(posterior)
-
-    def curves(self, posterior: Posterior) -> StateCurves:
-        """The curves of all the states."""
-        return self.main_curve(posterior)
+        return self.curves(posterior, next(iter(self.offers)))
 
     def rising(self, readings: np.ndarray) -> np.ndarray:
         """From readings of `curves` to those that rise from zero: (..., curve, time)."""
@@ -119,6 +131,10 @@ class Kind:
         """From the mean `curves` to survival and any incidences, which is what is scored."""
         return means
 
+    def predicted_curves(self, given: np.ndarray, rows: int, times: int) -> np.ndarray:
+        """The same from what a user's own predictor gives, which is survival, (row, time)."""
+        return in_shape(given, (rows, times))[:, None]
+
     def why_no_brier(self, by_row: bool) -> str:
         """The end of a sentence on why there is no Brier score, if there is none."""
         if by_row:
@@ -152,3 +168,10 @@ class Kind:
         pairs = concordance(outcome, -rises.round(12), times[1:], held.folds[rows])
         pairs = pairs.by_subject(outcome.owner)
         return {"log_score": Metric.mean(terms, pairs.weights), "concordance": pairs}
+
+
+def in_shape(curves: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """A predictor's curves, if they have this shape."""
+    if curves.shape != shape:
+        raise ValueError(f"The curves must be probabilities of shape {shape}, with no NaN.")
+    return curves

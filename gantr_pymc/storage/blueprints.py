@@ -5,7 +5,8 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gantr_pymc.core.model import Part, SurvivalModel
+from gantr_pymc.core.model import SurvivalModel
+from gantr_pymc.core.part import Part
 from gantr_pymc.data import Coding, Sample
 from gantr_pymc.gantr.regressions.regression import Regression
 from gantr_pymc.gantr.scores import Score

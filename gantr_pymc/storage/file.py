@@ -28,6 +28,7 @@ from gantr_pymc.storage.migration import (
     blueprint_from_format_1,
     blueprint_from_format_2,
     frame_from_format_2,
+    parts_from_format_2,
 )
 from gantr_pymc.storage.values import from_json, to_json
 
@@ -39,6 +40,11 @@ ATTRIBUTES = ("gantr_format", "gantr_fit", "gantr_checksum")
 def save(fit: Fit, path: str | os.PathLike[str], keep: str | Sequence[str]) -> None:
     """Write the draws, the model's blueprint and the columns that it uses, for `Fit.save`."""
     sample, tally = fit.model.sample, fit.diagnose().tally
+    if not fit.model.self_contained:
+        raise ValueError(
+            f"A {type(fit.model).__name__} is part of your own PyMC model, so it cannot be saved. "
+            "Save the result of pm.sample with to_netcdf."
+        )
     if sample.design.formula.censored is not None and not sample.outcome.causes:
         raise ValueError("This is the fit of one cause. Save that of the model of them all.")
     asked = [each for names in (sample.weighting, keep) for each in _names(names)]
@@ -96,9 +102,8 @@ def witness(posterior: Posterior, times: np.ndarray) -> np.ndarray:
     """A few curves, by which to tell that a rebuilt model is the one that was saved."""
     rows = posterior.model.sample.rows
     picks = np.unique(np.linspace(0, len(rows) - 1, 20).astype(int))  # fixed by the format
-    return posterior.model.hazards.survival(
-        posterior.draws.isel(sample=[0, -1]), rows[picks], times
-    )
+    draws = posterior.draws.isel(sample=[0, -1])
+    return posterior.model.hazards.survival(draws, rows[picks], times)
 
 
 def _names(given: str | bool | Sequence[str]) -> list[str]:
@@ -146,7 +151,8 @@ def load(
         if version == 1:
             about = about_from_format_1(about, tree[DATA_GROUP]["weights"].to_numpy())
         sample = rebuild_sample(tree[DATA_GROUP].to_dataset(), about, version)
-        blueprint = read_blueprint(about["model"], classes, functions)
+        written = about["model"] if version > 2 else parts_from_format_2(about["model"])
+        blueprint = read_blueprint(written, classes, functions)
         if version == 1:
             blueprint = blueprint_from_format_1(blueprint, sample.design, tree)
         if version == 2:

@@ -6,19 +6,23 @@ took some different labels for one, so those are made one in the saved rows.
 """
 
 import ast
+import json
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pytensor.tensor as pt
 import xarray as xr
 from scipy.interpolate import BSpline
 from scipy.linalg import block_diag
 
-from gantr_pymc.data import Coding, Design, Outcome
+from gantr_pymc.backend.graphs import Tensor, Variables, as_data
+from gantr_pymc.core.cause_samples import Ties
+from gantr_pymc.data import Coding, Design, Outcome, Sample
 from gantr_pymc.data.columns import XPORT_ZERO, is_text
 from gantr_pymc.data.formula.parsing import parse_formula
 from gantr_pymc.data.labels import as_label
@@ -29,6 +33,40 @@ from gantr_pymc.gantr.regressions.regression import Stratified
 from gantr_pymc.gantr.structure import Structure
 from gantr_pymc.inference.nuts import JOINT
 from gantr_pymc.storage.blueprints import Blueprint
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BlendedBaseline(Baseline):
+    """Format 1's baseline. On each step it mixes that at the points, by ``blend``."""
+
+    blend: np.ndarray
+
+    def curves(self, variables: Variables) -> Tensor:
+        return pt.dot(super().curves(variables), as_data(self.blend, "profile.blend"))
+
+
+@dataclass(frozen=True, eq=False)
+class TiesInTurn(Ties):
+    """Format 2's tied causes. They act in this ``order``, each on those whom the others left."""
+
+    order: list[int]
+
+    def staying(self, sample: Sample, each: list[Outcome], tied: np.ndarray) -> np.ndarray:
+        turns = np.argsort(self.order)
+        return sample.outcome.weights * ~(tied & (turns[sample.outcome.cause] < turns[:, None]))
+
+    def shares(self, jumps: np.ndarray) -> np.ndarray:
+        before = np.empty_like(jumps)
+        before[self.order] = jumps[self.order].cumsum(axis=0) - jumps[self.order]
+        return super().shares(np.exp(-before) * -np.expm1(-jumps))
+
+
+def parts_from_format_2(written: dict[str, Any]) -> dict[str, Any]:
+    """Every baseline had a ``blend``, which was empty unless the fit had come from format 1."""
+    text = json.dumps(written)
+    if (plain := text.replace('["blend", null], ', "")) == text:
+        plain = text.replace('"part": ["Baseline"', '"part": ["BlendedBaseline"')
+    return json.loads(plain)
 
 
 def frame_from_format_2(frame: pd.DataFrame, about: dict[str, Any]) -> pd.DataFrame:
@@ -61,12 +99,8 @@ def _as_doubles(column: pd.Series) -> pd.Series:
     kind = pd.api.types.infer_dtype(column)
     if kind in ("mixed", "mixed-integer"):
         return column.astype(str)
-    if column.dtype.kind == "b" or kind not in (
-        "integer",
-        "floating",
-        "mixed-integer-float",
-        "decimal",
-    ):
+    numeric = kind in ("integer", "floating", "mixed-integer-float", "decimal")
+    if column.dtype.kind == "b" or not numeric:
         return column
     doubles = column.astype(str).astype(float)
     longest = 2**24 if str(column.dtype).lower() == "float32" else 2**53
@@ -84,7 +118,7 @@ def blueprint_from_format_2(blueprint: Blueprint, outcome: Outcome) -> Blueprint
     events = [outcome.of_cause(at) for at in range(len(outcome.causes))]
     lateness = [each.weights @ (each.event * each.time) for each in events]
     order = np.lexsort(np.array([lateness, [each.events for each in events]]))
-    return blueprint._replace(settings=blueprint.settings | {"order": order.tolist()})
+    return blueprint._replace(settings=blueprint.settings | {"ties": TiesInTurn(order.tolist())})
 
 
 def about_from_format_1(about: dict[str, Any], weights: np.ndarray) -> dict[str, Any]:
@@ -111,9 +145,8 @@ def blueprint_from_format_1(blueprint: Blueprint, design: Design, tree: xr.DataT
         tree["sample_stats"][JOINT] = tree["log_likelihood"]["joint"]
         del tree["log_likelihood"]
     if issubclass(blueprint.kind, GANTR):
-        blueprint = blueprint._replace(
-            settings=_gantr(blueprint.given, blueprint.settings, design, tree)
-        )
+        settings = _gantr(blueprint.given, blueprint.settings, design, tree)
+        blueprint = blueprint._replace(settings=settings)
     return blueprint._replace(coding=coding)
 
 
@@ -154,7 +187,7 @@ def _cubic_spline(knots: np.ndarray, windows: list[float] | None) -> Baseline:
     splines = BSpline.design_matrix(middles[:-1], np.pad(knots, 3, mode="edge"), 3).toarray()
     sums = np.tri(spans + 4, spans + 3, -1)
     sums[-1, -1] = 2
-    return Baseline(
+    return BlendedBaseline(
         edges[1:],
         knots=knots,
         windows=peaks,

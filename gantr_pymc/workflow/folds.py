@@ -63,8 +63,7 @@ def _deal(whole: Sample, count: int, seed: int) -> Folds:
     """Deal shuffled subjects out like cards, events first, so that folds are alike in both."""
     sample, outcome = whole.subjects, whole.subjects.outcome
     # By the kind of event, or by how many there were.
-    events = np.bincount(whole.outcome.owner, whole.outcome.event)
-    kind = events if outcome.cause is None else outcome.cause
+    kind = np.bincount(whole.outcome.owner, 1 + whole.outcome.transition)
     count = read_count("folds", count, 2, int(outcome.weights.sum()))
     # Sorting first makes the folds independent of the order in which the rows came.
     order = np.argsort(sample.pooled.inverse, kind="stable")

@@ -11,12 +11,7 @@ from matplotlib.figure import Figure
 
 from gantr_pymc.data import Outcome
 from gantr_pymc.outcomes import kind_of
-from gantr_pymc.outcomes.metrics import (
-    HeldOut,
-    Metric,
-    brier_terms,
-    calibration_table,
-)
+from gantr_pymc.outcomes.metrics import HeldOut, Metric, brier_terms, calibration_table
 from gantr_pymc.plots.display import Displayed, Shown
 from gantr_pymc.plots.validation import plot_calibration
 

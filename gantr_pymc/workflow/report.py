@@ -1,12 +1,13 @@
 """Everything about one fit, on one page."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from gantr_pymc.backend.settings import arviz_defaults
 from gantr_pymc.data import Sample
@@ -24,6 +25,11 @@ from gantr_pymc.workflow.scenarios import ScenarioStudy
 _MOST_PANELS = 12
 _MOST_SIMULATED, _FEWEST_STUDIES = 1_000_000, 40
 _MOST_DEFAULT_GROUPS = 4
+_PLOTS: dict[str, Callable[[Fit, str | None], Figure]] = {
+    "survival": Fit.plot_survival,
+    "incidence": Fit.plot_incidence,
+    "count": Fit.plot_mean_count,
+}
 
 
 def write_report(
@@ -62,11 +68,8 @@ def write_report(
         _add_sensitivity(page, fit, estimands, scenarios)
         page.heading("Versions and seed")
         options = ", ".join(f"{name}={value!r}" for name, value in fit.refit_options().items())
-        page.code(
-            f"fit({options})"
-            if "adopted" not in fit.posterior.tree.attrs
-            else f"fit_from(..., random_seed={fit.random_seed})"
-        )
+        adopted = "adopted" in fit.posterior.tree.attrs
+        page.code(f"fit_from(..., random_seed={fit.random_seed})" if adopted else f"fit({options})")
         for discarded in fit.discarded:
             page.text(discarded)
         page.text(", ".join(f"{name} {number}" for name, number in fit.versions.items()))
@@ -95,12 +98,10 @@ def _data_table(sample: Sample, by: str | None) -> pd.DataFrame:
 def _add_curves(page: Page, fit: Fit, by: str | None) -> None:
     sample, outcome = fit.model.sample, fit.model.sample.outcome
     page.heading("Curves")
-    if outcome.causes:
-        page.figure(fit.plot_incidence(by), "The fitted incidences, over Aalen-Johansen.")
-    figure = fit.plot_mean_count(by) if outcome.recurrent else fit.plot_survival(by)
-    page.figure(
-        figure, f"Each group's average fitted curve, over {kind_of(outcome).estimators[0]}."
-    )
+    kind = kind_of(outcome)
+    for name, estimator in zip(kind.offers, kind.estimators, strict=False):
+        caption = f"Each group's average fitted curves, over {estimator}."
+        page.figure(_PLOTS[name](fit, by), caption)
     for effect, cause in product(sample.design.random_effects, outcome.causes or [None]):
         page.figure(fit.plot_group_effects(effect.name, cause=cause), "The groups' own effects.")
     studies = min(100, _MOST_SIMULATED // outcome.headcount)

@@ -115,11 +115,10 @@ def validate_all(
         survival = xr.DataArray(curves[first, 0], coords, list(coords), name="survival")
         survival["fold"] = ("subject", pd.Index(split.labels).to_numpy()[split.codes[first]])
         dims = ("subject", "cause", "time")
-        incidence = xr.DataArray(curves[first, 1:], coords | {"cause": causes}, dims, "incidence")
+        labels = coords | {"cause": causes}
+        incidence = xr.DataArray(curves[first, 1:], labels, dims, "incidence") if causes else None
         table = tabulate(dict(zip(split.labels, parts, strict=True)), "fold")
-        return CrossValidation(
-            survival, scored.outcome, table, seed, incidence if causes else None, by_row
-        )
+        return CrossValidation(survival, scored.outcome, table, seed, incidence, by_row)
 
     codes = range(len(split.labels))
     return {name: collect([refits[name, code] for code in codes]) for name in candidates}
@@ -147,9 +146,8 @@ def _to_refit(name: str, candidate: Any, options: dict[str, Any]) -> tuple[Any, 
     """What to fit on each fold, and the arguments to fit it with."""
     if isinstance(candidate, Fit):
         return candidate.model, candidate.refit_options(**options)
-    if isinstance(candidate, type) or not (
-        isinstance(candidate, SurvivalModel) or callable(candidate)
-    ):
+    is_predictor = callable(candidate) and not isinstance(candidate, type)
+    if not (is_predictor or isinstance(candidate, SurvivalModel)):
         raise ValueError(
             f"{name!r} must be a model such as GANTR(formula, data), a fit, or a function "
             f"predict(training, test, times), not {candidate!r}."
@@ -165,25 +163,17 @@ def _hold_out(
     options: dict[str, Any],
 ) -> tuple[np.ndarray, Diagnosis | None]:
     training, test, diagnosis = sample.subset(~held), sample.subset(held), None
+    kind = kind_of(test.outcome)
     if isinstance(model, SurvivalModel):
         if options.get("method") == "map":  # the curves are the mode's, so draws serve only checks
             options = options | {"draws": min(options.get("draws", _MAP_DRAWS), _MAP_DRAWS)}
         fit = model.replace(data=training).fit(progressbar=False, **options)
-        kind, rows = kind_of(test.outcome), test.as_population(test.rows)
+        rows = test.as_population(test.rows)
         curves = kind.scored_curves(kind.curves(fit.posterior).mean(rows, times))
         diagnosis = fit.diagnose()
     else:
         given = model(training.repeated().frame, test.frame.copy(), times.copy())
-        curves = _with_states(np.asarray(given, float), test, times)
+        curves = kind.predicted_curves(np.asarray(given, float), len(test.rows), len(times))
     if not np.all((curves >= -1e-9) & (curves <= 1 + 1e-9)):
         raise ValueError("The curves must be probabilities, with no NaN.")
     return curves, diagnosis
-
-
-def _with_states(curves: np.ndarray, test: Sample, times: np.ndarray) -> np.ndarray:
-    """(row, state, time), from a `Predictor`'s survival or its incidences of the causes."""
-    causes = len(test.outcome.causes)
-    shape = (len(test.rows), causes, len(times)) if causes else (len(test.rows), len(times))
-    if curves.shape != shape:
-        raise ValueError(f"The curves must be probabilities of shape {shape}, with no NaN.")
-    return np.insert(curves, 0, 1 - curves.sum(axis=1), axis=1) if causes else curves[:, None]

@@ -1,7 +1,10 @@
 """Competing causes."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from closed_form import Weibull, flat
 from numpy.testing import assert_allclose
@@ -63,6 +66,28 @@ def test_options_and_priors_may_go_by_cause(transplant):
         model.replace(priors={"Death": {}})
     with pytest.raises(ValueError, match="no cause 'dead'"):
         model.replace(risks={"dead": 1})
+
+
+def test_the_joint_density_is_the_sum_of_the_causes(transplant):
+    model = Weibull(f"{NAMED} + sex", transplant, priors={"death": {"beta": 0.3}})
+    graphs = [model.pymc_model, *(each.pymc_model for each in model.parts)]
+    joint, *own = (x.compile_logp(mode="FAST_COMPILE")(x.initial_point()) for x in graphs)
+    assert joint == pytest.approx(sum(own))
+
+
+@pytest.mark.slow
+def test_pymc_s_results_for_the_joint_model_make_a_fit(transplant):
+    model = Weibull(f"{NAMED} + sex", transplant.eval("time = time / 500"))
+    with model.pymc_model:
+        mode = pm.find_MAP(progressbar=False, return_inferencedata=True)
+        chains = pm.sample(500, tune=500, chains=4, random_seed=1, progressbar=False)
+    with warnings.catch_warnings(action="ignore", category=gantr.FitWarning):  # hazards fall
+        apart, *joint = model.fit("map"), model.fit_from(mode), model.fit_from(chains)
+    assert_allclose(joint[0].modes()["log_density"], apart.modes()["log_density"], atol=1e-4)
+    assert_allclose(joint[0].summary()["mode"], apart.summary()["mode"], atol=1e-3)
+    table = joint[1].summary()
+    assert np.all(abs(table["median"] - apart.summary()["mode"]) < table["sd"] / 2)
+    assert_allclose(joint[1].idata["sample_stats"]["lp"], chains["sample_stats"]["logp"])
 
 
 def test_constant_hazards_give_their_closed_form(transplant):

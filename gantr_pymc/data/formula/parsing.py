@@ -31,10 +31,12 @@ _STRING_OR_BACKTICKS = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`([^`]
 class SurvivalFormula:
     """The checked parts of a formula. Each term is the product of its factors.
 
+    ``kind`` is the function on the left side.
     ``Surv`` and ``Causes`` have an ``event``. ``Interval`` has a ``lower`` bound in its place, and
     ``time`` is the upper one. ``censored`` holds the codes that are no cause, for ``Causes`` alone.
     """
 
+    kind: str
     entry: Expression | None
     time: Expression
     event: Expression | None = None
@@ -122,11 +124,11 @@ def _read_left(trees: list[ast.expr], quoted: dict[str, str]) -> SurvivalFormula
     assert second
     match name, named:
         case "Surv", []:
-            return SurvivalFormula(entry, first, second)
+            return SurvivalFormula(name, entry, first, second)
         case "Interval", []:
-            return SurvivalFormula(entry, second, lower=first)
+            return SurvivalFormula(name, entry, second, lower=first)
         case "Causes", [ast.keyword(arg="censored", value=codes)]:
-            return SurvivalFormula(entry, first, second, censored=_read_codes(codes))
+            return SurvivalFormula(name, entry, first, second, censored=_read_codes(codes))
         case "Causes", _:
             raise ValueError(_CODES)
     return None

@@ -15,8 +15,8 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from gantr_pymc.backend.graphs import Tensor, Variables, as_data
-from gantr_pymc.core.model import Part
 from gantr_pymc.core.parameters import NON_NEGATIVE, Parameter
+from gantr_pymc.core.part import Part
 from gantr_pymc.core.priors import Prior
 from gantr_pymc.inference.density import separable
 
@@ -125,8 +125,6 @@ class Baseline(Profile):
         The standard deviation of ``spline_power``.
     hats : (steps, risks)
     departures : Departures, optional
-    blend : (points, steps), optional
-        The baseline on each step, as a mixture of that at the points. Without it they are the same.
     future : (points, shapes), optional
         What each normal coefficient adds to it past follow-up, for each unit of ``spline``.
     """
@@ -138,7 +136,6 @@ class Baseline(Profile):
     power_scale: float
     hats: np.ndarray
     departures: Departures | None = None
-    blend: np.ndarray | None = None
     future: np.ndarray | None = None
 
     def parameters(self) -> dict[str, Parameter]:
@@ -156,19 +153,20 @@ class Baseline(Profile):
         declared += self.departures.declare() if self.departures else []
         return {each.name: each for each in declared}
 
-    def values(self, variables: Variables, risks: int, measures: int = 1) -> Tensor:
+    def curves(self, variables: Variables) -> Tensor:
+        """The baseline on each step, after an axis for any departures."""
         steps = variables["spline_scale"] * variables["spline_steps"]
         logs = pt.dot(as_data(self.walk, "profile.walk"), steps)
         logs += variables["spline_power"] * as_data(self.log_time, "profile.log_time")
         if self.future is not None:
             future = variables["spline_scale"] * variables["spline_future"]
             logs += pt.dot(as_data(self.future, "profile.future"), future)
-        curves = pt.exp(logs + self.departures.logs(variables) if self.departures else logs)
-        if self.blend is not None:
-            curves = pt.dot(curves, as_data(self.blend, "profile.blend"))
+        return pt.exp(logs + self.departures.logs(variables) if self.departures else logs)
+
+    def values(self, variables: Variables, risks: int, measures: int = 1) -> Tensor:
         # At a heap the jump's prior is about exp(-z) / z, which leaves its size to the data.
         heaped = as_data(np.append(np.isin(self.cuts, self.heaps), False), "profile.heaped")
-        curves *= pt.where(heaped, variables["alpha"], 1.0)
+        curves = self.curves(variables) * pt.where(heaped, variables["alpha"], 1.0)
         if self.departures and self.departures.dim == "risk":
             return curves.T
         values = curves[..., None] * as_data(self.hats, "profile.hats")

@@ -85,10 +85,8 @@ class Measure:
         places = np.empty((2, len(outcome)), int)
         for rows, (_, *own), first in zip(strata, parts, self._bounds, strict=False):
             places[:, rows] = first + np.array(own)
-        points, owner = (
-            np.concatenate(self.points),
-            np.arange(len(strata)).repeat(np.diff(self._bounds)),
-        )
+        points = np.concatenate(self.points)
+        owner = np.arange(len(strata)).repeat(np.diff(self._bounds))
         piece = profile.cuts.searchsorted(points) + owner * (len(profile.cuts) + 1)
         self._link = partial(link_rows, places[0], places[1], outcome.event, piece=piece)
         self.sets = self._link(outcome.weights)
@@ -175,9 +173,8 @@ class Measure:
         return paths
 
     def _chunks(self, draws: xr.Dataset) -> Iterator[slice]:
-        return chunks(
-            draws.sizes["sample"], 16 * (len(self.sets.piece) + len(self.sets.stop)) + 4096
-        )
+        numbers = 16 * (len(self.sets.piece) + len(self.sets.stop)) + 4096
+        return chunks(draws.sizes["sample"], numbers)
 
     def _arguments(self, draws: xr.Dataset) -> Iterator[tuple]:
         """The kernel's arguments, one draw at a time."""

@@ -11,8 +11,8 @@ import xarray as xr
 from scipy.linalg import helmert
 
 from gantr_pymc.backend.graphs import Tensor, Variables, as_data
-from gantr_pymc.core.model import Part
 from gantr_pymc.core.parameters import NON_NEGATIVE, Parameter, coefficients
+from gantr_pymc.core.part import Part
 from gantr_pymc.core.priors import Prior
 from gantr_pymc.data import Design, Sample
 from gantr_pymc.gantr.regressions.regression import Regression, centred_dot, linear_predictor
@@ -90,9 +90,8 @@ class LatentRisks(Regression, Part):
             raw = pt.concatenate([raw, references])
 
         moves = pt.dot(scale * raw, as_data(shapes, "b.shapes"))
-        shares = (
-            np.ones((len(coding.term), len(self.names))) if self.shares is None else self.shares
-        )
+        equal = np.ones((len(coding.term), len(self.names)))
+        shares = equal if self.shares is None else self.shares
         shares = as_data(shares / shares.sum(axis=1, keepdims=True), "b.shares")
         moves -= (moves * shares).sum(axis=1, keepdims=True)
         b = pt.dot(as_data(coding.directions, "coding.directions"), moves)
@@ -131,10 +130,8 @@ def _stated_scales(design: Design, beta: Parameter) -> dict[str, float]:
     found: dict[str, float] = {}
     for name, belief in beta.entries().items():
         at = design.names.index(name)
-        label, sd = (
-            coding.labels[coding.term[at]],
-            belief.spread if isinstance(belief, Prior) else 0,
-        )
+        label = coding.labels[coding.term[at]]
+        sd = belief.spread if isinstance(belief, Prior) else 0
         scale = float(f"{sd / np.linalg.norm(coding.root[at]):.3g}")
         found[label] = min(scale, found.get(label, np.inf))
     return found

@@ -39,12 +39,8 @@ def check_averages(posterior: Posterior) -> list[Check]:
     """The largest gap, for everyone and in the levels of the factors that matter most."""
     curves = kind_of(posterior.model.sample.outcome).curves(posterior.at_least(_DRAWS))
     sample = _some_subjects(posterior.model.sample)
-    logs = posterior.model.hazards.survival(
-        curves.posterior.thinned(4),
-        sample.rows,
-        sample.probe[1][[len(sample.probe[1]) // 2]],
-        log=True,
-    )
+    few, middle = curves.posterior.thinned(4), sample.probe[1][[len(sample.probe[1]) // 2]]
+    logs = posterior.model.hazards.survival(few, sample.rows, middle, log=True)
     risks = rankdata(-logs.mean(axis=(0, 2)).round(9)) / len(sample.rows)
     whole = Population([sample.as_population(sample.rows)], sample.outcome.weights, sample)
     gaps = [
@@ -84,12 +80,8 @@ def _gaps(
     assert population.sample is not None
     sample, outcome = population.sample, join_rows(population.sample.outcome)[0]
     # An estimate that starts with a handful at risk stays off for ever.
-    start = np.quantile(
-        outcome.entry,
-        min(FEWEST / outcome.weights.sum(), 1),
-        weights=outcome.weights,
-        method="inverted_cdf",
-    )
+    level = min(FEWEST / outcome.weights.sum(), 1)
+    start = np.quantile(outcome.entry, level, weights=outcome.weights, method="inverted_cdf")
     given = float(start) if start > 0 else None
     if outcome.after(given).events < FEWEST:
         return
@@ -115,13 +107,12 @@ def _gaps(
 def _censors_by_risk(sample: Sample, risks: np.ndarray, until: float) -> bool:
     """A log-rank test. If so, the model-free estimate is itself biased, and is no standard."""
     outcome = sample.subjects.outcome
-    censored = (outcome.recurrent | ~outcome.event) & (outcome.time < until) & outcome.informative
+    censored = ~outcome.absorbed & (outcome.time < until) & outcome.informative
     if not censored.any():
         return False
     steps = KaplanMeier(replace(outcome, event=censored))
-    hazards = np.append(0, steps.mean_counts())[
-        steps.times.searchsorted([outcome.start, outcome.time], "right")
-    ]
+    places = steps.times.searchsorted([outcome.start, outcome.time], "right")
+    hazards = np.append(0, steps.mean_counts())[places]
     expected = hazards[1] - hazards[0]
     terms = (risks - np.average(risks, weights=outcome.weights * expected)) * (censored - expected)
     return bool((outcome.weights @ terms) ** 2 > 4 * outcome.weights @ terms**2 + 1e-9)

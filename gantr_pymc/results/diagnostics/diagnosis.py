@@ -1,6 +1,6 @@
 """All the checks on one fit, and their verdict in plain words."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -31,8 +31,10 @@ class Diagnosis(Displayed):
     causes: Mapping[str, Tally] = field(default_factory=dict)
 
     @classmethod
-    def of_causes(cls, parts: Mapping[str, Diagnosis]) -> Self:
-        """The checks on the model of each cause, together."""
+    def together(cls, causes: Iterable[str], diagnoses: list[Self]) -> Self:
+        """The checks on the model of each cause, or on the only one if there are no causes."""
+        if not (parts := dict(zip(causes, diagnoses, strict=False))):
+            return diagnoses[0]
         checks = tuple(
             replace(check, name=f"{check.name}, for {name}")
             for name, part in parts.items()
@@ -101,17 +103,12 @@ def _panels(tally: Tally) -> Iterator[Panel]:
         failed = [(each.start, each.stop) for each in own if each.severity > 1]
         verdict = bool(failed), next((run for run in failed if run != (0, len(scaling))), None)
         if term is None:
-            yield Panel(
-                "Everyone", ["all rows"], np.array([[tally.observed], [tally.expected]]), *verdict
-            )
+            counts = np.array([[tally.observed], [tally.expected]])
+            yield Panel("Everyone", ["all rows"], counts, *verdict)
             continue
         groups = sorted(list(dict.fromkeys(each.group for each in own))[:_MOST_GROUPS])
         some = f", the worst {len(groups)} of {len(term.labels)} groups"
         counts = np.array([term.observed, term.expected * scaling])[:, groups]
         labels = [term.labels[at] for at in groups]
-        yield Panel(
-            term.name + some if len(groups) < len(term.labels) else term.name,
-            labels,
-            counts,
-            *verdict,
-        )
+        title = term.name + some if len(groups) < len(term.labels) else term.name
+        yield Panel(title, labels, counts, *verdict)

@@ -10,7 +10,7 @@ Rubin (1981).
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import xarray as xr
@@ -72,9 +72,8 @@ class Population:
         at = min(usable, key=lambda at: len(sizes[at]))
         shares = sizes[at].clip(1e-9) / sizes[at].sum()
         # With four fewer than Kish's number, the groups' mean has the variance of Student's t.
-        return cls(
-            variants, weights, sample, resampled=(at, shares * max(1 / (shares @ shares) - 4, 2))
-        )
+        size = max(1 / (shares @ shares) - 4, 2)
+        return cls(variants, weights, sample, resampled=(at, shares * size))
 
     def part(self, rows: np.ndarray) -> Self:
         """The population of some of the rows."""
@@ -134,9 +133,8 @@ class Population:
             # Kish's effective size, where the user's weights are not counts.
             weights, counts = self.weights[self.first], self.sample.outcome.weights[self.first]
             shapes = shares * weights.sum() ** 2 / (weights**2 / counts).sum()
-            found = np.array(
-                [np.random.default_rng([at, self.stream]).gamma(shapes) for at in numbers]
-            )
+            streams = (np.random.default_rng([at, self.stream]) for at in numbers)
+            found = np.array([each.gamma(shapes) for each in streams])
         else:
             # A group has the same weight in every population, so contrasts stay within groups.
             assert self.resampled is not None
@@ -155,19 +153,16 @@ class Population:
     ) -> Average:
         rows, width = rows[kept], curves.width(times)
 
-        def work(draws: xr.Dataset) -> np.ndarray:
+        def work(draws: xr.Dataset) -> Any:
             weights = self._bootstrap(draws, kept, shares)
             parts = chunks(len(rows), draws.sizes["sample"] * width)
-            totals = [
-                _weighted(weights[:, at], curves.values(draws, rows[at], times)) for at in parts
-            ]
-            return np.sum(totals, axis=0)
-
-        def at_mode() -> np.ndarray:
-            parts = chunks(len(rows), len(times))
-            return np.sum(
-                [_weighted(shares[at], curves.mean(rows[at], times)) for at in parts], axis=0
+            return sum(
+                _weighted(weights[:, x], curves.values(draws, rows[x], times)) for x in parts
             )
+
+        def at_mode() -> Any:
+            parts = chunks(len(rows), len(times))
+            return sum(_weighted(shares[at], curves.mean(rows[at], times)) for at in parts)
 
         return Average(lambda: curves.posterior.by_draws(work, len(rows), width), at_mode)
 

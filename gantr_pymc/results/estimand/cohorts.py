@@ -55,10 +55,8 @@ class Cohort:
         self._begins = np.append(-1.0, self._ends[:-1])
         self._middles = (self._begins + np.append(ends, outcome.end)[: len(self._ends)]) / 2
         self.points = np.union1d(times, self._ends)
-        self._epoch, self._asked = (
-            self._ends.searchsorted(self.points),
-            self.points.searchsorted(times),
-        )
+        self._epoch = self._ends.searchsorted(self.points)
+        self._asked = self.points.searchsorted(times)
         self._closing = self.points.searchsorted(self._ends)
         runs = min(round(self._counts.mean()), _MOST_RUNS, len(self._ends)) if changing else 1
         self._runs = np.array_split(np.arange(len(self._ends)), runs)
@@ -70,9 +68,8 @@ class Cohort:
         epochs = self._ends.searchsorted(self._outcome.entry[first])
         order = np.lexsort([self._outcome.time[last], distinct_rows(self._rows[first])[1], epochs])
         steps = (np.arange(count) + 0.5) / count * weights.sum()
-        members, copies = np.unique(
-            order[weights[order].cumsum().searchsorted(steps)], return_counts=True
-        )
+        chosen = order[weights[order].cumsum().searchsorted(steps)]
+        members, copies = np.unique(chosen, return_counts=True)
         return members, copies.astype(float)
 
     def changes(

@@ -9,12 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from gantr_pymc.data import event_quantiles
-from gantr_pymc.data.causes import find_cause
 from gantr_pymc.outcomes.causes import CauseHazards
-from gantr_pymc.outcomes.grids import (
-    hazard_spans,
-    sharing_times,
-)
+from gantr_pymc.outcomes.grids import hazard_spans, sharing_times
 from gantr_pymc.results.estimand.estimand import Estimand
 from gantr_pymc.results.estimand.estimating import About, estimate
 from gantr_pymc.results.estimand.populations import Standardisation, Subjects, find_groups
@@ -64,12 +60,8 @@ class HazardQuestions(Questions):
         if width == 0:
             raise ValueError("width must be above zero, since a curve that jumps has no slope.")
         times = outcome.query(times, extrapolate=extrapolate)
-        about = About(
-            "hazard",
-            self._kind.hazard_label,
-            pd.Index(times, name="time"),
-            np.array([times, times]),
-        )
+        points = pd.Index(times, name="time")
+        about = About("hazard", self._kind.hazard_label, points, np.array([times, times]))
         spans = hazard_spans(outcome, times, width)
         return replace(self._hazards(about, newdata, spans, cause, extrapolate), spans=spans)
 
@@ -114,19 +106,16 @@ class HazardQuestions(Questions):
         if len(times) < 2 or (np.diff(times) <= 0).any():
             raise ValueError(f"breaks must be two or more times in rising order, not {breaks}.")
         spans = np.array([times[:-1], times[1:]])
-        about = About(
-            "hazard",
-            self._kind.hazard_label,
-            pd.IntervalIndex.from_breaks(times, name="interval"),
-            spans,
-        )
+        points = pd.IntervalIndex.from_breaks(times, name="interval")
+        about = About("hazard", self._kind.hazard_label, points, spans)
         hazards = self._hazards(about, newdata, spans, cause, extrapolate)
         title = re.sub("^(Hazard|Rate of events)", "Hazard ratio in each interval", hazards.title)
         return replace(hazards.ratio(reference=reference), title=title)
 
     def _usual_breaks(self, newdata: Subjects) -> np.ndarray:
         outcome = self.model.sample.outcome
-        starts, ends = find_groups(self._main_curve, newdata, np.empty(0)).spans
+        curve = self._kind.main_curve(self.posterior)
+        starts, ends = find_groups(curve, newdata, np.empty(0)).spans
         start, end = starts.max(), ends.min()
         shared = outcome[outcome.event & (start <= outcome.time) & (outcome.time <= end)]
         if not shared.events:
@@ -145,10 +134,9 @@ class HazardQuestions(Questions):
             return np.maximum(end - start, 0) / widths
 
         if cause is None:
-            return estimate(
-                self._main_curve, about, newdata, spans.ravel(), slopes, None, extrapolate
-            )
-        at = find_cause(sample.outcome, cause)
+            curve = self._kind.main_curve(self.posterior)
+            return estimate(curve, about, newdata, spans.ravel(), slopes, None, extrapolate)
+        at = sample.outcome.transitions.find(cause)
         about = about._replace(title=f"Hazard of {sample.outcome.causes[at]}")
         if isinstance(newdata, Standardisation) or sample.design.random_effects:
             return self._mean_cause_hazards(about, newdata, spans, at, extrapolate)
@@ -165,10 +153,9 @@ class HazardQuestions(Questions):
 
         def reduce(incidences: np.ndarray) -> np.ndarray:
             free, rises = 1 - incidences.sum(axis=-2), np.diff(incidences).clip(1e-300)
-            hazards = (
-                -np.diff(np.log(free.clip(_LEAST_FREE))) * rises[..., cause, :] / rises.sum(-2)
-            )
+            shares = rises[..., cause, :] / rises.sum(-2)
+            hazards = -np.diff(np.log(free.clip(_LEAST_FREE))) * shares
             unknown = (free[..., 1:] < _LEAST_FREE) @ inside
             return np.where(unknown, np.nan, hazards.clip(0) @ inside / (spans[1] - spans[0]))
 
-        return estimate(self._incidences, about, newdata, grid, reduce, None, extrapolate)
+        return estimate(self._curves("incidence"), about, newdata, grid, reduce, None, extrapolate)

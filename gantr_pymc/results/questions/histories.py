@@ -6,9 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gantr_pymc.core.multipliers import effect_names
-from gantr_pymc.data.causes import find_cause
 from gantr_pymc.guards.limits import read_choice
-from gantr_pymc.outcomes.causes import competing
 from gantr_pymc.outcomes.recurrence import Recurrence
 from gantr_pymc.results.estimand.estimand import Block, Estimand
 from gantr_pymc.results.estimand.estimating import About, estimate, labelled
@@ -43,16 +41,12 @@ class HistoryQuestions(Questions):
         -------
         Estimand
         """
-        outcome, (times, given) = (
-            self.model.sample.outcome,
-            self._read_times(times, given, extrapolate),
-        )
-        at = find_cause(outcome, cause)
+        outcome, curves = self.model.sample.outcome, self._curves("incidence")
+        times, given = self._read_times(times, given, extrapolate)
+        at = outcome.transitions.find(cause)
         title = f"Cumulative incidence of {outcome.causes[at]}"
         about = self._at_times("incidence", title, times, given)
-        return estimate(
-            self._incidences, about, newdata, times, lambda f: f[..., at, :], given, extrapolate
-        )
+        return estimate(curves, about, newdata, times, lambda f: f[..., at, :], given, extrapolate)
 
     def time_lost(
         self,
@@ -79,19 +73,15 @@ class HistoryQuestions(Questions):
         Estimand
         """
         outcome = self.model.sample.outcome
-        at = find_cause(outcome, cause)
+        at = outcome.transitions.find(cause)
         span, nodes, weights, given = self._read_area(tau, given, extrapolate)
-        about = About(
-            "time_lost",
-            f"Time lost to {outcome.causes[at]} from {span[0]:g} to {span[1]:g}",
-            None,
-            span[:, None],
-        )
+        title = f"Time lost to {outcome.causes[at]} from {span[0]:g} to {span[1]:g}"
+        about = About("time_lost", title, None, span[:, None])
 
         def area(incidences: np.ndarray) -> np.ndarray:
             return incidences[..., at, :] @ weights[:, None]
 
-        return estimate(self._incidences, about, newdata, nodes, area, given, extrapolate)
+        return estimate(self._curves("incidence"), about, newdata, nodes, area, given, extrapolate)
 
     def mean_count(
         self,
@@ -118,7 +108,8 @@ class HistoryQuestions(Questions):
         """
         times, given = self._read_times(times, given, extrapolate)
         about = self._at_times("mean_count", Recurrence.curve_label, times, given)
-        return estimate(self._counts, about, newdata, times, lambda n: n, given, extrapolate)
+        curves = self._curves("count")
+        return estimate(curves, about, newdata, times, lambda n: n, given, extrapolate)
 
     def group_effects(self, name: str | None = None, *, cause: Hashable = None) -> Estimand:
         """Each training group's random effect: its log hazard ratio to the median of all groups.
@@ -138,15 +129,12 @@ class HistoryQuestions(Questions):
         names = [each.name for each in sample.design.random_effects]
         if not names:
             raise ValueError("This model has no random effect. Add one as in ~ arm + (1 | centre).")
-        at = names.index(
-            read_choice("name", names[0] if not name and not names[1:] else name, *names)
-        )
+        name = names[0] if not name and not names[1:] else name
+        at = names.index(read_choice("name", name, *names))
         if cause is not None or sample.outcome.causes:
-            own = find_cause(sample.outcome, cause)
-            draws, of = (
-                [*competing(self.posterior).split(draws)][own][1],
-                f" on {sample.outcome.causes[own]}",
-            )
+            own = sample.outcome.transitions.find(cause)
+            draws = [*self.posterior.transitions.split(draws)][own][1]
+            of = f" on {sample.outcome.causes[own]}"
         effects = draws[effect_names(sample.design)[at]].to_numpy()[..., None]
         about = About("effect", f"Effect of {names[at]}{of}, as a log hazard ratio")
         levels = sample.design.random_effects[at].levels.rename(names[at])

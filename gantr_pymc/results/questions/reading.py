@@ -1,7 +1,6 @@
 """What all questions share: the curves that they are put to, and reading their times."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,6 @@ from numpy.typing import ArrayLike
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.outcomes import Kind, kind_of
-from gantr_pymc.outcomes.causes import Incidences
 from gantr_pymc.outcomes.curves import StateCurves
 from gantr_pymc.outcomes.grids import quadrature
 from gantr_pymc.results.estimand.estimating import About
@@ -31,28 +29,8 @@ class Questions:
     def _kind(self) -> Kind:
         return kind_of(self.model.sample.outcome)
 
-    @cached_property
-    def _main_curve(self) -> StateCurves:
-        return self._kind.main_curve(self.posterior)
-
-    @property
-    def _survival(self) -> StateCurves:
-        if not self._main_curve.survives:
-            raise ValueError(
-                "These events recur, so the model gives counts and rates of events. "
-                "Use mean_count, plot_mean_count, hazard or hazard_ratio."
-            )
-        return self._main_curve
-
-    @property
-    def _counts(self) -> StateCurves:
-        if self._main_curve.survives:
-            raise ValueError("A mean count needs events that recur: pass recurrent=True and id=.")
-        return self._main_curve
-
-    @cached_property
-    def _incidences(self) -> StateCurves:
-        return Incidences(self.posterior)
+    def _curves(self, name: str) -> StateCurves:
+        return self._kind.curves(self.posterior, name)
 
     def _at_times(self, name: str, title: str, times: np.ndarray, given: float | None) -> About:
         start = np.minimum(given or self.model.sample.outcome.origin, times)

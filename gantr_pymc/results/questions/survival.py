@@ -47,9 +47,8 @@ class SurvivalQuestions(Questions):
         """
         times, given = self._read_times(times, given, extrapolate)
         about = self._at_times("survival", "Survival", times, given)
-        return estimate(
-            self._survival, about, newdata, times, lambda h: fast_exp(-h), given, extrapolate
-        )
+        curves = self._curves("survival")
+        return estimate(curves, about, newdata, times, lambda h: fast_exp(-h), given, extrapolate)
 
     def rmst(
         self,
@@ -81,14 +80,13 @@ class SurvivalQuestions(Questions):
         {40: 65.0, 80: 168.0}
         """
         span, nodes, weights, given = self._read_area(tau, given, extrapolate)
-        about = About(
-            "rmst", "Restricted mean survival from {:g} to {:g}".format(*span), None, span[:, None]
-        )
+        title = "Restricted mean survival from {:g} to {:g}".format(*span)
+        about = About("rmst", title, None, span[:, None])
 
         def area(hazards: np.ndarray) -> np.ndarray:
             return fast_exp(-hazards) @ weights[:, None]
 
-        return estimate(self._survival, about, newdata, nodes, area, given, extrapolate)
+        return estimate(self._curves("survival"), about, newdata, nodes, area, given, extrapolate)
 
     def quantile(
         self,
@@ -119,9 +117,8 @@ class SurvivalQuestions(Questions):
         levels = np.atleast_1d(np.asarray(levels, float))
         if levels.ndim > 1 or not levels.size or not np.all((levels > 0) & (levels < 1)):
             raise ValueError(f"levels must be between 0 and 1, such as 0.25, not {levels}.")
-        about = About(
-            "quantile_time", "Quantiles of survival time", pd.Index(levels, name="quantile")
-        )
+        points = pd.Index(levels, name="quantile")
+        about = About("quantile_time", "Quantiles of survival time", points)
         return self._quantiles(about, newdata, levels, given, extrapolate)
 
     def median(
@@ -154,4 +151,5 @@ class SurvivalQuestions(Questions):
         def reduce(hazards: np.ndarray) -> np.ndarray:
             return np.stack([crossing_times(times, hazards, -np.log1p(-q)) for q in levels], -1)
 
-        return estimate(self._survival, about, newdata, times, reduce, given, extrapolate, end)
+        curves = self._curves("survival")
+        return estimate(curves, about, newdata, times, reduce, given, extrapolate, end)

@@ -1,10 +1,6 @@
-"""Competing causes, as one model of the same family for each cause.
+"""Several transitions, as a container with one model of the same family for each."""
 
-The causes share no parameter, so their posteriors are independent. Each is fitted on its own, and
-their draws are then paired.
-"""
-
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,20 +9,16 @@ import numpy as np
 import xarray as xr
 
 from gantr_pymc.backend.routines import fast_exp
-from gantr_pymc.core.draws import Draws
+from gantr_pymc.core.cause_samples import Ties
 from gantr_pymc.core.group_averages import mixed_survival
 from gantr_pymc.core.hazard import HazardModel
+from gantr_pymc.core.joint import own_part, prefix
 from gantr_pymc.data import Rows, Sample
 from gantr_pymc.guards.limits import MAX_DRAWS
-from gantr_pymc.inference.nuts import JOINT
-
-_ALONG_DRAWS = ("chain", "draw", "sample")
-_ADDED_STATISTICS = ("energy", "lp", JOINT, "n_steps")
-_WORST_STATISTICS = ("diverging", "tree_depth", "reached_max_treedepth")
 
 
 @dataclass(frozen=True, eq=False)
-class Competing:
+class TransitionHazards:
     """A container of one `HazardModel` for each cause, which gives curves as one of those does.
 
     Attributes
@@ -36,14 +28,13 @@ class Competing:
     causes : dict of str to HazardModel
     rows : sequence of ndarray
         The positions in ``sample`` of each cause's rows.
-    order : list of int or None
-        The order in which tied causes act, in a fit that was saved with one.
+    ties : Ties
     """
 
     sample: Sample
     causes: Mapping[str, HazardModel]
     rows: Sequence[np.ndarray]
-    order: list[int] | None
+    ties: Ties
 
     @cached_property
     def reported(self) -> tuple[str, ...]:
@@ -56,10 +47,10 @@ class Competing:
     def split(self, draws: xr.Dataset) -> Iterator[tuple[HazardModel, xr.Dataset]]:
         """Each cause's model, and its draws under their own names."""
         for at, part in enumerate(self.causes.values()):
-            own = draws[["sample", *(x for x in draws.data_vars if str(x).startswith(_prefix(at)))]]
+            own = draws[["sample", *(x for x in draws.data_vars if str(x).startswith(prefix(at)))]]
             # A new group's effect goes by the number of the draw, and each cause needs its own.
             own = own.assign_coords(sample=own["sample"].to_numpy() + at * MAX_DRAWS)
-            yield part, own.rename({x: x.removeprefix(_prefix(at)) for x in _own_names(own)})
+            yield part, own_part(own, at)
 
     def survival(
         self,
@@ -108,7 +99,7 @@ class Competing:
         }
 
     def settings(self) -> dict[str, Any]:
-        return {"causes": [part.settings() for part in self.causes.values()], "order": self.order}
+        return {"causes": [part.settings() for part in self.causes.values()], "ties": self.ties}
 
     def describe(self) -> list[str]:
         return [
@@ -133,62 +124,3 @@ class Competing:
             else:
                 found |= {f"{label}, for {name}": text for name, text in texts.items()}
         return found
-
-    def paired(self, parts: Sequence[Draws]) -> xr.DataTree:
-        """The causes' draws as one tree, in which what they report runs along ``cause``."""
-
-        def gathered(*groups: str) -> xr.Dataset:
-            found = [
-                _prefixed(part.tree[name].to_dataset(), at)
-                for at, part in enumerate(parts)
-                for name in groups
-                if name in part.tree.children
-            ]
-            return xr.merge(found, compat="override", join="exact")
-
-        groups = {name: gathered(name) for name in ("latent", "constant_data", "optimizer_result")}
-        groups["internal"] = gathered("posterior", "internal")
-        groups["posterior"] = parts[0].by_chain(self._stacked([part.draws for part in parts]))
-        if parts[0].mode is not None:
-            modes = self._stacked([part.flatten("mode") for part in parts])
-            modes = modes.rename(sample="draw").expand_dims(chain=[0])
-            best = _over_causes(parts, "peaks", ("log_density", "starts"), draw=[0])
-            height, starts = best["log_density"].sum("cause"), best["starts"].min("cause")
-            groups["mode"] = gathered("mode").assign(modes.data_vars)
-            groups["peaks"] = modes.assign(log_density=height, starts=starts)
-        if parts[0].from_chains:
-            names = {name for part in parts for name in part.tree["log_prior"].data_vars}
-            groups["log_prior"] = _over_causes(parts, "log_prior", names).sum("cause")
-            added = _over_causes(parts, "sample_stats", _ADDED_STATISTICS).sum("cause")
-            worst = _over_causes(parts, "sample_stats", _WORST_STATISTICS).max("cause")
-            groups["sample_stats"] = added.assign(worst)
-        return xr.DataTree.from_dict({name: x for name, x in groups.items() if x.variables})
-
-    def _stacked(self, draws: Sequence[xr.Dataset]) -> xr.Dataset:
-        stacked = xr.Dataset(coords={"sample": draws[0]["sample"]})
-        for name in self.reported:
-            pairs = zip(self.causes.items(), draws, strict=True)
-            found = {cause: own[name] for (cause, part), own in pairs if name in part.reported}
-            dim = "cause" if len(found) == len(draws) else f"{name}_cause"
-            joined = xr.concat(list(found.values()), dim, join="outer")
-            stacked[name] = joined.assign_coords({dim: [*found]}).transpose("sample", dim, ...)
-        return stacked
-
-
-def _prefix(at: int) -> str:
-    """By position, since a file cannot hold every name."""
-    return f"cause{at}_"
-
-
-def _own_names(dataset: xr.Dataset) -> set[str]:
-    return {str(name) for name in (*dataset.variables, *dataset.dims) if name not in _ALONG_DRAWS}
-
-
-def _prefixed(dataset: xr.Dataset, at: int) -> xr.Dataset:
-    return dataset.rename({name: _prefix(at) + name for name in _own_names(dataset)})
-
-
-def _over_causes(parts: Sequence[Draws], group: str, names: Container, **picks: Any) -> xr.Dataset:
-    """Those of a group's variables that have these names, along ``cause``."""
-    found = [part.tree[group].to_dataset().isel(picks) for part in parts]
-    return xr.concat([x[[k for k in x if k in names]] for x in found], "cause", data_vars="all")
