@@ -36,7 +36,10 @@ class Weibull(NamedTuple):
 
 
 def rough_weibull(outcome: Outcome) -> Weibull:
-    """The Weibull curve that fits the outcome best, with covariates ignored."""
+    """The Weibull curve of greatest penalised likelihood, without covariates.
+
+    Given the shape k, the rate is events / sum(t^k - entry^k), so only k is searched for.
+    """
     kept = outcome.informative
     time, entry = dated_times(outcome)[kept] / outcome.end, outcome.entry[kept] / outcome.end
     weights, event = outcome.weights[kept], outcome.event[kept]
@@ -47,8 +50,9 @@ def rough_weibull(outcome: Outcome) -> Weibull:
 
     def loss(log_shape: float) -> float:
         shape = np.exp(log_shape)
-        fit = outcome.events * np.log(shape * rate(shape)) + shape * log_times
-        return log_shape**2 / 2 - fit  # the penalty keeps the shape finite if events are few
+        log_likelihood = outcome.events * np.log(shape * rate(shape)) + shape * log_times
+        # The penalty keeps the shape finite if events are few.
+        return log_shape**2 / 2 - log_likelihood
 
     # Rounded, so that the optimiser's last digits cannot depend on the time unit.
     shape = np.exp(round(minimize_scalar(loss, bounds=(-2, 4), method="bounded").x, 2))

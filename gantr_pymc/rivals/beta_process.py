@@ -6,8 +6,6 @@ exp(-R z), where R is their summed risk, and each event time holds one more jump
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,15 +20,18 @@ from gantr_pymc.data import Outcome
 from gantr_pymc.rivals.anchor import Weibull
 from gantr_pymc.rivals.rival import dated_times
 
+# The trapezoid rule for a jump. A smaller step is more accurate, and needs more nodes.
 _STEP = 0.3
 _NODES = -4.6 + _STEP * np.arange(40)
 # After this much cumulative hazard in one cell no curve is left, so the rest need not be random.
 _MOST_HAZARD = 50.0
+# Up to this share of the risk set, a subject's LOO term is a Taylor series. More is quicker, and
+# less accurate.
 _SMALL_SHARE = 0.1
 
 
-class Places:
-    """The rows' places among all times at which the risk set changes.
+class BreakPoints:
+    """The times at which the risk set changes, and the rows' positions among them.
 
     Attributes
     ----------
@@ -49,30 +50,44 @@ class Places:
         points = np.unique(np.concatenate([time[kept], outcome.entry[kept], extra]))
         self.points = points[points >= outcome.origin]
         self.weights = outcome.weights * kept.astype(float)
-        self.entry, exit_ = (
-            np.searchsorted(self.points, each) * kept for each in (outcome.entry, time)
-        )
+        self.entry = np.searchsorted(self.points, outcome.entry) * kept
+        exit_ = np.searchsorted(self.points, time) * kept
         self.last = exit_ - outcome.event
         self.dying = np.flatnonzero(outcome.event)
         self.events, self.group = np.unique(exit_[self.dying], return_inverse=True)
 
 
-@dataclass(frozen=True)
 class Process:
-    """The process at given parameters, conditional on the rows of these places.
+    """The process at given parameters, conditional on the rows of ``line``.
 
     Attributes
     ----------
-    line : Places
-    anchor : Weibull
     precision : scalar tensor
+        c.
     risk : tensor, (row,)
+        exp(x'beta).
+    log_levels : tensor, (event,)
+        log(c h_0) at each event time.
+    hazards, tilts : tensor, (cell,)
+        The growth of H_0 over each cell, and c + R in it.
     """
 
-    line: Places
-    anchor: Weibull
-    precision: Tensor
-    risk: Tensor
+    def __init__(self, line: BreakPoints, anchor: Weibull, precision: Tensor, risk: Tensor) -> None:
+        self.line, self.precision, self.risk = line, precision, risk
+        self._events = as_data(line.events)
+        self._dying = as_data(line.dying)
+        self._group = as_data(line.group)
+        self._dying_risk = as_data(line.weights[line.dying]) * risk[self._dying]
+
+        # c plus the summed risk of those who are at risk at each point and survive it.
+        weighted = as_data(line.weights) * risk
+        change = pt.zeros(as_data(len(line.points)))[as_data(line.last)].inc(weighted)
+        change = change[as_data(line.entry)].inc(-weighted)
+        self._surviving = precision + pt.maximum(pt.cumsum(change[::-1])[::-1], 0)
+
+        self.log_levels = pt.log(precision) + anchor.log_hazard(as_data(line.points[line.events]))
+        self.hazards = pt.diff(anchor.cumulative_hazard(as_data(line.points)))
+        self.tilts = self._surviving[self._events].inc(self._by_event(self._dying_risk))[1:]
 
     def log_likelihood(self) -> Tensor:
         """The likelihood with the process integrated out."""
@@ -80,42 +95,26 @@ class Process:
         between = precision * self.hazards * (_digamma(self.tilts) - _digamma(precision))
         return (self.log_levels + pt.logsumexp(self.jumps()[1], axis=1)).sum() - between.sum()
 
-    @cached_property
-    def log_levels(self) -> Tensor:
-        """log(c h_0) at each event time."""
-        times = as_data(self.line.points[self.line.events])
-        return pt.log(self.precision) + self.anchor.log_hazard(times)
-
-    @cached_property
-    def hazards(self) -> Tensor:
-        """The growth of H_0 over each cell."""
-        return pt.diff(self.anchor.cumulative_hazard(as_data(self.line.points)))
-
-    @cached_property
-    def tilts(self) -> Tensor:
-        """c + R in each cell."""
-        return self._surviving[self._events].inc(self._by_event(self._dying_risk))[1:]
-
     def jumps(self, shift: Tensor = 0.0) -> tuple[Tensor, Tensor]:
         """Nodes for the jump z at each event time, and their log weights: (event, node).
 
         The jump's density is proportional to exp(-(c + R) z) prod_i (1 - exp(-risk_i z)) over
         1 - exp(-z), with R summed over survivors and i over those who die. Expanding the product
-        would cancel badly, so this is a trapezoid rule in log z around the peak. Its nodes move
+        would cancel badly, so this is a trapezoid rule in log z around the mode. Its nodes move
         by ``shift`` steps.
         """
         line, tilt = self.line, self._surviving[self._events]
         deaths = as_data(np.bincount(line.group, line.weights[line.dying]))
         risk = self._by_event(self._dying_risk) / deaths
-        bend = pt.log1p((deaths - 1) * risk / tilt)
-        peak = bend / risk + 1 / tilt
-        width = 1 / pt.sqrt(1 + tilt * bend / risk * (1 + bend / 2))
+        log_ratio = pt.log1p((deaths - 1) * risk / tilt)
+        mode = log_ratio / risk + 1 / tilt
+        width = 1 / pt.sqrt(1 + tilt * log_ratio / risk * (1 + log_ratio / 2))
         # The integral does not depend on where its nodes are.
-        peak, width = (disconnected_grad(each)[:, None] for each in (peak, width))
+        mode, width = (disconnected_grad(each)[:, None] for each in (mode, width))
 
         # The map spreads the nodes to the left, where the tail in log z is only exponential.
         s = _NODES + _STEP * pt.as_tensor(shift)[..., None]
-        z = peak * pt.exp(width * (0.85 * s - 0.15 * pt.expm1(-s)))
+        z = mode * pt.exp(width * (0.85 * s - 0.15 * pt.expm1(-s)))
         steps = z * width * _STEP * (0.85 + 0.15 * pt.exp(-s))
         dying = -pt.expm1(-self.risk[self._dying][:, None] * z[self._group])
         logs = self._by_event(as_data(line.weights[line.dying])[:, None] * pt.log(dying))
@@ -128,31 +127,6 @@ class Process:
         jumps = pt.logsumexp(logs - risk[:, None, None] * z, axis=2) - pt.logsumexp(logs, axis=1)
         steps = pt.join(1, pt.zeros_like(cells[:, :1]), cells)
         return pt.cumsum(steps[:, self._events].inc(jumps), axis=1)
-
-    @cached_property
-    def _surviving(self) -> Tensor:
-        """c plus the summed risk of those who are at risk at each point and survive it."""
-        line = self.line
-        risk = as_data(line.weights) * self.risk
-        change = pt.zeros(as_data(len(line.points)))[as_data(line.last)].inc(risk)
-        change = change[as_data(line.entry)].inc(-risk)
-        return self.precision + pt.maximum(pt.cumsum(change[::-1])[::-1], 0)
-
-    @cached_property
-    def _dying_risk(self) -> Tensor:
-        return as_data(self.line.weights[self.line.dying]) * self.risk[self._dying]
-
-    @cached_property
-    def _events(self) -> Tensor:
-        return as_data(self.line.events)
-
-    @cached_property
-    def _dying(self) -> Tensor:
-        return as_data(self.line.dying)
-
-    @cached_property
-    def _group(self) -> Tensor:
-        return as_data(self.line.group)
 
     def _by_event(self, values: Tensor) -> Tensor:
         """Sums over the rows that die at each event time."""
@@ -173,13 +147,13 @@ def _digamma(x: Tensor) -> Tensor:
 
 def draw_jumps(z: np.ndarray, logs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """One of the nodes of each of `Process.jumps`, picked by its weight."""
-    totals = _chances(logs)[0].cumsum(axis=-1)
+    totals = _normalise(logs)[0].cumsum(axis=-1)
     chosen = (totals < totals[..., -1:] * rng.random(totals[..., :1].shape)).sum(axis=-1)
     return np.take_along_axis(z, chosen[..., None], axis=-1)[..., 0]
 
 
-def _chances(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The nodes' shares of each jump's integral, and the logarithm of that."""
+def _normalise(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The softmax of the nodes' log weights, and their log-sum-exp: each jump's log integral."""
     top = logs.max(axis=-1, keepdims=True)
     weights = fast_exp(logs - top)
     total = weights @ np.ones((logs.shape[-1], 1))
@@ -205,17 +179,21 @@ def draw_increments(
 
 
 def conditional_terms(
-    line: Places, risk: np.ndarray, masses: np.ndarray, tilts: np.ndarray, jumps: list[np.ndarray]
+    line: BreakPoints,
+    risk: np.ndarray,
+    masses: np.ndarray,
+    tilts: np.ndarray,
+    jumps: list[np.ndarray],
 ) -> np.ndarray:
-    """log L(all) - log L(all but one subject of the row): (draws, row).
+    """The LOO terms, log L(all) - log L(all but one subject of the row): (draws, row).
 
     For each draw, ``risk`` is by row, ``masses`` (c times the growth of H_0) and ``tilts`` by cell.
     ``jumps`` holds the nodes, their log weights, and the log of c h_0 at each event time.
     """
     z, logs, log_levels = jumps
-    chances, integrals = _chances(logs)
-    weighted = chances * z
-    mean, second = np.vecdot(chances, z), np.vecdot(weighted, z)
+    shares, integrals = _normalise(logs)
+    weighted = shares * z
+    mean, second = np.vecdot(shares, z), np.vecdot(weighted, z)
     third = np.vecdot(np.multiply(weighted, z, out=weighted), z)
     cumulants = [mean, second - mean**2, third - mean * (3 * second - 2 * mean**2)]
 
@@ -223,24 +201,24 @@ def conditional_terms(
         return masses[:, [k]] * (special.psi(tilts[:, [k]]) - special.psi(tilts[:, [k]] - r))
 
     def over_jump(e: int, r: np.ndarray) -> np.ndarray:
-        return np.log(fast_exp(r[..., None] * z[:, [e]]) @ chances[:, e, :, None])[..., 0]
+        return np.log(fast_exp(r[..., None] * z[:, [e]]) @ shares[:, e, :, None])[..., 0]
 
-    slopes = [masses * _polygamma_size(k, tilts) for k in (1, 2, 3)]
+    slopes = [masses * _abs_polygamma(k, tilts) for k in (1, 2, 3)]
     exits = line.last + np.isin(np.arange(len(line.last)), line.dying)
     survived = np.searchsorted(line.events, [line.entry, line.last], side="right")
-    terms = -_summed(risk, slopes, 1 / tilts, (line.entry, exits), over_cell)
-    terms -= _summed(risk, cumulants, np.sqrt(cumulants[1]), survived, over_jump)
+    terms = -_taylor_sum(risk, slopes, 1 / tilts, (line.entry, exits), over_cell)
+    terms -= _taylor_sum(risk, cumulants, np.sqrt(cumulants[1]), survived, over_jump)
 
-    # An event alone brings its time's whole factor. One of a tie brings its own chance of falling.
+    # An event alone brings its time's whole factor. A tied one brings 1 - exp(-risk z).
     alone = np.bincount(line.group, line.weights[line.dying])[line.group] == 1
     terms[:, line.dying[alone]] += (log_levels + integrals)[:, line.group[alone]]
     tied, group = line.dying[~alone], line.group[~alone]
-    falling = -fast("expm1", -risk[:, tied, None] * z.take(group, axis=1))
-    terms[:, tied] -= np.log(np.vecdot(chances.take(group, axis=1), 1 / falling))
+    failure = -fast("expm1", -risk[:, tied, None] * z.take(group, axis=1))
+    terms[:, tied] -= np.log(np.vecdot(shares.take(group, axis=1), 1 / failure))
     return terms
 
 
-def _polygamma_size(order: int, x: np.ndarray) -> np.ndarray:
+def _abs_polygamma(order: int, x: np.ndarray) -> np.ndarray:
     """|psi^(order)(x)|. SciPy's is slow, and past 100 Stirling's series has ten digits."""
     small, k = 1 / x, order
     series = 1 / k + small / 2 + (k + 1) / 12 * small**2 * (1 - (k + 2) * (k + 3) / 60 * small**2)
@@ -249,7 +227,7 @@ def _polygamma_size(order: int, x: np.ndarray) -> np.ndarray:
     return found
 
 
-def _summed(
+def _taylor_sum(
     risk: np.ndarray,
     derivatives: list[np.ndarray],
     scale: np.ndarray,
@@ -258,7 +236,7 @@ def _summed(
 ) -> np.ndarray:
     """Each row's sum, over its span of steps, of a function of its risk that is zero at zero.
 
-    Three ``derivatives`` serve for the steps at which every risk times ``scale`` is small.
+    A Taylor series in three ``derivatives`` serves where every risk times ``scale`` is small.
     """
     (first, last), total = spans, np.zeros_like(risk)
     large = (risk.max(axis=1, keepdims=True) * scale > _SMALL_SHARE).any(axis=0)

@@ -15,7 +15,7 @@ from gantr_pymc.core.priors import Prior
 from gantr_pymc.data import Rows
 from gantr_pymc.rivals.anchor import Weibull, anchor_parameters
 from gantr_pymc.rivals.beta_process import (
-    Places,
+    BreakPoints,
     Process,
     conditional_terms,
     draw_increments,
@@ -60,7 +60,7 @@ class BetaStacy(Rival):
     def log_likelihood(self, variables: dict[str, Tensor]) -> Tensor:
         if all(parameter.is_fixed for parameter in self.parameters.values()):
             pm.Normal("idle")  # all is conjugate then, but PyMC needs a variable to draw
-        return self._process(variables, Places(self.sample.pooled.outcome)).log_likelihood()
+        return self._process(variables, BreakPoints(self.sample.pooled.outcome)).log_likelihood()
 
     def latent_draws(
         self, draws: xr.Dataset, rng: np.random.Generator, *, prior: bool = False
@@ -71,16 +71,16 @@ class BetaStacy(Rival):
         # Quantiles trace a curve in as many even steps, and so meet each of its kinks.
         shares = np.append(np.arange(64) / 64, np.geomspace(1, 4, 30))
         grid = outcome.query(outcome.origin + span * shares, extrapolate=True)
-        line = Places(outcome, grid)
+        line = BreakPoints(outcome, grid)
         kept = np.union1d(line.events, np.searchsorted(line.points, grid))
 
-        def ingredients(variables: Variables) -> list[Tensor]:
+        def tensors(variables: Variables) -> list[Tensor]:
             process = self._process(variables, line)
             if prior:  # nobody is at risk, and there are no events
                 return [process.hazards, process.precision[None]]
             return [process.hazards, process.tilts, *process.jumps(variables["shift"])]
 
-        evaluate, count = OverDraws(ingredients), draws.sizes["sample"]
+        evaluate, count = OverDraws(tensors), draws.sizes["sample"]
         paths, jumps = np.zeros((2, count, len(kept)))
 
         def fill(task: tuple[slice, np.random.Generator]) -> None:
@@ -108,7 +108,7 @@ class BetaStacy(Rival):
         times = np.maximum(times, grid[0])
         left = np.searchsorted(grid, times, side="right") - 1
         right = np.minimum(left + 1, len(grid) - 1)
-        risk, hazards = self._anchored(
+        risk, hazards = self._risk_and_hazard(
             draws, self.covariates(rows), np.stack([grid[left], times, grid[right]])
         )
         # Between points a path grows in step with the anchor, and after the last it follows it.
@@ -121,7 +121,7 @@ class BetaStacy(Rival):
         """The mean over paths. The mode has no path, and gets the exact conditional mean."""
         if "path" in draws:
             return super().mean_survival(draws, rows, times)
-        line = Places(self.sample.pooled.outcome, times)
+        line = BreakPoints(self.sample.pooled.outcome, times)
         places = np.searchsorted(line.points, times)
 
         def curves(variables: Variables, covariates: Tensor) -> list[Tensor]:
@@ -137,13 +137,13 @@ class BetaStacy(Rival):
 
     def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
         outcome, _, inverse = self.sample.pooled
-        line = Places(outcome)
+        line = BreakPoints(outcome)
 
-        def ingredients(variables: Variables) -> list[Tensor]:
+        def tensors(variables: Variables) -> list[Tensor]:
             own = self._process(variables, line)
             return [own.risk, own.precision * own.hazards, own.tilts, *own.jumps(), own.log_levels]
 
-        evaluate = OverDraws(ingredients)
+        evaluate = OverDraws(tensors)
 
         def terms(part: slice) -> np.ndarray:
             risk, masses, tilts, *jumps = evaluate(draws.isel(sample=part))
@@ -162,13 +162,13 @@ class BetaStacy(Rival):
     def describe(self) -> list[str]:
         return ["Baseline: a beta-Stacy process around a Weibull curve; hazards are proportional"]
 
-    def _process(self, variables: Variables, line: Places) -> Process:
+    def _process(self, variables: Variables, line: BreakPoints) -> Process:
         covariates = as_data(self.covariates(self.sample.pooled.rows), "rows.covariates")
         risk = pt.exp(self.linear_predictor(variables, covariates) + self.shifts(variables))
         return Process(line, Weibull.of(variables), variables["precision"], risk)
 
     @cached_property
-    def _anchored(self) -> OverDraws:
+    def _risk_and_hazard(self) -> OverDraws:
         """exp(x'beta) for some covariates, and H_0 at some times."""
         return OverDraws(
             lambda variables, covariates, times: [

@@ -23,6 +23,7 @@ from gantr_pymc.rivals.layouts import Paired
 from gantr_pymc.rivals.phases import Phases, negative_binomial
 from gantr_pymc.rivals.rival import with_intercept
 
+# More basis functions allow shorter length scales, and each adds a parameter per column.
 _BASIS = HilbertBasis(12)
 
 
@@ -98,7 +99,8 @@ class ErlangMixture(IndependentRival):
     @property
     def successes(self) -> int:
         """The order r of negative-binomial weights. Geometric ones have order one."""
-        return 1 + (self.mixing == "negative-binomial") if self.order is None else self.order
+        usual = 2 if self.mixing == "negative-binomial" else 1
+        return usual if self.order is None else self.order
 
     def default_parameters(self) -> dict[str, Parameter]:
         outcome, design = self.sample.pooled.outcome, self.sample.design
@@ -165,10 +167,8 @@ class ErlangMixture(IndependentRival):
                 found[name] = (effect, ("feature",))
         if self.truncation:
             steps = _walk_steps(self.truncation)
-            found["a"] = (
-                variables["walk"] * pt.dot(normals("a", "phase_step"), steps),
-                ("phase",),
-            )
+            walk = pt.dot(normals("a", "phase_step"), steps)
+            found["a"] = (variables["walk"] * walk, ("phase",))
             if "b_scale" in variables:
                 walks = pt.dot(normals("b", "feature", "phase_step"), steps)
                 found["b"] = (variables["b_scale"] * sizes[:, None] * walks, ("feature", "phase"))
@@ -197,9 +197,9 @@ class ErlangMixture(IndependentRival):
         return super().settings() | {"phases": self.truncation or None, "order": order}
 
     def guidance(self) -> Guidance:
-        # An effect can sit in the rate or in the walks, and only long paths go between the two.
+        # An effect can sit in the rate or in the walks. Only long trajectories go between the two.
         usual = super().guidance()
-        longer = {**usual.nuts.get("nutpie", {}), "mindepth": 6 * bool(self.truncation)}
+        longer = {**usual.nuts.get("nutpie", {}), "mindepth": 6 if self.truncation else 0}
         return replace(usual, nuts={**usual.nuts, "nutpie": longer})
 
     def checks(self, posterior: Draws) -> list[Check]:
@@ -207,16 +207,16 @@ class ErlangMixture(IndependentRival):
             return []
         outcome, rows, _ = self.sample.pooled
         draws = posterior.thinned(100)
-        last = OverDraws(
-            lambda variables, covariates, *pairs: [
-                self.lifetimes(variables, covariates).in_last_phase(Paired(*pairs))
-            ]
-        )
+
+        def in_last_phase(variables: Variables, covariates: Tensor, *pairs: Tensor) -> list[Tensor]:
+            return [self.lifetimes(variables, covariates).in_last_phase(Paired(*pairs))]
+
+        last = OverDraws(in_last_phase)
         arrays = self.covariates(rows), np.arange(len(rows)), outcome.time
         parts = chunks(draws.sizes["sample"], len(rows) * self.width(4))
         shares = np.vstack([last(draws.isel(sample=part), *arrays)[0] for part in parts])
         share = np.average(shares.mean(axis=0), weights=outcome.weights)
-        advice = f"The truncation binds. Raise phases= above {self.truncation}."
+        advice = f"There are too few phases. Raise phases= above {self.truncation}."
         return [Check.at_most("Share that leave in the last phase", share, 0.02, advice)]
 
     def describe(self) -> list[str]:

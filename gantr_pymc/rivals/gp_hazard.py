@@ -29,7 +29,7 @@ class ModulatedHazard:
     def log_survival(self, at: Layout) -> Tensor:
         cell, part, whole = self.grid.locate(at.time)
         late = part**2 / (2 * whole)
-        return at.blend(self.multiplier, -self._spans, cell, late - part, -late)
+        return at.blend(self.multiplier, -self._trapezoid_weights, cell, late - part, -late)
 
     def log_density(self, at: Layout) -> Tensor:
         cell, part, whole = self.grid.locate(at.time)
@@ -38,7 +38,7 @@ class ModulatedHazard:
         return self.grid.anchor.log_hazard(at.time) + pt.log(multiplier) + self.log_survival(at)
 
     @cached_property
-    def _spans(self) -> Tensor:
+    def _trapezoid_weights(self) -> Tensor:
         """Edge j's weight in H at edge k: half the span between its neighbours, cut at edge k."""
         edges = self.grid.edges
         before, after = pt.join(0, edges[:1], edges[:-1]), pt.join(0, edges[1:], edges[-1:])
@@ -63,11 +63,11 @@ class GPHazard(SurfaceRival):
     link : {"logistic", "log"}
         With ``"log"``, h = exp(l) log(2) / median: a log-Gaussian process with a constant mean.
     cells : int
-        Steps of the rule that integrates the hazard. A fit checks it against a finer one.
+        Steps of the quadrature of the hazard. A fit checks it against a finer one.
     priors : dict, optional
         For ``beta``; ``median`` and ``shape`` of h_0; ``offset``; ``amplitude`` and
         ``lengthscale`` of f_0; and ``b`` and ``b_lengthscale``, the same for each f_i per standard
-        deviation of x_i. Length scales are shares of follow-up, on a clock that slows with time.
+        deviation of x_i. Length scales are shares of follow-up, on a logarithmic time scale.
     weights, missing, id, recurrent
         As for `GANTR`.
 
@@ -81,11 +81,9 @@ class GPHazard(SurfaceRival):
 
     def default_parameters(self) -> dict[str, Parameter]:
         read_choice("link", self.link, "logistic", "log")
-        parameters = coefficients(self.sample.design) | anchor_parameters(
-            self.sample.pooled.outcome
-        )
+        outcome = self.sample.pooled.outcome
+        parameters = coefficients(self.sample.design) | anchor_parameters(outcome)
         if self.link == "log":
-            outcome = self.sample.pooled.outcome
             median = np.log(2) * outcome.exposure / outcome.events
             prior = Prior("LogNormal", mu=np.log(median), sigma=1.5)
             parameters["median"] = Parameter(prior, POSITIVE)
@@ -93,7 +91,7 @@ class GPHazard(SurfaceRival):
         else:
             # At zero no hazard could pass twice the average, and real effects are often larger.
             parameters["offset"] = Parameter(Prior("Normal", mu=-2, sigma=1))
-        return parameters | self.process_parameters(amplitude=1.0, departure=0.3)
+        return parameters | self.process_parameters()
 
     def lifetimes(self, variables: Variables, covariates: Tensor) -> ModulatedHazard:
         slopes = self.slopes(variables) if "beta" in variables else 0.0

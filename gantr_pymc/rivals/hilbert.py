@@ -7,7 +7,8 @@ import pytensor.tensor as pt
 
 from gantr_pymc.backend.graphs import Tensor
 
-#: The basis vanishes this far from the middle of the interval.
+#: The basis vanishes this far from the middle of the interval. Further is truer to long length
+#: scales, and needs more basis functions for short ones.
 HALF_WIDTH = 1.0
 
 
@@ -15,6 +16,7 @@ HALF_WIDTH = 1.0
 class HilbertBasis:
     """The parts of ``pm.gp.HSGP`` with a squared-exponential kernel.
 
+    This is the approximation of Solin and Sarkka (2020), by the Laplacian's eigenfunctions.
     A process of unit variance is ``basis(u) @ (basis.spectrum(lengthscale) * standard normals)``.
     Keeping the two apart lets many processes share one table, which is computed only once.
     """

@@ -50,9 +50,8 @@ class IndependentRival(Rival):
 
     def log_likelihood(self, variables: dict[str, Tensor]) -> Tensor:
         terms = self._pointwise(variables | self.declare(variables))
-        return (
-            as_data(self.sample.pooled.outcome.weights.astype(float), "outcome.weights") * terms
-        ).sum()
+        weights = as_data(self.sample.pooled.outcome.weights.astype(float), "outcome.weights")
+        return (weights * terms).sum()
 
     def log_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
         positive = np.unique(times[times > 0])
@@ -73,13 +72,18 @@ class IndependentRival(Rival):
     def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
         outcome, _, inverse = self.sample.pooled
         parts = chunks(draws.sizes["sample"], len(outcome) * self.width(2))
-        terms = run_all(
-            lambda at: self._terms(draws.isel(sample=at))[0], parts, "Weighing the draws"
-        )
-        return np.vstack(terms)[:, inverse]
+
+        def terms(part: slice) -> np.ndarray:
+            return self._terms(draws.isel(sample=part))[0]
+
+        return np.vstack(run_all(terms, parts, "Weighing the draws"))[:, inverse]
 
     def _pointwise(self, variables: Variables) -> Tensor:
-        """The log-likelihood of one subject of each pooled row."""
+        """The log-likelihood of one subject of each pooled row.
+
+        That is log f(t) for an observed event, log S(t) if censored, or log(S(lower) - S(t)) if
+        interval-censored, less log S(entry). An offset or a random effect multiplies the hazard.
+        """
         outcome, rows, _ = self.sample.pooled
         distinct, row = np.unique(self.covariates(rows), axis=0, return_inverse=True)
         lifetimes = self.lifetimes(variables, as_data(distinct, "rows.covariates"))
@@ -102,7 +106,7 @@ class IndependentRival(Rival):
             return logs + shift + pt.expm1(shift) * at(lifetimes.log_survival, chosen, times)
 
         def log_between(chosen: np.ndarray, times: np.ndarray) -> Tensor:
-            """The chance of an event by these times, given survival to the lower bounds."""
+            """log(1 - S(t) / S(lower)), for interval-censored events."""
             logs = log_survival(chosen, times)
             if (late := lower[chosen] > 0).any():
                 logs -= as_data(late) * log_survival(chosen, np.where(lower > 0, lower, times))
@@ -110,17 +114,13 @@ class IndependentRival(Rival):
 
         lower = outcome.time if outcome.lower is None else outcome.lower
         upper = np.where(outcome.time > 0, outcome.time, first_positive_time(outcome))
-        bracketed = outcome.event & (lower < upper)
+        in_interval = outcome.event & (lower < upper)
+        censored = outcome.informative & (in_interval | ~outcome.event) & (lower > 0)
         kinds = [
-            (outcome.event & ~bracketed, log_density, outcome.time, 1),
-            (
-                outcome.informative & (bracketed | ~outcome.event) & (lower > 0),
-                log_survival,
-                lower,
-                1,
-            ),
+            (outcome.event & ~in_interval, log_density, outcome.time, 1),
+            (censored, log_survival, lower, 1),
             (outcome.informative & (outcome.start >= 0), log_survival, outcome.entry, -1),
-            (bracketed, log_between, upper, 1),
+            (in_interval, log_between, upper, 1),
         ]
         terms = pt.zeros(as_data(len(outcome)))
         for chosen, function, times, sign in kinds:

@@ -19,7 +19,7 @@ class Paired:
     time: Tensor
 
     def own(self, values: Tensor) -> Tensor:
-        """The rows' values, (row,) or (row, k), ready to meet those of the times."""
+        """The rows' values, (row,) or (row, k), shaped to broadcast against the times."""
         return values[self.row].T
 
     def pick(self, table: Tensor, column: Tensor) -> Tensor:
@@ -27,7 +27,7 @@ class Paired:
         return table.ravel()[self.row * table.shape[1] + column]  # compiles to a plain loop
 
     def blend(self, table: Tensor, sums: Tensor, column: Tensor, *weights: Tensor) -> Tensor:
-        """The column of ``table @ sums``, plus the table's own from there on, by these weights."""
+        """(table @ sums)[column] + sum_j weights[j] table[column + j], for each time's row."""
         near = (each * self.pick(table, column + step) for step, each in enumerate(weights))
         return pt.add(self.pick(pt.dot(table, sums), column), *near)
 
@@ -43,16 +43,16 @@ class Crossed:
 
     def pick(self, table: Tensor, column: Tensor) -> Tensor:
         # Indexing would leave the times outermost in memory, and slow all that follows.
-        return pt.dot(table, _marks(table, column))
+        return pt.dot(table, _one_hot(table, column))
 
     def blend(self, table: Tensor, sums: Tensor, column: Tensor, *weights: Tensor) -> Tensor:
-        near = (each * _marks(table, column + step) for step, each in enumerate(weights))
+        near = (each * _one_hot(table, column + step) for step, each in enumerate(weights))
         return pt.dot(table, pt.add(sums[:, column], *near))
 
 
 type Layout = Paired | Crossed
 
 
-def _marks(table: Tensor, column: Tensor) -> Tensor:
-    """Ones at each time's column: (k, time)."""
+def _one_hot(table: Tensor, column: Tensor) -> Tensor:
+    """Indicators of each time's column: (k, time)."""
     return pt.eq(pt.arange(table.shape[1])[:, None], column).astype("float64")

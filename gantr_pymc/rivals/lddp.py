@@ -30,19 +30,20 @@ class LogNormalMixture:
     scale: Tensor
 
     def log_survival(self, at: Layout) -> Tensor:
-        return _log_sum(self.weight / 2, pt.erfc(self._distance(at)))
+        return _log_sum(self.weight / 2, pt.erfc(self._standardised(at)))
 
     def log_density(self, at: Layout) -> Tensor:
         heights = self.weight / (np.sqrt(2 * np.pi) * self.scale)
-        return _log_sum(heights, pt.exp(-pt.sqr(self._distance(at)))) - pt.log(at.time)
+        return _log_sum(heights, pt.exp(-pt.sqr(self._standardised(at)))) - pt.log(at.time)
 
-    def _distance(self, at: Layout) -> Tensor:
+    def _standardised(self, at: Layout) -> Tensor:
         """(log t - mean) / (scale sqrt 2), with the components along the last axis but one."""
         unit = 1 / (np.sqrt(2) * self.scale[:, None])
         return unit * pt.log(at.time) - pt.matmul(unit * self.effects.T, at.own(self.design))
 
 
 def _log_sum(weights: Tensor, terms: Tensor) -> Tensor:
+    """log sum_k weights[k] terms[..., k, :]."""
     return pt.log(TINY + pt.matmul(weights[None], terms)[..., 0, :])
 
 
@@ -113,7 +114,7 @@ class LDDP(IndependentRival):
             default_transform=StickQuantiles(),
         )
 
-        # Centring leaves what the data pin down best in parameters that have no labels to switch.
+        # Centring leaves what the data identify best in parameters that have no labels to switch.
         def centred(values: Tensor) -> Tensor:
             return values - (values * weight).sum(axis=-1, keepdims=True)
 
@@ -149,7 +150,7 @@ class LDDP(IndependentRival):
 
     def checks(self, posterior: Draws) -> list[Check]:
         last = posterior.draws["weight"].to_numpy()[:, -1].mean()
-        advice = f"The truncation binds. Raise components= above {self.components}."
+        advice = f"There are too few components. Raise components= above {self.components}."
         return [Check.at_most("Weight of the last component", last, 0.02, advice)]
 
     def describe(self) -> list[str]:

@@ -30,10 +30,10 @@ class TiltedDensity:
         cell, anchor, multiplier = self.grid.locate(at.time)[0], self._anchor, self.multiplier
         # Rounding may leave nothing of a cell that has almost no mass.
         gaps = (1 + 1e-15) * anchor[:, :-1] - anchor[:, 1:] + 1e-150
-        bends = (multiplier[:, :-1] - multiplier[:, 1:]) / (2 * gaps)
+        half_slopes = (multiplier[:, :-1] - multiplier[:, 1:]) / (2 * gaps)
         rest = pt.maximum(pt.exp(self._log_anchor(at)) - at.pick(anchor, cell + 1), 0)
-        within = rest * (at.pick(multiplier, cell + 1) + rest * at.pick(bends, cell))
-        return pt.log(TINY + at.pick(self._beyond, cell + 1) + within) - at.own(self._log_total)
+        within = rest * (at.pick(multiplier, cell + 1) + rest * at.pick(half_slopes, cell))
+        return pt.log(TINY + at.pick(self._tail, cell + 1) + within) - at.own(self._log_total)
 
     def log_density(self, at: Layout) -> Tensor:
         (cell, part, whole), risk = self.grid.locate(at.time), at.own(pt.exp(self.log_risk))
@@ -54,7 +54,7 @@ class TiltedDensity:
         return curve * (edges < edges[-1])
 
     @cached_property
-    def _beyond(self) -> Tensor:
+    def _tail(self) -> Tensor:
         """The mass after each edge, before normalising."""
         anchor, multiplier = self._anchor, self.multiplier
         masses = (anchor[:, :-1] - anchor[:, 1:]) * (multiplier[:, :-1] + multiplier[:, 1:])
@@ -63,7 +63,7 @@ class TiltedDensity:
 
     @cached_property
     def _log_total(self) -> Tensor:
-        return pt.log(self._beyond[:, 0])
+        return pt.log(self._tail[:, 0])
 
 
 class LogisticGP(SurfaceRival):
@@ -79,11 +79,11 @@ class LogisticGP(SurfaceRival):
         ``Surv(time, event) ~ terms``, or ``Surv(entry, time, event) ~ terms`` for delayed entry.
     data : DataFrame
     cells : int
-        Steps of the rule that integrates the density. A fit checks it against a finer one.
+        Steps of the quadrature of the density. A fit checks it against a finer one.
     priors : dict, optional
         For ``beta``; ``median`` and ``shape`` of h_0; ``amplitude`` and ``lengthscale`` of f_0;
         and ``b`` and ``b_lengthscale``, the same for each f_i per standard deviation of x_i.
-        Length scales are shares of follow-up, on a clock that slows with time.
+        Length scales are shares of follow-up, on a logarithmic time scale.
     weights, missing, id, recurrent
         As for `GANTR`.
 
@@ -94,10 +94,8 @@ class LogisticGP(SurfaceRival):
     """
 
     def default_parameters(self) -> dict[str, Parameter]:
-        parameters = coefficients(self.sample.design) | anchor_parameters(
-            self.sample.pooled.outcome
-        )
-        return parameters | self.process_parameters(amplitude=1.0, departure=0.3)
+        anchor = anchor_parameters(self.sample.pooled.outcome)
+        return coefficients(self.sample.design) | anchor | self.process_parameters()
 
     def lifetimes(self, variables: Variables, covariates: Tensor) -> TiltedDensity:
         multiplier = pt.exp(self.surface(variables, covariates))

@@ -20,7 +20,7 @@ _ARGUMENTS = (_MATRIX, numba.int64[::1], _MATRIX, numba.float64, numba.float64)
 
 
 class _PhaseOp(Op):
-    """Its inputs are the chances, the rows, and one or two matrices by item and time."""
+    """Its inputs are `Phases.passing`, each item's row, and one or two matrices (item, time)."""
 
     __props__ = ("level", "slope")
 
@@ -56,11 +56,11 @@ class PhaseSums(_PhaseOp):
     def pullback(
         self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Tensor]
     ) -> list[Tensor]:
-        by_chance, by_x = _PhaseSlopes(self.level, self.slope)(*inputs, cotangents[0])
-        return [by_chance, disconnected_type(), by_x]
+        d_passing, d_x = _PhaseGradient(self.level, self.slope)(*inputs, cotangents[0])
+        return [d_passing, disconnected_type(), d_x]
 
 
-class _PhaseSlopes(_PhaseOp):
+class _PhaseGradient(_PhaseOp):
     def make_node(self, *inputs: Tensor) -> Apply:
         return Apply(self, inputs, [inputs[0].type(), inputs[2].type()])
 

@@ -42,6 +42,7 @@ class Phases:
         return pt.exp(self._log_mean(at, PhaseSums(0.0, 0.0)) - self.log_survival(at))
 
     def _log_mean(self, at: Layout, sums: PhaseSums) -> Tensor:
+        """log(exp(-x) sums(x)), where x is the rate times the time since the origin."""
         x = at.own(pt.exp(self.log_rate)) * pt.maximum(at.time - self.origin, 0)
         row = at.own(pt.arange(self.passing.shape[0])).ravel()
         found = sums(self.passing, row, pt.atleast_2d(pt.minimum(x, _LONGEST), left=False))
@@ -51,7 +52,7 @@ class Phases:
 def negative_binomial(order: int, origin: Tensor, log_rate: Tensor, logit: Tensor) -> Phases:
     """K - 1 counts the failures before ``order`` successes of probability w = sigmoid(logit).
 
-    The endless mixture needs no truncation. By Laplace transforms it equals a finite one, of
+    The infinite mixture needs no truncation. By Laplace transforms it equals a finite one, of
     1 + Binomial(order - 1, 1 - w) phases at w times the rate. Order one gives geometric weights.
     """
     log_success, log_failure = -pt.softplus(-logit), -pt.softplus(logit)

@@ -11,6 +11,7 @@ from gantr_pymc.data import Outcome, Rows
 
 #: Keeps a logarithm finite. Summing plain probabilities costs far less than a log-sum-exp.
 TINY = 1e-300
+# With more columns NUTS adapts a diagonal mass matrix, which tunes sooner and mixes less well.
 _FEW_COLUMNS = 3
 
 

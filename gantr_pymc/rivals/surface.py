@@ -19,6 +19,7 @@ from gantr_pymc.rivals.hilbert import HilbertBasis
 from gantr_pymc.rivals.independent import IndependentRival
 from gantr_pymc.rivals.rival import with_intercept
 
+# More basis functions allow shorter length scales, and each adds a parameter per process.
 _BASIS = HilbertBasis(24)
 
 
@@ -53,7 +54,7 @@ class Grid:
 class SurfaceRival(IndependentRival):
     """A model built on l(t, x) = f_0(t) + sum_i x_i f_i(t), for independent processes f.
 
-    Their clock runs from 0 at the origin to 1 at the last follow-up, evenly in log(t + a), where a
+    Their input runs from 0 at the origin to 1 at the last follow-up, evenly in log(t + a), where a
     is the first quartile of the event times. Each f is centred over the events, so that levels
     and average effects stay with the model's other parameters.
     """
@@ -68,15 +69,15 @@ class SurfaceRival(IndependentRival):
         read_count("cells", self.cells, 2, 1024)
         super().set_up()
 
-    def process_parameters(self, amplitude: float, departure: float) -> dict[str, Parameter]:
-        """Priors that pull f_0 and the f_i to zero, with these as the scales of their sizes."""
+    def process_parameters(self) -> dict[str, Parameter]:
+        """Priors that shrink f_0 to zero, and the f_i more strongly."""
         length = Prior("LogNormal", mu=np.log(0.25), sigma=0.4)
         parameters = {
-            "amplitude": Parameter(Prior("HalfNormal", sigma=amplitude), NON_NEGATIVE),
+            "amplitude": Parameter(Prior("HalfNormal", sigma=1.0), NON_NEGATIVE),
             "lengthscale": Parameter(length, POSITIVE),
         }
         if names := self.sample.design.names:
-            prior, coords = Prior("HalfNormal", sigma=departure), {"covariate": names}
+            prior, coords = Prior("HalfNormal", sigma=0.3), {"covariate": names}
             parameters["b"] = Parameter(prior, NON_NEGATIVE, coords, variable="b_scale")
             parameters["b_lengthscale"] = Parameter(length, POSITIVE, coords)
         return parameters
@@ -102,8 +103,7 @@ class SurfaceRival(IndependentRival):
     def surface(self, variables: Variables, covariates: Tensor, slopes: Tensor = 0.0) -> Tensor:
         """l(t, x) + x'slopes at the grid's edges: (row, cells + 2)."""
         table = as_data(self._table, "grid.basis")
-        shared = pt.dot(variables["f"], table)
-        effects = shared[None]
+        effects = pt.dot(variables["f"], table)[None]
         if "b" in variables:
             effects = pt.join(0, effects, (pt.dot(variables["b"], table).T + slopes).T)
         return pt.dot(with_intercept(covariates), effects)
@@ -114,39 +114,36 @@ class SurfaceRival(IndependentRival):
     def checks(self, posterior: Draws) -> list[Check]:
         draws = posterior.thinned(200)
         rows, times = self.sample.probe
-        coarse, fine = (model.survival(draws, rows, times) for model in (self, self._finer_by(4)))
+        finer = self.replace()
+        finer.cells = 4 * self.cells
+        coarse, fine = (model.survival(draws, rows, times) for model in (self, finer))
         change = np.abs(coarse - fine).mean(axis=0).max()
         advice = f"The time grid is too coarse. Raise cells= above {self.cells}."
         return [Check.at_most("Change in curves on a finer grid", change, 0.005, advice)]
 
-    def _finer_by(self, factor: int) -> SurfaceRival:
-        finer = self.replace()
-        finer.cells = factor * self.cells
-        return finer
-
     @cached_property
-    def _clock(self) -> tuple[float, float]:
-        """The clock reads log1p((t - origin) / first) / second."""
+    def _time_scale(self) -> tuple[float, float]:
+        """The a and b of the processes' input, log1p((t - origin) / a) / b."""
         outcome = self.sample.outcome
         span = outcome.end - outcome.origin
         quartile = max(event_quantiles(outcome, [0.25])[0] - outcome.origin, span / 100)
         return quartile, np.log1p(span / quartile)
 
     @cached_property
-    def _ticks(self) -> np.ndarray:
-        """The clock at each edge. Early cells are narrower, since h_0 may be infinite at zero."""
+    def _inputs(self) -> np.ndarray:
+        """The input at each edge. Early cells are narrower, since h_0 may be infinite at zero."""
         even = np.arange(self.cells + 2) / self.cells
         return 1.2 * even**2 / (even + 0.2)
 
     @cached_property
     def _starts(self) -> np.ndarray:
-        quartile, length = self._clock
-        return self.sample.outcome.origin + quartile * np.expm1(length * self._ticks[:-1])
+        quartile, length = self._time_scale
+        return self.sample.outcome.origin + quartile * np.expm1(length * self._inputs[:-1])
 
     @cached_property
     def _table(self) -> np.ndarray:
         """(basis, cells + 2). Its last two columns agree, so l stays level after follow-up."""
-        outcome, (quartile, length) = self.sample.pooled.outcome, self._clock
-        readings = np.log1p((outcome.time[outcome.event] - outcome.origin) / quartile) / length
-        centre = np.average(_BASIS(readings), axis=0, weights=outcome.weights[outcome.event])
-        return (_BASIS(self._ticks) - centre).T
+        outcome, (quartile, length) = self.sample.pooled.outcome, self._time_scale
+        inputs = np.log1p((outcome.time[outcome.event] - outcome.origin) / quartile) / length
+        centre = np.average(_BASIS(inputs), axis=0, weights=outcome.weights[outcome.event])
+        return (_BASIS(self._inputs) - centre).T
