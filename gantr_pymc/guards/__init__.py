@@ -1,1 +1,1 @@
-"""What stands between a user and a mishap: limits, messages, progress, Ctrl-C and safe writes."""
+"""Safeguards: limits, messages, progress, Ctrl-C and safe writes."""

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-_INSIST_SECONDS = 0.5
+# How soon an ignored Ctrl-C is sent again. Sooner is prompter, and may cut clean-up short.
+_RESEND_SECONDS = 0.5
 
 
 class _Handler:
@@ -24,12 +25,12 @@ class _Handler:
                 self.own(number, frame)
             except BaseException as error:
                 self.raised = error
-                threading.Thread(target=self._insist, daemon=True).start()
+                threading.Thread(target=self._resend, daemon=True).start()
         if self.raised is not None:
             raise self.raised
 
-    def _insist(self) -> None:
-        while not self.over.wait(_INSIST_SECONDS):
+    def _resend(self) -> None:
+        while not self.over.wait(_RESEND_SECONDS):
             _thread.interrupt_main()
 
 

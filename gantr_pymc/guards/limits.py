@@ -39,11 +39,7 @@ def refuse_large(mend: str, **sizes: int) -> None:
 
 def read_count(name: str, given: object, fewest: int, most: int) -> int:
     """Check an option that counts something."""
-    if (
-        type(given) is bool
-        or not isinstance(given, int | np.integer)
-        or not fewest <= given <= most
-    ):
+    if type(given) is bool or not (isinstance(given, int | np.integer) and fewest <= given <= most):
         raise ValueError(f"{name} must be a whole number from {fewest} to {most:,}, not {given!r}.")
     return int(given)
 

@@ -1,11 +1,10 @@
-"""The shared wording of errors and warnings: what is wrong, in which rows, and the mend."""
+"""The shared wording of errors and warnings: what is wrong, in which rows, and how to fix it."""
 
 import contextlib
 import logging
 import os
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -13,12 +12,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-_NOT_THE_USER_S = (f"{Path(__file__).parents[1]}{os.sep}", contextlib.__file__.removesuffix(".py"))
+_OWN_FRAMES = (f"{Path(__file__).parents[1]}{os.sep}", contextlib.__file__.removesuffix(".py"))
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Give a warning that points at the user's own line."""
-    warnings.warn(message, category, skip_file_prefixes=_NOT_THE_USER_S)
+    warnings.warn(message, category, skip_file_prefixes=_OWN_FRAMES)
 
 
 def listing(values: Iterable[object], limit: int = 5) -> str:
@@ -47,7 +46,7 @@ class FitWarning(UserWarning):
     """A fit failed one of its checks."""
 
 
-@contextmanager
+@contextlib.contextmanager
 def silenced(name: str) -> Iterator[None]:
     """Keep another library's log, errors aside, out of the user's output."""
     logger = logging.getLogger(name)

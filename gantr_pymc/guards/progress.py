@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
+# The delay before a bar appears, which keeps quick work silent, and the time between redraws.
 _PATIENCE_SECONDS, _TICK_SECONDS = 2.0, 0.1
 
 

@@ -42,9 +42,8 @@ def add_legend(
 ) -> None:
     """A legend in which every label is shown as typed. A list of names is one title."""
     title = ", ".join(map(str, title)) if isinstance(title, list | tuple) else title
-    legend = ax.legend(
-        handles, [""] * len(handles), title=as_typed(title) if title else None, frameon=False
-    )
+    heading = as_typed(title) if title else None
+    legend = ax.legend(handles, [""] * len(handles), title=heading, frameon=False)
     # Set afterwards, since a legend may drop labels that begin with an underscore.
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(as_typed(label))

@@ -26,9 +26,8 @@ def plot_chains(
     shared = {"backend": "matplotlib", "col_wrap": 3, "labeller": _EntryLabeller()}
     plots = [(az.plot_trace, size, shared, "Traces. The chains should overlap, with no drift.")]
     if draws.sizes["chain"] > 1:
-        plots.append(
-            (az.plot_rank, size, shared, "Ranks. No chain should stray far from the rest.")
-        )
+        caption = "Ranks. No chain should stray far from the rest."
+        plots.append((az.plot_rank, size, shared, caption))
     if "energy" in stats:
         caption = "Energy. The two distributions should be about as wide as each other."
         plots.append((az.plot_energy, (9, 3), {"backend": "matplotlib"}, caption))

@@ -83,16 +83,14 @@ def plot_drawn_curves(
     """Some draws and their band: a prior's with its mean, or simulated studies' with the data."""
     ax = new_axes(ax, 7, 4.2)
     for curve, colour in zip(curves, COLOURS, strict=False):
-        ax.plot(
-            curve.times, curve.draws[: 24 // len(curves), 0].T, color=colour, lw=0.5, alpha=0.35
-        )
+        shown = curve.draws[: 24 // len(curves), 0]
+        ax.plot(curve.times, shown.T, color=colour, lw=0.5, alpha=0.35)
         if prior:
             ax.plot(curve.times, curve.mean[0], color=colour, lw=2)
         else:
             _draw_estimate(ax, curve, color=colour, lw=2)
-    band, thin = (
-        ("the prior", "Prior draws") if prior else ("simulated studies", "Some of those studies")
-    )
+    band = "the prior" if prior else "simulated studies"
+    thin = "Prior draws" if prior else "Some of those studies"
     _finish(ax, curves, title, labels, f"{100 * prob:g}% of {band}", thin)
     return figure_of(ax)
 

@@ -50,9 +50,8 @@ def as_html(parts: list[Shown]) -> str:
 
 def html_table(table: pd.DataFrame) -> str:
     """A table in which all text is escaped."""
-    options = {"border": 0, "na_rep": "", "float_format": _number}
     with pd.option_context("display.max_colwidth", None):
-        html = _relabelled(table).to_html(escape=True, **options)
+        html = _relabelled(table).to_html(escape=True, border=0, na_rep="", float_format=_number)
     return f'<div style="overflow-x: auto">{html}</div>'
 
 
@@ -67,10 +66,11 @@ def short_labels(values: pd.Index) -> list[str]:
             return str(value)
         return f"{value:.{max(digits, len(f'{abs(value):.0f}'))}g}"
 
-    trials = ([label(each, digits) for each in values] for digits in (4, 6, 10, 17))
-    return next(
-        (each for each in trials if len(set(each)) >= values.nunique()), list(map(str, values))
-    )
+    for digits in (4, 6, 10, 17):
+        labels = [label(each, digits) for each in values]
+        if len(set(labels)) >= values.nunique():
+            return labels
+    return list(map(str, values))
 
 
 def _relabelled(table: pd.DataFrame) -> pd.DataFrame:

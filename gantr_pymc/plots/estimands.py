@@ -24,6 +24,7 @@ from gantr_pymc.plots.canvas import (
 
 # With fewer times than this, joining them up would suggest a curve that was not computed.
 _FEWEST_JOINED = 10
+# With more rows than this, a forest's labels would take more room than they are worth.
 _MOST_NAMED = 30
 #: The column of a summary that is above zero for a value from outside follow-up.
 EXTRAPOLATED = "extrapolated by"
@@ -48,13 +49,10 @@ def plot_in_time(
     """A summary that has each group's row for each of some times or intervals."""
     ax = new_axes(ax, 7, 4.2)
     values = table[["estimate", "lower", "upper"]].to_numpy().reshape(len(labels), -1, 3)
-    values = np.dstack([values, _outside(table).reshape(len(labels), -1)])
+    values = np.dstack([values, _extrapolated(table).reshape(len(labels), -1)])
     for at, (rows, colour) in enumerate(zip(values, COLOURS, strict=False)):
         _draw_in_time(ax, points, rows, colour, at - (len(labels) - 1) / 2)
-    if caption.null is not None:
-        ax.axhline(caption.null, **GUIDE)
-    if caption.null == 1:
-        _use_ratio_scale(ax, "y")
+    _mark_null(ax, "y", caption.null)
     handles = [Line2D([], [], color=colour, lw=2) for colour in COLOURS[: len(labels)]]
     add_legend(ax, handles, labels, table.index.names[-2])
     ax.set_title(as_typed(textwrap.fill(caption.title, 75)), fontsize="medium")
@@ -70,14 +68,10 @@ def plot_forest(
     values = table[["estimate", "lower", "upper"]].to_numpy()
     unbounded = np.isinf(values) | ((values == 0) & (caption.null == 1))
     finite = np.where(unbounded, np.nan, values)
-    draw_forest(
-        ax, labels, finite[:, 0], finite[:, 1], finite[:, 2], [*(~_outside(table) & trusted)]
-    )
+    estimate, lower, upper = finite.T
+    draw_forest(ax, labels, estimate, lower, upper, [*(~_extrapolated(table) & trusted)])
     ax.plot(finite.ravel(), np.arange(len(labels)).repeat(3), alpha=0, ls="")
-    if caption.null is not None:
-        ax.axvline(caption.null, **GUIDE)
-    if caption.null == 1:
-        _use_ratio_scale(ax, "x")
+    _mark_null(ax, "x", caption.null)
     left, right = ax.set_xlim(ax.get_xlim())
     for row in np.flatnonzero(unbounded[:, 1:].any(axis=1)):
         ends = np.clip(values[row, 1:], left, right)
@@ -85,7 +79,7 @@ def plot_forest(
         for end, marker, is_open in zip(ends, "<>", unbounded[row, 1:], strict=True):
             ax.plot(end, row, marker, color=COLOURS[0], clip_on=False, visible=bool(is_open))
     numbers = ax.secondary_yaxis("right")
-    numbers.set_ticks(range(len(labels)), _in_figures(values), fontsize=9)
+    numbers.set_ticks(range(len(labels)), _interval_texts(values), fontsize=9)
     numbers.tick_params(length=0)
     numbers.spines[:].set_visible(False)
     ax.set_title(as_typed(textwrap.fill(caption.title, 60)), fontsize="medium")
@@ -118,18 +112,18 @@ def plot_ranked(table: pd.DataFrame, named: bool, caption: Caption, ax: Axes | N
     return figure_of(ax)
 
 
-def _outside(table: pd.DataFrame) -> np.ndarray:
-    return (
-        table[EXTRAPOLATED].to_numpy() > 0 if EXTRAPOLATED in table else np.zeros(len(table), bool)
-    )
+def _extrapolated(table: pd.DataFrame) -> np.ndarray:
+    if EXTRAPOLATED in table:
+        return table[EXTRAPOLATED].to_numpy() > 0
+    return np.zeros(len(table), bool)
 
 
 def _axis_label(table: pd.DataFrame, caption: Caption, style: str) -> str:
-    mark = f"\n({style}: extrapolated)" if _outside(table).any() else ""
+    mark = f"\n({style}: extrapolated)" if _extrapolated(table).any() else ""
     return as_typed(f"Estimate and {caption.note}{mark}")
 
 
-def _in_figures(values: np.ndarray) -> list[str]:
+def _interval_texts(values: np.ndarray) -> list[str]:
     """Each row's estimate and limits, with two digits for the narrowest interval's width."""
     with np.errstate(invalid="ignore"):
         widths = values[:, 2] - values[:, 1]
@@ -155,14 +149,17 @@ def _draw_in_time(ax: Axes, points: pd.Index, rows: np.ndarray, colour: str, shi
     draw_line(ax, times, rows[:, 0], rows[:, 3] > 0, colour)
 
 
-def _use_ratio_scale(ax: Axes, which: str) -> None:
-    """A logarithmic axis, on which a halving looks as large as a doubling, with plain labels."""
+def _mark_null(ax: Axes, which: str, null: float | None) -> None:
+    """Draw the line of no effect. A ratio, whose null is one, also gets a logarithmic axis."""
+    if null is not None:
+        (ax.axvline if which == "x" else ax.axhline)(null, **GUIDE)
+    if null != 1:
+        return
     ax.set(**{f"{which}scale": "log"})
     axis = getattr(ax, f"{which}axis")
     low, high = axis.get_view_interval()
     if high / low < 300:
-        axis.set_major_locator(
-            LogLocator(subs=(1, 2, 5) if high / low > 5 else (1, 1.5, 2, 3, 5, 7))
-        )
+        multiples = (1, 2, 5) if high / low > 5 else (1, 1.5, 2, 3, 5, 7)
+        axis.set_major_locator(LogLocator(subs=multiples))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_formatter(NullFormatter())

@@ -13,6 +13,7 @@ from gantr_pymc.data import KaplanMeier, Outcome
 from gantr_pymc.plots.canvas import COLOURS, GUIDE, add_legend, as_typed, figure_of, new_axes
 from gantr_pymc.plots.curves import GroupCurve
 
+# More panels in a row would each be too narrow to read.
 _ACROSS = 3
 
 

@@ -12,7 +12,9 @@ from scipy import special
 
 from gantr_pymc.plots.canvas import COLOURS, GUIDE, add_legend, as_typed, new_axes
 
+# More periods show more detail in time, with fewer events and so wider intervals in each.
 _PERIODS, _GROUP_PERIODS, _EVENTS_EACH = 12, 6, 10
+# The furthest ratio on the axis, past which the rest are squashed; a legend's line in characters.
 _WIDEST, _LABEL_WIDTH = 8.0, 36
 
 
@@ -32,14 +34,12 @@ def plot_misfit(panels: list[Panel], edges: np.ndarray, time_label: str, note: s
     figure, axes = plt.subplots(len(panels), figsize=size, layout="constrained", squeeze=False)
     for at, (ax, panel) in enumerate(zip(axes[:, 0], panels, strict=True)):
         periods = _GROUP_PERIODS if at else _PERIODS
-        _draw_panel(
-            ax, panel, edges, _period_bounds(panels[0].counts[0, 0], edges, periods, panel.run)
-        )
+        bounds = _period_bounds(panels[0].counts[0, 0], edges, periods, panel.run)
+        _draw_panel(ax, panel, edges, bounds)
         ax.set_ylabel("ratio to everyone's" if at else "ratio", fontsize=9)
     axes[-1, 0].set_xlabel(f"{as_typed(time_label)}, in periods of about equally many events")
-    figure.suptitle(
-        f"Observed over expected events, with 95% intervals{as_typed(note)}", fontsize=11
-    )
+    title = f"Observed over expected events, with 95% intervals{as_typed(note)}"
+    figure.suptitle(title, fontsize=11)
     return figure
 
 
@@ -82,7 +82,7 @@ def _draw_panel(ax: Axes, panel: Panel, edges: np.ndarray, bounds: np.ndarray) -
 def _draw_ratios(
     ax: Axes, places: np.ndarray, observed: np.ndarray, expected: np.ndarray, colour: str
 ) -> float:
-    """Draw ratios with exact Poisson intervals, and return how far from one they reach."""
+    """Draw ratios with Garwood's exact Poisson intervals. Return how far from one they reach."""
     kept = (observed > 0) | (expected > 0.5)  # elsewhere hardly anyone was at risk
     places, observed, expected = places[kept], observed[kept], expected[kept].clip(1e-9)
     lower = np.nan_to_num(special.gammaincinv(observed, 0.025))
@@ -104,6 +104,5 @@ def _period_bounds(
     running = np.append(0, np.cumsum(events))
     periods = int(np.clip(running[-1] // _EVENTS_EACH, 1, periods))
     even = np.abs(running[:, None] - running[-1] * np.arange(1, periods) / periods).argmin(axis=0)
-    return np.unique(
-        [0, len(events), int(edges[1] == 0), *even[even < running.argmax()], *(run or ())]
-    )
+    inner = even[even < running.argmax()]
+    return np.unique([0, len(events), int(edges[1] == 0), *inner, *(run or ())])

@@ -28,6 +28,7 @@ figure { margin: 1.2rem 0; break-inside: avoid } img { max-width: 100% }
 figcaption { font-size: .9rem; color: #555 }
 """
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+# More is sharper, and makes a larger file.
 _DOTS_PER_INCH = 130
 
 
@@ -75,6 +76,5 @@ class Page:
             f"<title>{self._title}</title><style>{_STYLE}</style>"
         )
         body = "\n".join(self._parts)
-        return (
-            f'<!DOCTYPE html>\n<html lang="en"><head>{head}</head><body>\n{body}\n</body></html>\n'
-        )
+        page = f'<html lang="en"><head>{head}</head><body>\n{body}\n</body></html>'
+        return f"<!DOCTYPE html>\n{page}\n"

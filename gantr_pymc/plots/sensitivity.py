@@ -31,9 +31,8 @@ def plot_powers(table: pd.DataFrame, caption: Caption) -> Figure:
         ax.set_xscale("log")
         ax.set_xticks([0.8, 1, 1.25], ["0.8", "1", "1.25"])
         ax.minorticks_off()
-    figure.legend(
-        *axes[0, 0].get_legend_handles_labels(), loc="outside right center", frameon=False
-    )
+    handles, labels = axes[0, 0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside right center", frameon=False)
     figure.suptitle(as_typed(textwrap.fill(caption.title, 70)), fontsize="medium")
     figure.supxlabel(f"Power, with the median and {caption.note} (dotted)", fontsize="medium")
     return figure

@@ -31,9 +31,9 @@ def plot_comparison(table: pd.DataFrame, metrics: list[str], reference: str) -> 
     figure = plt.figure(figsize=size, layout="constrained")
     axes = figure.subplots(1, len(metrics), sharey=True, squeeze=False)[0]
     for ax, metric in zip(axes, metrics, strict=True):
-        gap, reach = table[f"{metric}_diff"], 2 * table[f"{metric}_diff_se"]
+        gap, margin = table[f"{metric}_diff"], 2 * table[f"{metric}_diff_se"]
         new_axes(ax, *size).axvline(0, **GUIDE)
-        draw_forest(ax, table.index, gap, gap - reach, gap + reach, table["passed"])
+        draw_forest(ax, table.index, gap, gap - margin, gap + margin, table["passed"])
         ax.set_title(_TITLES[metric], fontsize="medium")
         ax.locator_params(axis="x", nbins=4)
     label = f"Difference from {reference}, with two standard errors"
