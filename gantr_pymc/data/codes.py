@@ -1,6 +1,6 @@
 """Codes in an outcome that would be read as something else: censoring as an event, 9999 as a time.
 
-Each is refused, with its mend. Where a value could well be meant as it is read, it gets a warning.
+Each is refused, with its fix. Where a value could well be meant as it is read, it gets a warning.
 """
 
 import re
@@ -27,7 +27,8 @@ _NUMBER, _ZERO, _SURVEY_CODE = r"-?\d+(\.\d+)?", r"-?[0oO]+([.,]0+)?", r"-.*|9+[
 _ERROR_CELL = r"\.[a-z]|#.*[!?]"
 # Signs are spared, since they tell ER+ from ER-.
 _STRAY = r"^[^\w+-]+|[^\w+-]+$"
-# A stand-in for "never" lies so many times beyond the other times: by itself, or with other signs.
+# A stand-in for "never" lies so many times beyond the other times: by itself, or with other signs,
+# such as so many rows that have it. Lower limits catch more stand-ins, and refuse more real times.
 _FAR, _FAR_ENOUGH, _FEWEST_FAR = 10, 2, 3
 
 
@@ -95,17 +96,16 @@ def refuse_false_events(status: pd.Series, events: Sequence[str], how: str) -> N
         refuse(no_event, "looks like censoring", mend)
 
     numbers = {x: float(x) for x in values if re.fullmatch(_NUMBER, x)}
-    odd = [
-        x
-        for x in events
-        if (x not in numbers and len(numbers) > len(values) / 2)
-        or (
-            x in numbers
-            and re.fullmatch(_SURVEY_CODE, x)
-            and numbers[x] - 1 not in numbers.values()
-        )
-    ]
-    if doubtful := dict.fromkeys(no_event + odd + matching(_DOUBTFUL)):
+    mostly_numbers = len(numbers) > len(values) / 2
+
+    def is_odd(label: str) -> bool:
+        """Whether it is text among numbers, or a code such as 99 that follows no other."""
+        if label not in numbers:
+            return mostly_numbers
+        follows = numbers[label] - 1 in numbers.values()
+        return bool(re.fullmatch(_SURVEY_CODE, label)) and not follows
+
+    if doubtful := dict.fromkeys([*no_event, *filter(is_odd, events), *matching(_DOUBTFUL)]):
         warn(f"In {status.name!r}, {listing(doubtful)} is taken for an event. {mend}")
 
 
@@ -130,7 +130,8 @@ def refuse_endless_times(written: pd.Series, times: NDArray, lower: NDArray | No
         counts = len(times) - np.sort(times).searchsorted(every[1:])
         leaps = ratios > np.where(none_open & (counts >= _FEWEST_FAR), _FAR_ENOUGH, _FAR)
         if nines:
-            leaps[-1] |= ratios[-1] > (1 + 0.3 * (nines[1] == "99") if none_open else _FAR_ENOUGH)
+            least = 1.3 if nines[1] == "99" else 1  # 99 is often a real time
+            leaps[-1] |= ratios[-1] > (least if none_open else _FAR_ENOUGH)
         far = times >= every[1:][leaps & beyond].min(initial=np.inf)
         mend = "If it means that there was no event, leave the bound empty."
     fault = f"{written.name!r} is {listing(written[far].unique(), 3)}, beyond every other time,"

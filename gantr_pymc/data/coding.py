@@ -96,7 +96,10 @@ def factor_levels(columns: NDArray[np.float64]) -> NDArray[np.int64] | None:
 
 
 def _own_part(columns: NDArray[np.float64], shares: NDArray, count: int) -> NDArray[np.float64]:
-    """Coefficients that whiten the last ``count`` columns, and clear them of the others."""
+    """Coefficients that whiten the last ``count`` columns, orthogonal to the others.
+
+    This is Gram-Schmidt under the weights ``shares``: the last columns of R^-1, from QR.
+    """
     triangle = np.linalg.qr(np.sqrt(shares)[:, None] * (columns - shares @ columns), mode="r")
     signs = np.diag(np.sign(np.diag(triangle)))
     return solve_triangular(triangle, signs[:, -count:]) / np.sqrt(count)

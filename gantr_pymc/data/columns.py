@@ -30,6 +30,7 @@ _WRITTEN_NUMBER = (
 _WHOLE = "[0-9]+"
 _END = " *-?[$€£]?[0-9.,]+ ?%? *"
 _RANGE = f" *[<>≤≥]=?{_END}|{_END}[+] *|{_END}(?:-|\N{EN DASH}|to){_END}"
+# With this many whole numbers beside its ranges, a column is taken for numbers and not bands.
 _MOST_BANDS = 12
 _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal")
 #: What ``pd.read_sas`` gives for every zero in an XPORT file.
@@ -190,9 +191,8 @@ def refuse_numbers_as_text(column: pd.Series) -> None:
     if ranges.any() and (ranges | whole)[numeric].all() and whole.sum() < _MOST_BANDS:
         numeric = np.zeros_like(numeric) if (ranges | whole).all() else whole
     if numeric.mean() > 0.5 or counts[numeric].sum() > len(column) / 2:
-        _refuse_text(
-            column, f"Convert it with pd.to_numeric, or ask for categories with C({column.name})."
-        )
+        mend = f"Convert it with pd.to_numeric, or ask for categories with C({column.name})."
+        _refuse_text(column, mend)
 
 
 def _holds_whole_floats(column: pd.Series) -> bool:

@@ -23,6 +23,7 @@ from gantr_pymc.data.strata import Strata, learn_strata
 from gantr_pymc.guards.limits import MAX_COLUMNS, MAX_NUMBERS, refuse_over
 from gantr_pymc.guards.messages import refuse_rows
 
+# A hazard ratio of exp(30) is far more likely an offset that lacks its logarithm than a real one.
 _MOST_OFFSET = 30
 
 
@@ -119,9 +120,8 @@ def learn_design(
 
     columns = sum(math.prod(_width(factors[each.label]) for each in term) for term in formula.terms)
     refuse_over(columns, MAX_COLUMNS, "columns in the design", "Use fewer terms or levels.")
-    refuse_over(
-        columns * len(plain), MAX_NUMBERS, "numbers in the design", "Use fewer rows or terms."
-    )
+    numbers = columns * len(plain)
+    refuse_over(numbers, MAX_NUMBERS, "numbers in the design", "Use fewer rows or terms.")
     matrix, names, terms = _expand(formula, factors, plain.index)
     counted = matrix[weights > 0]
     flat = np.ptp(counted, axis=0) <= 1e-12 * np.abs(counted).max(axis=0)
@@ -218,7 +218,5 @@ def _expand(
     for name, finite in zip(names, np.isfinite(matrix).T, strict=True):
         refuse_rows(~finite, index, f"{name!r} is undefined or infinite", "Change that term.")
     spans = {label: built.model_spec.term_slices[term] for label, term in terms.items()}
-    slices = {
-        label: slice(span.start - 1, span.stop - 1) for label, span in spans.items() if span.stop
-    }
+    slices = {label: slice(at.start - 1, at.stop - 1) for label, at in spans.items() if at.stop}
     return matrix, names, slices

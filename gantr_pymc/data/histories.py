@@ -19,7 +19,8 @@ from gantr_pymc.data.subjects import join_rows, neighbours, read_ids, starts_pai
 from gantr_pymc.data.times import merge_near_ties
 from gantr_pymc.guards.messages import listing, refuse_rows
 
-# Each row is computed at the changes of all the others in its batch.
+# Each row is computed at the changes of all the others in its batch. So larger batches make fewer
+# calls, and waste more work.
 _ROWS_AT_ONCE = 24
 
 
@@ -78,9 +79,9 @@ def read_histories(
     rows: Rows, frame: pd.DataFrame, id: str, formula: SurvivalFormula, training: Outcome
 ) -> Rows:
     """One entry for each subject of the encoded ``frame``, in the order of their first rows."""
-    clocks, dated = _clocks(formula, frame)
+    bounds, dated = _start_and_stop(formula, frame)
     if id not in frame:
-        if dated and starts_pair_off(_read_spans(clocks, frame, training)):
+        if dated and starts_pair_off(_read_spans(bounds, frame, training)):
             raise ValueError(
                 "These rows continue one another. For one curve along their history, add the "
                 f"column {id!r}. For a curve for each row, leave out their starts and stops."
@@ -92,13 +93,13 @@ def read_histories(
     if not (repeated := pd.Series(subject).duplicated().to_numpy()).any():
         return rows
     if not dated:
-        names = listing(name for part in clocks for name in part.columns)
+        names = listing(name for part in bounds for name in part.columns)
         raise ValueError(
             f"In {id!r}, {listing(ids[repeated].unique())} repeat. For a history, give the "
             f"columns {names} too. For a curve for each row, give each its own {id!r}."
         )
 
-    spans = replace(_read_spans(clocks, frame, training), subject=subject)
+    spans = replace(_read_spans(bounds, frame, training), subject=subject)
     earlier, later = neighbours(spans, np.ones(len(spans), bool))
     refuse_rows(
         spans.entry[later] != spans.time[earlier],
@@ -109,7 +110,8 @@ def read_histories(
     if rows.groups is not None:
         mixed = np.diff(rows.groups[[earlier, later]] == ANY_GROUP, axis=0)[0].any(axis=1)
         mend = "Average over the groups throughout a history, or not at all."
-        refuse_rows(mixed, frame.index[later], "A history is averaged in part", mend)
+        fault = "A history switches between one group and the average over groups"
+        refuse_rows(mixed, frame.index[later], fault, mend)
     # As in training, a value that is replaced at once never holds.
     held = np.setdiff1d(np.arange(len(spans)), earlier[~spans.informative[earlier]])
     rows = rows[held]
@@ -128,26 +130,26 @@ def first_rows(
     frame: pd.DataFrame, id: str, formula: SurvivalFormula, training: Outcome
 ) -> NDArray[np.intp]:
     """The position of each subject's earliest row of any length, or else of its topmost."""
-    clocks, dated = _clocks(formula, frame)
+    bounds, dated = _start_and_stop(formula, frame)
     order = np.arange(len(frame))
     if dated:
-        spans = _read_spans(clocks, frame, training)
+        spans = _read_spans(bounds, frame, training)
         order = np.lexsort([spans.entry, ~spans.informative])
     subject = read_ids(select(frame, [id])[id]).array.codes
     return np.sort(order[np.unique(subject[order], return_index=True)[1]])
 
 
-def _clocks(formula: SurvivalFormula, frame: pd.DataFrame) -> tuple[list[Expression], bool]:
+def _start_and_stop(formula: SurvivalFormula, frame: pd.DataFrame) -> tuple[list[Expression], bool]:
     """The start and the stop, and whether the frame has both."""
-    clocks = [part for part in (formula.entry, formula.time) if part]
-    dated = len(clocks) == 2 and formula.lower is None
-    return clocks, dated and all(name in frame for part in clocks for name in part.columns)
+    bounds = [part for part in (formula.entry, formula.time) if part]
+    dated = len(bounds) == 2 and formula.lower is None
+    return bounds, dated and all(name in frame for part in bounds for name in part.columns)
 
 
-def _read_spans(clocks: list[Expression], frame: pd.DataFrame, training: Outcome) -> Outcome:
+def _read_spans(bounds: list[Expression], frame: pd.DataFrame, training: Outcome) -> Outcome:
     """The rows' starts and stops, as an outcome with no events."""
     found = []
-    for part in clocks:
+    for part in bounds:
         mend = "Every row needs a finite start and stop. The last holds on after its stop."
         plain = read_columns(select(frame, part.columns), mend)
         found.append(training.query(Evaluator(part, plain).column(), extrapolate=True))

@@ -1,4 +1,4 @@
-"""Effects that the data cannot pin down: refused when hopeless, noted when the prior can help."""
+"""Effects that the data cannot identify: refused, or noted if the prior can stand in."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -95,6 +95,7 @@ def prior_notes(
 def _separation(
     name: str, column: NDArray, event: NDArray, order: NDArray, first_at_risk: NDArray
 ) -> Iterator[str]:
+    """A note if the column separates the events, so that the likelihood is monotone in it."""
     if not event.any():
         return
     extremes = (column.min(), column.max())

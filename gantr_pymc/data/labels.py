@@ -77,7 +77,7 @@ def crossed_names(combinations: Sequence[Sequence[object]], separator: str = ", 
 
 
 def fold_spelling(names: pd.Series, *, case: bool = True) -> pd.Series:
-    """Text without the differences that are nearly always slips, perhaps with ``case`` kept."""
+    """Text without the differences that are nearly always typos. With ``case``, in lower case."""
     folded = names.str.normalize("NFKC").str.strip().str.rstrip(".\0")
     return folded.str.casefold() if case else folded
 
@@ -106,7 +106,7 @@ def refuse_lookalikes(column: pd.Series, *, case: bool = True) -> None:
 
 
 def without_markup(name: str) -> str:
-    """A name as it would show."""
+    """A name without colour codes, HTML, Markdown or characters of no width."""
     return re.sub(_MARKUP, "", name)
 
 

@@ -69,16 +69,15 @@ def learn_strata(
     arguments: tuple[Expression, ...], plain: pd.DataFrame, weights: NDArray[np.int64]
 ) -> Strata:
     """Find the strata of the training rows."""
-    evaluators = [Evaluator(argument, plain, {}, weights) for argument in arguments]
-    columns = [evaluator.column() for evaluator in evaluators]
+    states: tuple[dict, ...] = tuple({} for _ in arguments)
+    pairs = zip(arguments, states, strict=True)
+    columns = [Evaluator(argument, plain, state, weights).column() for argument, state in pairs]
     for column in columns:
         fault = f"{column.name!r} is undefined"
         refuse_rows(column.isna(), plain.index, fault, "Give every row a stratum.")
     levels = tuple(map(find_levels, columns))
     combinations = tuple(_combine(columns, levels).unique().sort_values()) if columns else ()
-    strata = Strata(
-        arguments, tuple(evaluator.state for evaluator in evaluators), levels, combinations
-    )
+    strata = Strata(arguments, states, levels, combinations)
     if len(combinations) > MAX_STRATA:
         raise ValueError(
             f"strata({strata.name}) has {len(combinations)} levels, and the limit is {MAX_STRATA}. "

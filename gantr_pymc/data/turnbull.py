@@ -1,15 +1,20 @@
-"""Turnbull's estimate of survival, from events that are only known to lie in intervals."""
+"""Turnbull's estimate of survival, from interval-censored events."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gantr_pymc.data.outcome import Outcome, at_risk_after
 
-_MOST_ROUNDS, _MOST_WORK, _SETTLED = 5000, 50_000_000, 1e-8
+# EM converges slowly, so time is traded for accuracy: it stops after so many rounds, after so many
+# rounds times rows, or once the curve moves by less than the last.
+_MOST_ROUNDS, _MOST_WORK, _TOLERANCE = 5000, 50_000_000, 1e-8
 
 
 class Turnbull:
-    """The curve of greatest likelihood, with weights and delayed entry, by the EM algorithm.
+    """The nonparametric maximum-likelihood curve of Turnbull (1976), by the EM algorithm.
+
+    It allows weights and delayed entry. Each round sets a cell's discrete hazard to its expected
+    events over its expected number at risk.
 
     The data do not say where between two bounds the curve falls. Here it does so at the later one.
     With few ``rounds`` it stays nearer a constant hazard, and is smoother.
@@ -33,25 +38,26 @@ class Turnbull:
         self._lived = self._covering(entered, self._first, outcome.weights)
         self._events = self._first[event], ended[event], outcome.weights[event]
         rises = np.diff(times, prepend=times[0]) * outcome.events / outcome.exposure
-        chances = -np.expm1(-rises.clip(1e-9, 10))
-        self.survival = np.cumprod(1 - chances)
+        hazards = -np.expm1(-rises.clip(1e-9, 10))
+        self.survival = np.cumprod(1 - hazards)
         for _ in range(min(rounds, 100 + _MOST_WORK // len(outcome))):
-            (events, exposed), before = self.expect(chances), self.survival
-            chances = np.divide(events, exposed, out=np.zeros_like(events), where=exposed > 0)
-            chances = chances.clip(0, 1 - 1e-6)  # or those who enter later would be impossible
-            self.survival = np.cumprod(1 - chances)
-            if np.abs(self.survival - before).max() < _SETTLED:
+            (events, exposed), before = self.expect(hazards), self.survival
+            hazards = np.divide(events, exposed, out=np.zeros_like(events), where=exposed > 0)
+            hazards = hazards.clip(0, 1 - 1e-6)  # or those who enter later would be impossible
+            self.survival = np.cumprod(1 - hazards)
+            if np.abs(self.survival - before).max() < _TOLERANCE:
                 break
 
-    def expect(self, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The events and the number at risk in each cell, given the data and the cells' chances."""
-        (first, ended, weights), before = self._events, np.append(1.0, np.cumprod(1 - chances))
+    def expect(self, hazards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The E-step: each cell's expected events and number at risk, given its hazard."""
+        (first, ended, weights), before = self._events, np.append(1.0, np.cumprod(1 - hazards))
         shares = weights / np.maximum(before[first] - before[ended], 1e-300)
         inside, beyond = (self._covering(first, ended, shares * x) for x in (1, before[ended]))
-        events = before[:-1] * chances * inside
+        events = before[:-1] * hazards * inside
         return events, self._lived + np.maximum(before[:-1] * inside - beyond, events)
 
     def _covering(self, start: np.ndarray, stop: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """For each cell j, the sum of the values of the rows with start <= j < stop."""
         changes = (np.bincount(each, values, len(self.times) + 1) for each in (start, stop))
         return np.subtract(*changes).cumsum()[:-1].clip(0)
 

@@ -70,11 +70,9 @@ def _inverted(
         found = read_outcome(formula, trial, np.ones(len(trial), int), wary=False)
     except ValueError:
         return None
-    pairs = [
-        (found.time, time),
-        (found.event, event),
-        *[(found.entry, entry)] * bool(formula.entry),
-    ]
+    pairs: list[tuple[np.ndarray, np.ndarray]] = [(found.time, time), (found.event, event)]
+    if formula.entry:
+        pairs.append((found.entry, entry))
     if not all(np.allclose(*pair, rtol=1e-6, atol=1e-9 * time.max()) for pair in pairs):
         return None
     return {name: x.array for name, x in trial.items() if name not in covariates}

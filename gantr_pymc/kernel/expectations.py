@@ -1,4 +1,4 @@
-"""What one subject more or less does to the likelihood.
+"""The change in the log-likelihood when one subject is added or removed.
 
 One more, censored at t, gives the mean survival of Corollary 1. One less gives the terms of
 leave-one-out cross-validation. Either change is a sum over intervals, and where the subject is a
@@ -109,10 +109,8 @@ def leave_one_out(
             oldest += 1
         for row in sets.movers[seen : sets.changes[j]]:
             greatest = max(greatest, float(sizes[row]))
-        seen, bound = (
-            len(sets.movers[: sets.changes[j]]),
-            _ratio_bound(typical, means, covariances, j),
-        )
+        seen = len(sets.movers[: sets.changes[j]])
+        bound = _ratio_bound(typical, means, covariances, j)
         coarse = greatest * bound >= coarseness
         if coarse and line.deaths[j] > 1.0:
             weigh_jump(line, j, nobody, False, jump)
@@ -126,8 +124,8 @@ def leave_one_out(
                 terms[row] += mean + 0.5 * variance - _exponent_change(line, j, own)
                 terms[row] -= _jump_change(line, j, own, factors[j], jump, spare, coarseness)
 
-        # One event brings its time's whole factor. One of a tie takes away its own chance of
-        # falling, whose inverse is 1 + 1 / expm1(a z).
+        # One event brings its time's whole factor. A tied one takes away its own factor
+        # 1 - exp(-a z), whose inverse is 1 + 1 / expm1(a z).
         lowered = weigh_jump(line, j, nobody, True, jump) if line.deaths[j] > 1.0 else 0.0
         for at, row in enumerate(sets.event_rows[sets.offsets[j] : sets.offsets[j + 1]]):
             _rates_at(line, j, rates, row, -1.0, own)
@@ -167,7 +165,7 @@ def _jump_change(
     spare: Jump,
     coarseness: float,
 ) -> float:
-    """The same for the events' factor, which is ``observed`` for ``jump``: log E[exp(-a z)]."""
+    """The change in the events' factor, which is ``observed`` for ``jump``: log E[exp(-a z)]."""
     if line.deaths[j] <= 1.0:
         return weigh_jump(line, j, added, False, spare) - observed if line.deaths[j] else 0.0
     ratio = splat(0.0)

@@ -6,7 +6,7 @@ and b = 1 + <Q_j, V>,
     J(b, {a_l}) = integral over z > 0 of exp(-b z) prod_l (1 - exp(-a_l z)) / z.
 
 For one event that is log1p(a / b). For more, Lemma 1 writes it as an alternating sum of 2^m terms,
-which cancel catastrophically. The two ways that are taken here are good to about eleven digits.
+which cancel catastrophically. The series and the quadrature are good to about eleven digits.
 """
 
 import math

@@ -167,6 +167,7 @@ def _sweep(
 
 @borrowing
 def _pull_tie(line: Timeline, d: _Slopes, j: int, jump: Jump) -> None:
+    """Add to ``d`` the gradient of the tie's term at break point j, by the chain rule."""
     for block, c in enumerate(line.component):
         if line.density[c, j] == 0.0:
             continue
@@ -205,7 +206,7 @@ def _pull_rates(
     d_profile: np.ndarray,
     running: np.ndarray,
 ) -> None:
-    """From the derivatives for the line's sums to those for the rows' rates and the profile."""
+    """The chain rule, from the gradient in the line's sums to that in rates and profile."""
     for i in range(len(rates)):
         own, so_far = i % len(line.survivors), 0.0
         d_survivors, d_leaving, d_event_rates = d.survivors[own], d.leaving[own], d.event_rates[own]

@@ -35,6 +35,7 @@ def increment_moments(line: Timeline, jump: Jump) -> tuple[np.ndarray, np.ndarra
 def _by_coordinate(
     line: Timeline, j: int, jump: Jump, mean: np.ndarray, covariance: np.ndarray
 ) -> None:
+    """Interval j's moments by coordinate of the scores: its jump's plus its gamma part's."""
     mean[:], covariance[:] = 0.0, 0.0
     if line.deaths[j]:
         for block in range(len(line.nodes)):

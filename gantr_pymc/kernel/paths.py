@@ -120,7 +120,7 @@ def _add_run(
 
 @inlined
 def _average(nodes: np.ndarray, jump: Jump, out: np.ndarray) -> None:
-    """E[z V]."""
+    """E[z V], the mean jump in each coordinate, over the nodes' probabilities."""
     for i in range(len(out)):
         terms = splat(0.0)
         for block in range(len(nodes)):
@@ -151,7 +151,7 @@ def single_size(b: float, a: float, rng: Generator) -> float:
 
 @inlined
 def pick(chances: np.ndarray, uniform: float) -> int:
-    """A node, given each one's chance and a uniform variable."""
+    """Draw a node by inversion, from each one's probability and a uniform variable."""
     found = 0
     for node, chance in enumerate(chances.flat):
         found, uniform = node if chance > 0.0 else found, uniform - chance

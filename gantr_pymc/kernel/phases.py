@@ -1,7 +1,7 @@
 """The polynomial of a lifetime that passes through exponential phases, for Erlang mixtures.
 
-A subject who finishes phase n goes on with the chance q_n, and never after the last. With x the
-rate times the time, it is in phase n with the chance exp(-x) q_0 ... q_(n-1) x^n / n!. The sums
+A subject who finishes phase n goes on with probability q_n, and never after the last. With x the
+rate times the time, it is in phase n with probability exp(-x) q_0 ... q_(n-1) x^n / n!. The sums
 here weigh these by ``level - slope * q_n``, and the last by one. They leave out the exp(-x).
 """
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from gantr_pymc.backend.jit import compiled
 
+# Items taken together. More hide the latency of each step, until they outgrow the cache.
 _BLOCK = 16
 
 
@@ -16,7 +17,7 @@ _BLOCK = 16
 def phase_sums(
     passing: np.ndarray, row: np.ndarray, x: np.ndarray, level: float, slope: float
 ) -> np.ndarray:
-    """By Horner's rule, for ``x``, (item, time), and each item's ``row`` of the chances."""
+    """By Horner's rule, for ``x``, (item, time), and each item's ``row`` of the q_n."""
     found = np.ones(x.shape)
     # Each step waits for the one before it, so several items take theirs together.
     for first in range(0, len(x), _BLOCK):

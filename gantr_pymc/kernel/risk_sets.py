@@ -6,6 +6,7 @@ import numpy as np
 
 from gantr_pymc.backend.jit import borrowing
 
+# With fewer rows the kernel's arrays are too small for page faults to matter.
 _MANY_ROWS = 1000
 
 
@@ -77,7 +78,7 @@ def accumulate(rates: np.ndarray, movers: np.ndarray, moves: np.ndarray, out: np
     """One risk's summed rates after each number of changes, from none on.
 
     Rates can span many orders of magnitude, and a large one that leaves would wipe out the small
-    ones that stay. So each sum's rounding error is carried along, which doubles the precision.
+    ones that stay. So this is compensated summation, by Knuth's two-sum.
     """
     total = lost = out[0] = 0.0
     for at in range(len(movers)):

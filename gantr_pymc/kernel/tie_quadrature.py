@@ -12,7 +12,9 @@ from gantr_pymc.backend.elementary import exp, expm1, log
 from gantr_pymc.backend.jit import borrowing
 from gantr_pymc.backend.lanes import Lanes, add, largest, load, maximum, minimum, splat, sqrt, store
 
+# The rule stops where the integrand is this share of its mode's. Less takes more steps.
 _TOLERANCE = 1e-13
+# Compiled code cannot be interrupted, so its loops must end.
 _MOST_STEPS = 10_000
 # The interpolation's error is at most exp(-_DIGITS) for each event.
 _DIGITS = 22.0
@@ -117,9 +119,9 @@ def _trapezoid(
 
 @borrowing
 def _peak(b: Lanes, m: float, a: np.ndarray, weights: np.ndarray) -> tuple[Lanes, Lanes]:
-    """The integrand's peak in log z, and its curvature there.
+    """The integrand's mode in log z, and the curvature of its logarithm there.
 
-    The peak is where sum_l a_l / expm1(a_l z) = b. The logarithm of the left side is convex and
+    The mode is where sum_l a_l / expm1(a_l z) = b. The logarithm of the left side is convex and
     falling, so from the left Newton's method climbs to it without overshooting.
     """
     slope, curvature = b, splat(m)
@@ -156,7 +158,7 @@ def _analyse(places: np.ndarray, values: np.ndarray, series: np.ndarray) -> None
 
 @borrowing
 def _evaluate(series: np.ndarray, places: np.ndarray, values: np.ndarray) -> None:
-    """A Chebyshev series at some places, by Clenshaw's rule."""
+    """A Chebyshev series at some places, by Clenshaw's recurrence."""
     for e in range(len(places)):
         twice, now, later = 2.0 * load(places, (e,)), splat(0.0), splat(0.0)
         for degree in range(len(series) - 1, 0, -1):

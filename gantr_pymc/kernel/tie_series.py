@@ -24,7 +24,9 @@ from gantr_pymc.backend.lanes import (
     store,
 )
 
+# The relative size of the last term kept. Less takes more terms.
 _TOLERANCE = 1e-13
+# Past these limits the quadrature takes over. Higher ones cost time and scratch memory.
 MOST_POWERS = 24
 _MOST_TERMS = 300
 
@@ -40,7 +42,7 @@ WORK_ROWS = _TERMS + _MOST_TERMS + 1
 @inlined
 def powers_needed(x_max: float, x_mean: float, m: float) -> int:
     """How many power sums of x = a z carry the series to the tolerance."""
-    # The higher terms move the integrand's peak to the right, by at most about this factor.
+    # The higher terms move the integrand's mode to the right, by at most about this factor.
     x = x_max * (1.0 + x_max * x_mean / 10.0)
     size = m
     for j in range(1, MOST_POWERS + 2):

@@ -29,6 +29,7 @@ from gantr_pymc.data.labels import as_categories, find_labels, find_levels
 from gantr_pymc.guards.limits import MAX_COLUMNS, MAX_LEVELS, MAX_NUMBERS, refuse_over
 from gantr_pymc.guards.messages import listing, refuse_rows
 
+# Knots and scaling are learnt from rows repeated by their weights. More rows take more memory.
 MAX_REPEATED_ROWS = 10_000_000
 
 

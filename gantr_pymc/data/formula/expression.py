@@ -84,6 +84,7 @@ _FROM_R = {
     "ifelse": "For an indicator, write I({0}).",
 }
 
+# What must be a term of its own: its name in a message, and an example.
 _LONE = {
     "strata": ("strata()", "strata(site)"),
     "offset": ("offset()", "offset(log(rate))"),
@@ -134,11 +135,7 @@ class Expression:
 
     def source(self, node: ast.AST) -> str:
         """Write out a part of the expression as it would be typed in a formula."""
-        return re.sub(
-            r"\w+",
-            lambda word: f"`{self.quoted[word[0]]}`" if word[0] in self.quoted else word[0],
-            ast.unparse(node),
-        )
+        return restore_backticks(ast.unparse(node), self.quoted)
 
     def _columns(self, node: ast.AST) -> Iterator[str]:
         if name := self.column(node):
@@ -187,6 +184,11 @@ class Expression:
             )
         if any(keyword.arg is None or keyword.arg.startswith("_") for keyword in call.keywords):
             raise ValueError(f"The keywords of {self.source(call)} are not allowed in a formula.")
+
+
+def restore_backticks(text: str, quoted: Mapping[str, str]) -> str:
+    """Put each backticked name back in place of the identifier that stands in for it."""
+    return re.sub(r"\w+", lambda w: f"`{quoted[w[0]]}`" if w[0] in quoted else w[0], text)
 
 
 def dotted_name(node: Any) -> str | None:

@@ -115,11 +115,10 @@ def _parse(text: str) -> SurvivalFormula:
 def _read_left(trees: list[ast.expr], quoted: dict[str, str]) -> SurvivalFormula | None:
     match trees:
         case [ast.Call(func=ast.Name(id=name), args=parts, keywords=named)] if len(parts) in (2, 3):
-            entry, first, second = [None, *(Expression(part, quoted) for part in parts)][-3:]
+            *entries, first, second = (Expression(part, quoted) for part in parts)
         case _:
             return None
-    assert first
-    assert second
+    entry = entries[0] if entries else None
     match name, named:
         case "Surv", []:
             return SurvivalFormula(entry, first, second)
@@ -152,10 +151,8 @@ def _read_right(
                 if call.keywords or not call.args:
                     raise ValueError("strata() takes only columns, as in strata(site, sex).")
                 strata += [Expression(argument, quoted) for argument in call.args]
-            case [ast.Call(args=[argument], keywords=[]) as call] if (
-                function_name(call) == "offset"
-            ):
-                offsets.append(Expression(argument, quoted))
+            case [ast.Call(args=[part], keywords=[]) as call] if function_name(call) == "offset":
+                offsets.append(Expression(part, quoted))
             case [ast.Call() as call] if function_name(call) == GROUPED_BY:
                 columns = _columns(Expression(argument, quoted) for argument in call.args)
                 random_effects[frozenset(columns)] = columns

@@ -9,7 +9,7 @@ import pandas as pd
 from gantr_pymc.data.columns import declared_categories, is_text, read_columns, select
 from gantr_pymc.data.formula.bars import replace_bars
 from gantr_pymc.data.formula.evaluator import Evaluator
-from gantr_pymc.data.formula.expression import MATCHES, Expression
+from gantr_pymc.data.formula.expression import MATCHES, Expression, restore_backticks
 from gantr_pymc.data.formula.operators import refuse_arithmetic
 from gantr_pymc.data.formula.parsing import SurvivalFormula, hide_backticks
 from gantr_pymc.data.labels import find_levels
@@ -30,7 +30,7 @@ def refuse_lost_terms(text: str, frame: pd.DataFrame) -> None:
             )
 
     def spell(term: str) -> str:
-        return re.sub(r"\w+", lambda w: f"`{quoted[w[0]]}`" if w[0] in quoted else w[0], term)
+        return restore_backticks(term, quoted)
 
     def is_group(factor: str) -> bool:
         if (name := quoted.get(factor, factor)) not in frame.columns:
