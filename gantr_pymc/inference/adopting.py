@@ -70,10 +70,8 @@ def adopt(model: pm.Model, result: xr.DataTree | Mapping[str, Any]) -> xr.DataTr
 
     posterior = complete(plain, [given[name] for name in free], given[free[0]].shape[:2])
     fixed = fixed_values(model)
-    theirs = given | {
-        str(name): each.to_numpy()
-        for name, each in getattr(result, "constant_data", xr.Dataset()).data_vars.items()
-    }
+    constants = getattr(result, "constant_data", xr.Dataset()).data_vars
+    theirs = given | {str(name): each.to_numpy() for name, each in constants.items()}
     for name, ours in [*posterior.data_vars.items(), *fixed.data_vars.items()]:
         if name in theirs and not _agree(theirs[name], ours.to_numpy()):
             fault = "its data or priors" if name == _FINGERPRINT else f"its values of {name!r}"

@@ -10,6 +10,7 @@ import xarray as xr
 
 from gantr_pymc.backend.settings import arviz_defaults
 
+# The least effective sample size that Vehtari and others (2021) recommend for four chains.
 _LEAST_ESS = 400
 
 
@@ -41,9 +42,8 @@ def tail_ess(draws: xr.DataArray) -> xr.DataArray:
 
 
 def sticks(points: np.ndarray) -> bool:
-    """Whether draws (chain, draw, entry) fail the tail's check, and not just for being few."""
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
+    """Whether draws (chain, draw, entry) have a low tail ESS, and not just for being few."""
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         found = tail_ess(xr.DataArray(points, dims=("chain", "draw", "entry")))
     return bool((found < min(_LEAST_ESS, points[..., :1].size / 10)).any())
 
@@ -68,38 +68,37 @@ def check_chains(label: str, draws: xr.Dataset, *, on_unit_scale: bool = False) 
     names, values = names[varies], xr.DataArray(flat[..., varies], dims=("chain", "draw", "entry"))
     # Standardised, since ArviZ takes draws on a tiny scale for constants.
     spread = values.std(("chain", "draw"))
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")  # too few chains or draws give NaN, which fails below
+    # Too few chains or draws give NaN, which fails below.
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         values = values / spread
         rhat, bulk, tail = az.rhat(values), az.ess(values), tail_ess(values)
         error = az.mcse(values) * (spread if on_unit_scale else 1)
 
-    def worst(
-        found: xr.DataArray, sign: int, limit: float, advice: str
-    ) -> tuple[float, float, str]:
-        at = np.argmax(sign * found.to_numpy())
-        return (
-            found[at].item(),
-            limit,
-            f"The worst is in {names[at]}. {advice}" if len(columns) > 1 else advice,
-        )
+    def at_most(name: str, found: xr.DataArray, limit: float, advice: str) -> Check:
+        at = found.to_numpy().argmax()
+        return Check.at_most(name, found[at].item(), limit, where(at) + advice)
+
+    def enough(name: str, ess: xr.DataArray) -> Check:
+        at = ess.to_numpy().argmin()
+        return Check.at_least(name, ess[at].item(), _LEAST_ESS, where(at) + more)
+
+    def where(at: np.intp) -> str:
+        return f"The worst is in {names[at]}. " if len(columns) > 1 else ""
 
     disagree = "The chains disagree. Run four or more, with more tune= and draws=."
-    more, unit = "Ask for more draws=.", "" if on_unit_scale else " (posterior sd)"
+    more = "Ask for more draws=."
+    unit, most_error = ("", 0.01) if on_unit_scale else (" (posterior sd)", 0.1)
     return [
-        Check.at_most(f"R-hat of {label}", *worst(rhat, 1, 1.01, disagree)),
-        Check.at_least(f"Bulk ESS of {label}", *worst(bulk, -1, _LEAST_ESS, more)),
-        Check.at_least(f"Tail ESS of {label}", *worst(tail, -1, _LEAST_ESS, more)),
-        Check.at_most(
-            f"Monte Carlo error of {label}{unit}",
-            *worst(error, 1, 0.01 if on_unit_scale else 0.1, more),
-        ),
+        at_most(f"R-hat of {label}", rhat, 1.01, disagree),
+        enough(f"Bulk ESS of {label}", bulk),
+        enough(f"Tail ESS of {label}", tail),
+        at_most(f"Monte Carlo error of {label}{unit}", error, most_error, more),
     ]
 
 
 @arviz_defaults()
 def check_sampler(stats: xr.Dataset) -> list[Check]:
-    """What the sampler says about its own steps."""
+    """The diagnostics of NUTS: divergences, saturated tree depth and E-BFMI."""
     checks = []
     if "diverging" in stats:
         advice = "Raise target_accept= to 0.99, or give tighter priors."
@@ -117,13 +116,13 @@ def check_sampler(stats: xr.Dataset) -> list[Check]:
 
 
 def check_optimum(result: xr.Dataset) -> list[Check]:
-    """Whether the optimiser reached a peak."""
+    """Whether the optimiser reached a mode: no gain from a Newton step, and no saddle."""
     distance, curvature = result["distance"].item(), result["least_curvature"].item()
     unfinished = "The optimiser stopped early. Raise maxiter=, or use NUTS."
-    no_peak = "The point is not a peak, so its bands mean little. Use NUTS."
+    no_mode = "The optimiser did not end at a mode, so the intervals are unreliable. Use NUTS."
     checks = [
         Check.at_most("Distance to the mode (posterior sd)", distance, 0.05, unfinished),
-        Check.at_least("Least curvature at the mode", curvature, 0, no_peak),
+        Check.at_least("Least curvature at the mode", curvature, 0, no_mode),
     ]
     if "depth" in result:
         advice = "The posterior is far from normal, and these draws miss it. Use NUTS."

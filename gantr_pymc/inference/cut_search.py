@@ -9,6 +9,7 @@ from gantr_pymc.backend.graphs import NUMPY_MODE, Tensor
 from gantr_pymc.inference.density import LogDensity
 from gantr_pymc.inference.peaks import NEGLIGIBLE, Mode, follow
 
+# Gaps in one pass, each of which costs an optimisation. Fewer could step over a narrow mode.
 _MOST_TRIED = 200
 
 
@@ -27,13 +28,13 @@ class Gap:
         return (self.low + self.high) / 2
 
     @property
-    def height(self) -> float:
+    def log_density(self) -> float:
         """The joint log density."""
-        return self.mode.height + self.log_prior
+        return self.mode.log_density + self.log_prior
 
 
 def search_cuts(density: LogDensity, cut: Tensor, values: np.ndarray, maxiter: int) -> list[Gap]:
-    """The gaps that carry weight, the highest first.
+    """The gaps whose posterior density is not negligible, the highest first.
 
     ``density`` holds the variable ``cut`` fixed, and ``values`` are where the likelihood steps.
     When there are many, they are thinned, and the search is repeated over the range that matters.
@@ -51,11 +52,11 @@ def search_cuts(density: LogDensity, cut: Tensor, values: np.ndarray, maxiter: i
         for low, high, log_prior in zip(edges[:-1], edges[1:], log_priors, strict=True):
             mode = follow(density.with_data(cut.name, (low + high) / 2), start, maxiter)
             gaps.append(Gap(low, high, log_prior, mode))
-            # Not from a boundary, where the gradient vanishes and every later climb would stay.
+            # Not from a boundary, where the gradient vanishes and the optimiser would stay.
             start = np.clip(mode.point, density.start - 3, density.start + 3)
-        heights = np.array([gap.height for gap in gaps])
-        kept = np.flatnonzero(heights > heights.max() - NEGLIGIBLE)
+        log_densities = np.array([gap.log_density for gap in gaps])
+        kept = np.flatnonzero(log_densities > log_densities.max() - NEGLIGIBLE)
         narrower = places[max(kept[0] - 1, 0)], places[min(kept[-1] + 2, len(gaps))]
         if last - first <= _MOST_TRIED or narrower[1] - narrower[0] > 0.75 * (last - first):
-            return sorted((gaps[at] for at in kept), key=lambda gap: -gap.height)
+            return sorted((gaps[at] for at in kept), key=lambda gap: -gap.log_density)
         first, last = narrower

@@ -19,13 +19,13 @@ def smoothed_weights(log_ratios: np.ndarray, efficiency: float = 1.0) -> tuple[n
     """
     if len(log_ratios) < _FEWEST_DRAWS:
         return log_softmax(log_ratios), np.inf
-    if np.ptp(log_ratios) > _ROUNDING:
-        try:
-            with np.errstate(all="ignore"):
-                weights, pareto_k = array_stats.psislw(-log_ratios, r_eff=efficiency)
-        except ValueError:  # its tail is level
-            return log_softmax(log_ratios), 0.0
-        if np.isfinite(weights).all():
-            return weights, float(np.nan_to_num(pareto_k, nan=np.inf, posinf=np.inf))
+    if not np.ptp(log_ratios) > _ROUNDING:
+        return log_softmax(log_ratios), 0.0
+    try:
+        with np.errstate(all="ignore"):
+            weights, pareto_k = array_stats.psislw(-log_ratios, r_eff=efficiency)
+    except ValueError:  # its tail is constant
+        return log_softmax(log_ratios), 0.0
+    if not np.isfinite(weights).all():
         return log_softmax(log_ratios), np.inf
-    return log_softmax(log_ratios), 0.0
+    return weights, float(np.nan_to_num(pareto_k, nan=np.inf, posinf=np.inf))

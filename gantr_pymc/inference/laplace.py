@@ -1,4 +1,4 @@
-"""The normal distribution that matches a peak of a log density."""
+"""The Laplace approximation: the normal with a log density's mode and its Hessian there."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +14,9 @@ from gantr_pymc.inference.density import LogDensity
 _WIDEST = 3.0
 # With more random effects than this, only the directions in which they are linked are measured.
 FEW_LOCALS = 150
-_ROUNDS, _WEAK_LINK, _NEARLY_ROUND = 3, 0.05, 0.05
+# Rounds of block Lanczos, the least link that it follows, and how near one a standard deviation
+# must be to be taken for one. Each trades the Hessian's accuracy for time.
+_ROUNDS, _WEAK_LINK, _NEARLY_UNIT = 3, 0.05, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,16 +37,16 @@ type Spread = np.ndarray | LowRank
 
 @dataclass(frozen=True, eq=False)
 class Laplace:
-    """The normal distribution ``point + standard normal @ spread`` that matches a peak.
+    """The normal distribution ``point + standard normal @ spread`` that matches a mode.
 
     Attributes
     ----------
     spread : (size, size)
         Symmetric, so that each axis stays as near one variable as it can.
     log_mass : float
-        The log of the area under the peak, up to a constant.
+        The log of the posterior mass around the mode, up to a constant.
     least_curvature : float
-        Negative if the point is a saddle.
+        The least eigenvalue of minus the Hessian. It is negative if the point is a saddle.
     """
 
     point: np.ndarray
@@ -54,27 +56,27 @@ class Laplace:
 
     @classmethod
     def at(cls, density: LogDensity, point: np.ndarray, step: float) -> Self:
-        """Measure the curvature by differences of the gradient over ``step``."""
+        """Estimate the Hessian by finite differences of the gradient over ``step``."""
         basis, products = _curvature(density, point, step)
         precision = products @ basis.T
         curvatures, axes = np.linalg.eigh((precision + precision.T) / 2)
         widths = np.maximum(curvatures, _WIDEST**-2) ** -0.5
         spread: Spread = axes * widths @ axes.T
         if density.local.sum() > FEW_LOCALS:
-            odd = np.abs(widths - 1) > _NEARLY_ROUND
+            odd = np.abs(widths - 1) > _NEARLY_UNIT
             spread = LowRank(axes.T[odd] @ basis, widths[odd] - 1)
         log_mass = density(point)[0] + np.log(widths).sum()
         return cls(point, spread, log_mass, curvatures.min(initial=np.inf))
 
     def distance(self, density: LogDensity, point: np.ndarray) -> float:
-        """How many standard deviations from a peak the point is, by what Newton's step gains.
+        """How many standard deviations from a mode the point is, by what Newton's step gains.
 
         The gain is measured, not predicted, because the gradient does not vanish at a kink.
         """
-        height, gradient = density(point)
+        log_density, gradient = density(point)
         step = gradient @ self.spread @ self.spread
         best = np.nanmax([density(point + share * step)[0] for share in 0.5 ** np.arange(6)])
-        return float(np.sqrt(2 * max(best - height, 0)))
+        return float(np.sqrt(2 * max(best - log_density, 0)))
 
 
 def unit_vectors(chosen: np.ndarray) -> np.ndarray:
@@ -91,7 +93,7 @@ def _curvature(density: LogDensity, point: np.ndarray, step: float) -> tuple[np.
 
     def measure(directions: np.ndarray) -> np.ndarray:
         if not np.isfinite(found := density.hessian_products(point, directions, step)).all():
-            raise ValueError("The model is impossible at or beside its best point. Check priors.")
+            raise ValueError("The gradient is not finite at or beside the mode. Check the priors.")
         return found
 
     if density.local.sum() <= FEW_LOCALS:

@@ -1,13 +1,13 @@
-"""The posterior mode, and a Laplace approximation around it and any other peaks."""
+"""The posterior mode, and a Laplace approximation around it and any other local modes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 import xarray as xr
+from numpy.random import Generator
 from scipy.special import softmax
 
 from gantr_pymc.backend.batches import thin
@@ -17,10 +17,11 @@ from gantr_pymc.guards.limits import read_count
 from gantr_pymc.inference.cut_search import search_cuts
 from gantr_pymc.inference.density import LogDensity
 from gantr_pymc.inference.laplace import FEW_LOCALS, Laplace
-from gantr_pymc.inference.peaks import Mode, carry_over, explore, follow, weighty
+from gantr_pymc.inference.peaks import Mode, carry_over, explore, follow, non_negligible
 from gantr_pymc.inference.skew import draw_near
 from gantr_pymc.inference.variational import SkewedEffects, fit_effects
 
+# Draws at which the log density is checked against a normal's. Each costs an evaluation.
 _TRIED = 15
 
 
@@ -51,9 +52,9 @@ def find_mode(
     cuts: Mapping[str, np.ndarray],
     rehearsal: Rehearsal | None = None,
 ) -> xr.DataTree:
-    """Find the mode, and draw around the peaks.
+    """Find the mode, and draw from the Laplace approximations around all the local modes.
 
-    The draws go in the group ``posterior``, the mode in ``mode``, every distinct peak in
+    The draws go in the group ``posterior``, the mode in ``mode``, every local mode in
     ``peaks``, and what the checks need in ``optimizer_result``.
 
     ``options`` are the fields of `Search`. ``cuts`` may name one variable in which the density is
@@ -66,19 +67,16 @@ def find_mode(
     search = Search(**options)
     read_count("starts", search.starts, 1, 10_000)
     read_count("maxiter", search.maxiter, 1, 10**9)
-    find = partial(_over_cuts, cuts) if cuts else partial(_over_starts, rehearsal)
-    return find(model, search, draws, np.random.default_rng(seed))
+    rng = np.random.default_rng(seed)
+    if cuts:
+        return _over_cuts(model, search, draws, rng, cuts)
+    return _over_starts(model, search, draws, rng, rehearsal)
 
 
 def _over_starts(
-    rehearsal: Rehearsal | None,
-    model: pm.Model,
-    search: Search,
-    draws: int,
-    rng: np.random.Generator,
+    model: pm.Model, search: Search, draws: int, rng: Generator, rehearsal: Rehearsal | None
 ) -> xr.DataTree:
-    target = _target(model, search, search.initvals)
-    source = target
+    source = target = _target(model, search, search.initvals)
     if rehearsal:
         smaller = LogDensity(rehearsal.model, search.jacobian, search.initvals, rehearsal.power)
         # A model may give fewer data fewer parameters.
@@ -87,7 +85,7 @@ def _over_starts(
     if source is not target:
         modes = carry_over(modes, source, target, search.maxiter)
     full = target if search.jacobian else LogDensity(model)
-    normals = [_laplace(full, mode, search) for mode in weighty(modes)]
+    normals = [_laplace(full, mode, search) for mode in non_negligible(modes)]
     if not search.jacobian:  # several of those modes can lie under one peak of this density
         _, firsts = np.unique([round(each.log_mass, 1) for each in normals], return_index=True)
         normals = [normals[at] for at in sorted(firsts)]
@@ -98,23 +96,17 @@ def _over_starts(
     _, points = _draw([full] * len(normals), normals, np.zeros(len(normals)), draws, rng, effects)
 
     peaks = target.constrain(locations[None])
-    peaks["log_density"] = (("chain", "draw"), [[mode.height for mode in modes]])
-    peaks["starts"] = (("chain", "draw"), [[mode.climbs for mode in modes]])
+    peaks["log_density"] = (("chain", "draw"), [[mode.log_density for mode in modes]])
+    peaks["starts"] = (("chain", "draw"), [[mode.starts for mode in modes]])
     tree = _gather(target, target.constrain(points[None]), peaks, modes[0], normals[0])
-    falls = (
-        full.unaveraged()(normals[0].point)[0]
-        - full.unaveraged().at(points[thin(draws, _TRIED)])[0]
-    )
+    joint = full.unaveraged()
+    falls = joint(normals[0].point)[0] - joint.at(points[thin(draws, _TRIED)])[0]
     tree["optimizer_result"]["depth"] = np.median(falls) / max(points.shape[1] / 2, 5)
     return tree
 
 
 def _over_cuts(
-    cuts: Mapping[str, np.ndarray],
-    model: pm.Model,
-    search: Search,
-    draws: int,
-    rng: np.random.Generator,
+    model: pm.Model, search: Search, draws: int, rng: Generator, cuts: Mapping[str, np.ndarray]
 ) -> xr.DataTree:
     """Gradients say nothing about a cut point, so every place for it is tried."""
     [(name, values)] = cuts.items()
@@ -136,7 +128,7 @@ def _over_cuts(
     posterior = target.constrain(points[None])
     posterior[name] = (("chain", "draw"), rng.uniform(lows[picks], highs[picks])[None])
     peaks = target.constrain(best.mode.point[None, None])
-    for key, value in {name: best.middle, "log_density": best.height, "starts": 1}.items():
+    for key, value in {name: best.middle, "log_density": best.log_density, "starts": 1}.items():
         peaks[key] = (("chain", "draw"), [[value]])
     return _gather(target, posterior, peaks, best.mode, normals[0])
 
@@ -162,10 +154,10 @@ def _draw(
     normals: list[Laplace],
     log_weights: np.ndarray,
     draws: int,
-    rng: np.random.Generator,
+    rng: Generator,
     effects: SkewedEffects | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Draws from the mixture of the peaks, and the peak that each came from."""
+    """Draws from the mixture of the normals, and the component that each came from."""
     masses = np.array([each.log_mass for each in normals]) + log_weights
     masses[1:][[each.least_curvature <= 0 for each in normals[1:]]] = -np.inf
     points = np.empty((draws, len(normals[0].point)))
@@ -178,10 +170,8 @@ def _draw(
 def _gather(
     target: LogDensity, posterior: xr.Dataset, peaks: xr.Dataset, best: Mode, normal: Laplace
 ) -> xr.DataTree:
-    result = {
-        "distance": normal.distance(target, best.point),
-        "least_curvature": normal.least_curvature,
-    }
+    distance = normal.distance(target, best.point)
+    result = {"distance": distance, "least_curvature": normal.least_curvature}
     groups = {
         "posterior": posterior,
         "mode": peaks.isel(draw=[0]).drop_vars(["log_density", "starts"]),

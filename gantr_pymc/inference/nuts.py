@@ -24,10 +24,12 @@ from gantr_pymc.inference.sampler_options import choose_sampler, read_settings
 from gantr_pymc.inference.scouting import find_peaks
 from gantr_pymc.inference.whitening import Whitening
 
+# From so many random effects, a low-rank mass matrix costs more than it saves.
 _MANY_EFFECTS = 50
-# Where the peaks have been made round, there is little left to tune.
-# Paths then follow a normal exactly, so on one the steps would grow until each was a reflection.
-_ROUND = {"adaptation": "diag", "exact_normal_trajectory": True, "max_step_size": 0.9}
+# After whitening there is little left to tune. Trajectories then follow a normal exactly, so on
+# one the step size would grow, without a cap, until each step was a reflection.
+_WHITENED = {"adaptation": "diag", "exact_normal_trajectory": True, "max_step_size": 0.9}
+# The first try is fast. If it diverges, higher acceptance targets take shorter, safer steps.
 _QUICK = {"tune": 150, "target_accept": 0.8}
 _CAREFUL_TARGETS = (0.95, 0.995)
 # nutpie's names for the statistics that ArviZ looks for.
@@ -50,7 +52,7 @@ def run_nuts(
 
     ``options`` are a user's arguments of ``pm.sample``, and ``defaults`` those that suit the model.
     Those may hold ``nutpie``, with settings for that sampler alone. ``cuts`` names the variables
-    that have no gradient. ``search`` says how to find the peaks, if they are a guide to the rest.
+    that have no gradient. ``search`` says how to find the modes, if they are a guide to the rest.
     """
     settings = read_settings(draws, options, defaults)
     if not model.free_RVs:
@@ -111,7 +113,7 @@ def _run_nutpie(
 ) -> tuple[xr.DataTree, list[str]]:
     """nutpie on a `LogDensity`. ``pm.sample`` would compile for many seconds at every call.
 
-    With a ``search`` for the peaks, it samples their `Whitening`. One smooth peak gets a quick try,
+    With a ``search`` for the modes, it samples their `Whitening`. One smooth mode gets a quick try,
     and more careful ones if that goes badly. The settings that are ``chosen`` hold for all.
     """
     read_count("tune", settings["tune"], 1, MAX_DRAWS)
@@ -124,7 +126,7 @@ def _run_nutpie(
     adaptation = "low_rank" if density.local.sum() < _MANY_EFFECTS else "diag"
     tries = [{"adaptation": adaptation, **settings, **nuts}]
     if smooth:
-        quick = {**_ROUND, **settings, **nuts}
+        quick = {**_WHITENED, **settings, **nuts}
         quick |= {name: value for name, value in _QUICK.items() if name not in chosen}
         targets = [nuts["target_accept"]] if "target_accept" in chosen else _CAREFUL_TARGETS
         tries = [quick, *(tries[0] | {"target_accept": each} for each in targets)]
@@ -168,26 +170,19 @@ def with_log_densities(
     stats = tree["sample_stats"].to_dataset()
     stats = stats.rename({old: new for old, new in _ARVIZ_NAMES.items() if old in stats})
     graph = model if values else remove_value_transforms(model)
-    given = values or {
-        each.name: tree["posterior"][each.name].to_numpy() for each in model.free_RVs
-    }
+    given = values or {x.name: tree["posterior"][x.name].to_numpy() for x in model.free_RVs}
     terms = [term.sum() for term in graph.logp(graph.free_RVs, jacobian=False, sum=False)]
     evaluate = batched(graph.value_vars, [*terms, graph.varlogp if values else graph.datalogp])
 
-    like = stats[next(iter(stats))].reset_coords(drop=True)
-    like = xr.DataArray(
-        np.zeros(like.shape[:2]), {dim: like[dim].values for dim in ("chain", "draw")}
-    )
+    coords = {dim: stats[dim].values for dim in ("chain", "draw")}
+    like = xr.DataArray(np.zeros((stats.sizes["chain"], stats.sizes["draw"])), coords)
     flat = [given[x.name].reshape(like.size, *given[x.name].shape[2:]) for x in graph.value_vars]
-    longest = max(
-        np.size(each) for each in leaf_values([graph.varlogp] if values else graph.potentials)
-    )
+    longest = max(map(np.size, leaf_values([graph.varlogp] if values else graph.potentials)))
     parts = chunks(like.size, 32 * longest)
     found = np.hstack([evaluate(at.stop - at.start, *(each[at] for each in flat)) for at in parts])
     *priors, last = (like.copy(data=row.reshape(like.shape)) for row in found)
     stats[JOINT] = stats["lp"] - last if values else last
-    tree["log_prior"] = xr.Dataset(
-        {x.name: term for x, term in zip(graph.free_RVs, priors, strict=True)}
-    )
+    names = [each.name for each in graph.free_RVs]
+    tree["log_prior"] = xr.Dataset(dict(zip(names, priors, strict=True)))
     tree["sample_stats"] = stats
     return tree

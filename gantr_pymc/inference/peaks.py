@@ -1,4 +1,4 @@
-"""Climbing a log density to its peaks."""
+"""Finding the modes of a log density, by L-BFGS-B from several starts."""
 
 import warnings
 import weakref
@@ -20,24 +20,26 @@ from gantr_pymc.guards.progress import waiting
 from gantr_pymc.inference.density import LogDensity
 from gantr_pymc.inference.laplace import Laplace, Spread
 
-#: A peak this far below the highest, in log density, has no weight to speak of.
+#: A mode this far below the highest, in log density, has negligible posterior mass.
 NEGLIGIBLE = 12.0
+# Iterations before the Hessian is taken as a preconditioner, and its finite-difference step.
+# More iterations give a better one, but are themselves slow.
 _ROUGH_STEPS, _STEP = 40, 1e-4
 
 
 @dataclass
 class Mode:
-    """Where a climb ended, and how many climbs ended on the same hill."""
+    """A local maximum, and the number of starts from which the optimiser reached it."""
 
     point: np.ndarray
-    height: float
-    climbs: int = 1
+    log_density: float
+    starts: int = 1
 
 
-def climb(
+def optimise(
     density: LogDensity, start: np.ndarray, maxiter: int, spread: Spread | None = None
 ) -> Mode:
-    """Go uphill with ``pm.find_MAP``, in coordinates in which a `Laplace.spread` is round.
+    """Maximise the density with ``pm.find_MAP``, preconditioned by a `Laplace.spread`.
 
     Given the model itself, that would compile it again and leave out the Jacobian. So it gets a
     model whose only term is the compiled density.
@@ -62,7 +64,7 @@ def climb(
 def follow(
     density: LogDensity, start: np.ndarray, maxiter: int, spread: Spread | None = None
 ) -> Mode:
-    """`climb` by the same L-BFGS-B but with no graph, for trials that come by the dozen."""
+    """`optimise` by the same L-BFGS-B, but with no graph to build, for many quick trials."""
     objective = _Objective(density, start, spread)
     if start.size == 0:
         return Mode(start, -objective.loss(start)[0])
@@ -72,58 +74,55 @@ def follow(
 
 
 def explore(density: LogDensity, starts: int, jitter: float, maxiter: int) -> list[Mode]:
-    """The distinct peaks reached from the initial point and around it, the highest first."""
+    """The distinct modes reached from the initial point and around it, the highest first."""
     # The jitter is fixed so that the mode does not depend on the seed.
     shifts = np.random.default_rng(0).uniform(-jitter, jitter, (starts, len(density.start)))
     start, others, spread = density.start, density.start + shifts[1:] * ~density.local, None
-    with waiting("Climbing"):
+    with waiting("Optimising"):
         if density.is_large:
-            # Large data fix some directions far more tightly than others, so a plain climb crawls.
+            # Large data make the Hessian ill-conditioned, so the optimiser needs a preconditioner.
             start = follow(density, start, min(maxiter, _ROUGH_STEPS)).point
             spread = Laplace.at(density, start, _STEP).spread
-        ends = [climb(density, start, maxiter, spread)]
+        ends = [optimise(density, start, maxiter, spread)]
     trial = partial(follow, density, maxiter=maxiter, spread=spread)
-    ends += (
-        run_all(trial, others, "Trying other starts") if density.is_large else map(trial, others)
-    )
-    return _distinct(density, ends)
+    if density.is_large:
+        return _distinct(density, ends + run_all(trial, others, "Trying other starts"))
+    return _distinct(density, [*ends, *map(trial, others)])
 
 
 def carry_over(
     modes: list[Mode], source: LogDensity, density: LogDensity, maxiter: int
 ) -> list[Mode]:
-    """The peaks of ``density`` that are reached from those of a ``source`` that is much like it."""
-    with waiting("Climbing"):
-        spreads = (Laplace.at(source, each.point, _STEP).spread for each in modes)
-        pairs = zip(modes, spreads, strict=True)
-        ends = [
-            replace(climb(density, x.point, maxiter, spread), climbs=x.climbs)
-            for x, spread in pairs
-        ]
+    """The modes of ``density`` that are reached from those of a ``source`` that is much like it."""
+    ends = []
+    with waiting("Optimising"):
+        for mode in modes:
+            spread = Laplace.at(source, mode.point, _STEP).spread
+            ends.append(replace(optimise(density, mode.point, maxiter, spread), starts=mode.starts))
     return _distinct(density, ends)
 
 
-def weighty(modes: list[Mode]) -> list[Mode]:
-    """Those that are high enough to matter beside the first."""
-    return [each for each in modes if each.height >= modes[0].height - NEGLIGIBLE]
+def non_negligible(modes: list[Mode]) -> list[Mode]:
+    """The modes whose log density is within `NEGLIGIBLE` of the first's."""
+    return [each for each in modes if each.log_density >= modes[0].log_density - NEGLIGIBLE]
 
 
 def _distinct(density: LogDensity, ends: list[Mode]) -> list[Mode]:
     modes: list[Mode] = []
-    for end in sorted(ends, key=lambda end: -end.height):
-        hill = next((each for each in modes if not _is_parted(density, end, each)), None)
-        if hill is None:
+    for end in sorted(ends, key=lambda end: -end.log_density):
+        same = next((each for each in modes if not _are_separate(density, end, each)), None)
+        if same is None:
             modes.append(end)
         else:
-            hill.climbs += end.climbs
+            same.starts += end.starts
     return modes
 
 
-def _is_parted(density: LogDensity, lower: Mode, higher: Mode) -> bool:
-    """Whether there is a valley on the straight line between two points."""
+def _are_separate(density: LogDensity, lower: Mode, higher: Mode) -> bool:
+    """Whether the log density dips below both modes on the straight line between them."""
     close = np.allclose(lower.point, higher.point, rtol=0, atol=0.01)
     between = np.linspace(lower.point, higher.point, 3 if close else 10)[1:-1]
-    return any(not density(point)[0] > lower.height - 0.02 for point in between)
+    return any(not density(point)[0] > lower.log_density - 0.02 for point in between)
 
 
 class _Objective:
@@ -136,7 +135,7 @@ class _Objective:
         return self.start + (move if self.spread is None else move @ self.spread)
 
     def limits(self, maxiter: int) -> dict[str, float]:
-        """In round coordinates, the gradient is the distance left in standard deviations."""
+        """In whitened coordinates, the gradient is the distance left in standard deviations."""
         gtol = 1e-4 if self.spread is None else 3e-3
         return {"maxiter": maxiter, "maxcor": 50, "ftol": 1e-13, "gtol": gtol}
 

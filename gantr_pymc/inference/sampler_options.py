@@ -15,7 +15,7 @@ _FIXED = {"model", "draws", "random_seed", "progressbar", "return_inferencedata"
 _OF_SAMPLE = {*inspect.signature(pm.sample).parameters} - {"kwargs"}
 _OPTIONS = sorted({*_OF_SAMPLE, *_DEFAULTS} - _FIXED)
 _NUTPIE_OPTIONS = {"chains", "tune", "cores", "nuts", "initvals"}
-# What some sampler would take in nuts=, behind the back of the limits, by its argument of fit.
+# Names that a sampler would accept in nuts=, unchecked, and the argument of fit to use for each.
 _OF_THE_RUN = {name: name for name in _OF_SAMPLE} | {
     **dict.fromkeys(["seed", "rng", "rngs"], "random_seed"),
     **dict.fromkeys(["num_draws", "num_samples"], "draws"),

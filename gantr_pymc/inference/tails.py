@@ -1,7 +1,7 @@
-"""Stretching each axis of a round peak until its tails are about a normal's.
+"""Stretching each axis of a whitened mode until its tails are about a normal's.
 
-NUTS takes short paths on a peak that is nearly normal, and those seldom reach a heavy tail, such as
-a Student-t prior leaves. So it moves in z, and the peak's own coordinate is `stretch` of that.
+NUTS takes short paths on a density that is nearly normal, and those seldom reach a heavy tail, such
+as a Student-t prior leaves. So it moves in z, and the whitened coordinate is `stretch` of that.
 """
 
 import numpy as np
@@ -12,8 +12,9 @@ from gantr_pymc.inference.laplace import Laplace, unit_vectors
 
 # A stretch sets in about this far out.
 _ONSET = 2.0
+# Where the density is evaluated along each axis, in standard deviations. Each costs a gradient.
 _PLACES = np.array([-16, -7, -3, 0, 3, 7, 16.0])
-# The tails are matched at this normal quantile.
+# The tails are matched at this normal quantile. The gain is capped, lest one axis be far off.
 _LEVEL, _MOST_GAIN = 2.5, 2.0
 
 
@@ -40,13 +41,12 @@ def fit_tails(density: LogDensity, peak: Laplace) -> np.ndarray:
     points = peak.point + _PLACES[_PLACES != 0, None, None] * axes
     falls = density(peak.point)[0] - density.at(points.reshape(-1, len(peak.point)))[0]
     falls = np.clip(np.nan_to_num(falls, nan=np.inf), 0, 1e4).reshape(len(points), -1)
-    # The signed root of the fall is a straight line for a normal, and bends gently for others.
+    # The signed root deviance is a straight line for a normal, and bends gently for others.
     roots = np.sign(_PLACES)[:, None] * np.sqrt(2 * np.insert(falls, len(falls) // 2, 0, axis=0))
     grid, ends, found = np.linspace(_PLACES[0], _PLACES[-1], 321), np.array([-_LEVEL, _LEVEL]), []
     for root in roots.T:
-        heights = np.exp(-(np.interp(grid, _PLACES, root) ** 2) / 2)
-        found.append(
-            np.interp(special.ndtr(ends), (heights.cumsum() - heights / 2) / heights.sum(), grid)
-        )
+        pdf = np.exp(-(np.interp(grid, _PLACES, root) ** 2) / 2)
+        cdf = (pdf.cumsum() - pdf / 2) / pdf.sum()
+        found.append(np.interp(special.ndtr(ends), cdf, grid))
     gains[:, ~density.local] = ((found - ends) / (stretch(ends, 1, 1)[0] - ends)).T
     return np.clip(gains, 0, _MOST_GAIN)

@@ -1,4 +1,4 @@
-"""A better fit to many random effects than the peak's normal, in which each has its own shape.
+"""A variational approximation for many random effects, in which each has its own skew.
 
 A small group's likelihood is skewed. Over thousands of groups, what a standard normal misses of
 that adds up, and their standard deviation comes out too low. Here effect g is
@@ -18,8 +18,10 @@ from gantr_pymc.backend.batches import end_if_stopped
 from gantr_pymc.inference.density import LogDensity
 from gantr_pymc.inference.laplace import Laplace
 
-# Gauss's three-point rule, with equal weights. Each effect takes its nodes in its own order.
+# Three-point Gauss-Hermite quadrature, with equal weights. Each effect has its own order of nodes.
 _NODES = np.sqrt(3) * np.array([-1, 0, 0, 1, 0, 0])
+# Iterations of the optimiser, which trade accuracy for time, and a bound on k, past which three
+# nodes would miss too much of the tail.
 _MOST_STEPS, _MOST_SKEW = 40, 0.6
 
 
@@ -55,25 +57,20 @@ def fit_effects(density: LogDensity, normal: Laplace) -> tuple[Laplace, SkewedEf
         end_if_stopped()
         centre, effects = unpacked(values)
         deviations = effects(nodes)
-        heights, gradients = density.at(centre + deviations)
-        if not np.isfinite(heights).all():
+        log_densities, gradients = density.at(centre + deviations)
+        if not np.isfinite(log_densities).all():
             return np.inf, np.zeros_like(values)
         by_scale = (gradients * deviations)[:, local].mean(axis=0) + 1
         at = effects.skews * own
         slopes = effects.scales * own**2 * (exprel(at + 1e-5) - exprel(at - 1e-5)) / 2e-5
         by_skew = (gradients[:, local] * slopes).mean(axis=0)
         gradient = np.r_[gradients.mean(axis=0) @ normal.spread, by_scale, by_skew]
-        return -heights.mean() - np.log(effects.scales).sum(), -gradient
+        return -log_densities.mean() - np.log(effects.scales).sum(), -gradient
 
     limits = np.repeat([np.inf, 2, _MOST_SKEW], [size, count, count])
+    start, box = np.zeros(len(limits)), optimize.Bounds(-limits, limits)
+    stop = {"maxiter": _MOST_STEPS, "gtol": 0.02, "ftol": 0}
     with np.errstate(all="ignore"):
-        best = optimize.minimize(
-            loss,
-            np.zeros(len(limits)),
-            jac=True,
-            method="L-BFGS-B",
-            bounds=optimize.Bounds(-limits, limits),
-            options={"maxiter": _MOST_STEPS, "gtol": 0.02, "ftol": 0},
-        )
-    centre, effects = unpacked(best.x)
+        end = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", bounds=box, options=stop)
+    centre, effects = unpacked(end.x)
     return replace(normal, point=centre), effects

@@ -20,7 +20,7 @@ def test_the_rounded_climb_of_large_data_ends_at_the_mode():
         residuals = data["event"] - np.exp(point[0] + point[1] * data["age"]) * data["time"]
         return [residuals.sum() + 2 - 2 * np.exp(point[0]), residuals @ data["age"] - point[1]]
 
-    assert (density.is_large, found.climbs) == (True, 3)
+    assert (density.is_large, found.starts) == (True, 3)
     np.testing.assert_allclose(found.point, optimize.fsolve(slopes, [-5, 0.8]), atol=1e-4)
 
 
