@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+from pymc.distributions import transforms
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from scipy.special import ndtri
@@ -41,10 +42,8 @@ _FAMILIES = {
 _UNBOUNDED = {"Cauchy", "Laplace", "Logistic", "Normal", "StudentT"}
 # To the whole line, for the families whose bounds do not depend on their arguments.
 _TRANSFORMS = {
-    **dict.fromkeys(
-        _FAMILIES.keys() - {"TruncatedNormal", "Uniform"}, pm.distributions.transforms.log
-    ),
-    **dict.fromkeys(["Beta", "LogitNormal"], pm.distributions.transforms.logodds),
+    **dict.fromkeys(_FAMILIES.keys() - {"TruncatedNormal", "Uniform"}, transforms.log),
+    **dict.fromkeys(["Beta", "LogitNormal"], transforms.logodds),
     **dict.fromkeys(_UNBOUNDED),
 }
 
@@ -179,9 +178,7 @@ class Prior:
         spelt_out = self.kwargs
         if set(spelt_out) != set(_FAMILIES[self.dist]):
             spelt_out = _from_pymc(getattr(pm, self.dist).dist(**self.kwargs)).kwargs
-        scaled = {
-            key: np.multiply(value, factor) for key, value in spelt_out.items() if key != "nu"
-        }
+        scaled = {key: np.multiply(x, factor) for key, x in spelt_out.items() if key != "nu"}
         return Prior(self.dist, **(spelt_out | scaled))
 
     def declare(self, name: str, **options: Any) -> Tensor:
@@ -208,9 +205,8 @@ class Prior:
             raise ValueError(f"{self} is not valid; {self.dist} takes {names}. {error}") from error
         if not np.isfinite(inside).all():
             raise ValueError(f"{self} is not a valid distribution. Check its arguments.")
-        return bool(
-            np.all((lower <= centre) & (centre <= upper)) and not np.isfinite(outside).any()
-        )
+        centred = np.all((lower <= centre) & (centre <= upper))
+        return bool(centred and not np.isfinite(outside).any())
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -230,11 +226,8 @@ class Mixture(Prior):
         if shares.shape != (len(parts),) or not (shares > 0).all() or abs(shares.sum() - 1) > 1e-6:
             raise ValueError(f"Give each component a positive weight, summing to 1, not {weights}.")
         kinds = {_TRANSFORMS.get(getattr(each, "dist", ""), "other") for each in parts}
-        if (
-            "other" in kinds
-            or len(kinds) > 1
-            or any(np.ndim(x) for p in parts for x in p.kwargs.values())
-        ):
+        vectors = any(np.ndim(x) for each in parts for x in getattr(each, "kwargs", {}).values())
+        if "other" in kinds or len(kinds) > 1 or vectors:
             raise ValueError(
                 "A mixture's components must be distributions with single numbers as arguments, "
                 f"all on the whole line, all positive or all between 0 and 1, not {parts}."
@@ -243,9 +236,8 @@ class Mixture(Prior):
         vars(self).update(own, weights=tuple(shares.tolist()))
 
     def __repr__(self) -> str:
-        return " + ".join(
-            f"{w:.4g} {x}" for w, x in zip(self.weights, self.components, strict=True)
-        )
+        pairs = zip(self.weights, self.components, strict=True)
+        return " + ".join(f"{weight:.4g} {prior}" for weight, prior in pairs)
 
     def to_dict(self) -> dict[str, Any]:
         components = [each.to_dict() for each in self.components]
@@ -330,10 +322,8 @@ def _from_pymc(variable: Tensor) -> Prior:
         family = "LogitNormal"
     if op is None or family is None:
         raise ValueError(f"Cannot use {variable} as a prior. Choose from {', '.join(_FAMILIES)}.")
-    kwargs = {}
-    for name, value in zip(
-        _FAMILIES[family], _numbers(op.dist_params(variable.owner)), strict=True
-    ):
+    kwargs, values = {}, _numbers(op.dist_params(variable.owner))
+    for name, value in zip(_FAMILIES[family], values, strict=True):
         if name != "_" and not np.isinf(value).all():
             kwargs[name.strip("/")] = 1 / value if name.startswith("/") else value
     return Prior(family, **kwargs)

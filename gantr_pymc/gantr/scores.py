@@ -14,6 +14,7 @@ from gantr_pymc.core.parameters import NON_NEGATIVE, UNIT_INTERVAL, Parameter
 from gantr_pymc.core.priors import Prior
 from gantr_pymc.guards.limits import read_count
 
+# A guard on memory and time, both of which grow in proportion to the nodes.
 _MOST_NODES = 2**16
 
 

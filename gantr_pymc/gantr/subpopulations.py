@@ -17,6 +17,7 @@ from gantr_pymc.plots.display import Displayed, Shown
 from gantr_pymc.plots.subpopulations import plot_weights
 from gantr_pymc.results.estimand.intervals import holding, interval
 
+# The grid along the covariate. A finer one places a crossing better, and takes more memory.
 _POINTS = 401
 
 
@@ -56,14 +57,14 @@ class Subpopulations(Displayed):
             columns = {"estimate": estimate.to_numpy(), "lower": lower, "upper": upper}
             return pd.DataFrame(columns, self.rates["value"].values)
 
-        totals = self.estimate.sum("risk"), self.total
+        total = self.estimate.sum("risk")
+        estimates, draws = self.estimate / total, self.weights
         tables = {
-            f"w[{risk}]": table(
-                self.estimate.sel(risk=risk) / totals[0], self.rates.sel(risk=risk) / totals[1]
-            )
+            f"w[{risk}]": table(estimates.sel(risk=risk), draws.sel(risk=risk))
             for risk in self.rates["risk"].values
         }
-        return pd.concat(tables | {"f*": table(*totals)}, names=["quantity", self.observed.name])
+        tables["f*"] = table(total, self.total)
+        return pd.concat(tables, names=["quantity", self.observed.name])
 
     def crossing(
         self, first: str | None = None, second: str | None = None, prob: float = 0.95
@@ -100,9 +101,8 @@ class Subpopulations(Displayed):
         """The weights and their bands over a rug of the data, as in the paper's Figure 2."""
         risks, table = list(self.rates["risk"].values), self.summary(prob)
         crossing = self.crossing()["estimate"] if len(risks) == 2 else np.nan
-        return plot_weights(
-            {risk: table.loc[f"w[{risk}]"] for risk in risks}, crossing, self.observed, ax
-        )
+        weights = {risk: table.loc[f"w[{risk}]"] for risk in risks}
+        return plot_weights(weights, crossing, self.observed, ax)
 
     def _shown(self) -> list[Shown]:
         values = self.rates["value"].values[:: (_POINTS - 1) // 4]

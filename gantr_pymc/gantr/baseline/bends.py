@@ -1,4 +1,4 @@
-"""Functions that are straight in log time between given times: the baseline, and the effects."""
+"""Piecewise linear functions of log time, for the baseline and the time-varying effects."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -40,12 +40,12 @@ class Bends:
         return np.log(np.where(at > 0, np.minimum(at, self.times[-1]), np.exp(centre))) - centre
 
     def hats(self, at: np.ndarray) -> np.ndarray:
-        """The weight of each bend's value at these times: (times, bends). Rows sum to one."""
+        """The hat (linear B-spline) basis at these times: (times, bends). Rows sum to one."""
         logs = np.log(np.maximum(at, 1e-300)) - 1e-12  # a jump comes just after its time
         return np.column_stack([np.interp(logs, self.logs, one) for one in np.eye(len(self.times))])
 
     def walk(self, *, onset: bool = True) -> np.ndarray:
-        """Centred values at the bends, for a unit change over each span: (bends, spans).
+        """A random walk's centred values, for a unit increment over each span: (bends, spans).
 
         With ``onset``, a jump that ends the first span restarts the clock: a hazard that sets in
         late rises as steeply then as another does from time zero.

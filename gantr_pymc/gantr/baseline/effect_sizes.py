@@ -37,14 +37,14 @@ def departure_scales(pilot: Cox, windows: Windows) -> np.ndarray | None:
     """The scale of each term's change over time, or None for the usual one throughout.
 
     Each scale's evidence is the marginal likelihood of the score for the windows' shapes. The
-    likeliest of the `_SLABS` is mixed with the idle scale, by its posterior probability.
+    likeliest of the `_SLABS` is mixed with the idle scale, by its posterior inclusion probability,
+    as under a spike-and-slab prior.
     """
     coding, scales = pilot.coding, np.append(_IDLE_SCALE, _SLABS)[:, None]
     shapes = windows.hats(pilot.bins.middles) @ windows.shapes().T
     evidence = np.zeros((len(coding.labels), len(scales)))
-    for term, residuals, variances in zip(
-        coding.term, *(x.T for x in pilot.residuals()), strict=True
-    ):
+    by_direction = (each.T for each in pilot.residuals())
+    for term, residuals, variances in zip(coding.term, *by_direction, strict=True):
         centred = shapes - np.average(shapes, 0, variances + 1e-12)
         information, axes = np.linalg.eigh(centred.T * variances @ centred)
         scores = residuals @ centred @ axes
@@ -53,6 +53,6 @@ def departure_scales(pilot: Cox, windows: Windows) -> np.ndarray | None:
     found = _SLABS[(evidence[:, 1:] + np.log(_SLAB_ODDS)).argmax(axis=1)]
     free = max(_FREE_TERMS, pilot.bins.events.sum() / _EVENTS_EACH)
     if len(found) > free:
-        chances = expit(evidence[:, 1] - evidence[:, 0] + np.log(free / (len(found) - free)))
-        found = (_IDLE_SCALE + (found - _IDLE_SCALE) * chances).round(2)
+        inclusion = expit(evidence[:, 1] - evidence[:, 0] + np.log(free / (len(found) - free)))
+        found = (_IDLE_SCALE + (found - _IDLE_SCALE) * inclusion).round(2)
     return None if (found == ORDERED_SCALE).all() else found

@@ -26,8 +26,14 @@ _MANY_JUMPS, _FURTHER_MISFIT = 2, 8.0
 _LATE_ONSET = 3.0
 # After the last event, this many are expected once in a hundred times. The latest events say so.
 _PLATEAU, _LATEST_EVENTS = 5.0, 20
+# Caps on the refinement and on the knots. More would follow finer detail, and slow every fit.
 _ROUNDS, _MOST_SPANS, _MOST_KNOTS = 8, 40, 160
-_EM_ROUNDS, _MOST_POWER, _FEWEST_BOUNDS = 30, 20, 200
+# EM iterations for each trial set of knots, which trade accuracy for time.
+_EM_ROUNDS = 30
+# The highest power of time that is tried.
+_MOST_POWER = 20
+# A span needs more interval bounds than this to be split. With fewer, knots would follow noise.
+_FEWEST_BOUNDS = 200
 
 
 def place_knots(bins: Bins, exposure: np.ndarray) -> np.ndarray:
@@ -45,9 +51,9 @@ def place_knots(bins: Bins, exposure: np.ndarray) -> np.ndarray:
 
 
 def place_knots_among_intervals(bins: Bins, outcome: Outcome) -> np.ndarray:
-    """The same for events in intervals, which each fit spreads as it sees them, by EM.
+    """`place_knots` for interval-censored events, which EM imputes under each trial fit.
 
-    Spread in any other way, they would show misfits that are not in the data.
+    Imputed in any other way, they would show misfits that are not in the data.
     """
     cells = Turnbull(outcome, rounds=0)
     widths = np.diff(cells.times, prepend=cells.times[0])
@@ -73,13 +79,12 @@ def place_knots_among_intervals(bins: Bins, outcome: Outcome) -> np.ndarray:
 def _among_bounds(knots: np.ndarray, outcome: Outcome) -> np.ndarray:
     """The knots, and more in any span that holds over its share of the intervals' bounds.
 
-    Guessed dates smooth over a wave of events, but wherever there are visits they can show it.
+    Imputed times smooth over a wave of events, but wherever there are visits they can show it.
     """
     assert outcome.lower is not None
     bounds = np.append(outcome.lower, outcome.time[outcome.interval_censored])
-    weights = np.append(outcome.weights, outcome.weights[outcome.interval_censored]) * (
-        bounds > knots[0]
-    )
+    weights = np.append(outcome.weights, outcome.weights[outcome.interval_censored])
+    weights = weights * (bounds > knots[0])
     share, found = max(weights.sum() / len(knots), _FEWEST_BOUNDS), [knots]
     for first, last in pairwise(knots):
         inside = weights * ((first < bounds) & (bounds < last))
@@ -91,9 +96,8 @@ def _among_bounds(knots: np.ndarray, outcome: Outcome) -> np.ndarray:
 def ends_in_plateau(outcome: Outcome) -> bool:
     """Whether the hazard of the latest events would have brought several more after the last."""
     times, counts = event_counts(outcome)
-    since = times[counts[::-1].cumsum()[::-1] - counts >= _LATEST_EVENTS].max(
-        initial=outcome.origin
-    )
+    events_after = counts[::-1].cumsum()[::-1] - counts
+    since = times[events_after >= _LATEST_EVENTS].max(initial=outcome.origin)
     recent, later = outcome.after(since), outcome.after(times[-1]).exposure
     return recent.events * later > _PLATEAU * (recent.exposure - later)
 
@@ -103,9 +107,8 @@ def pilot_power(bins: Bins, exposure: np.ndarray) -> float:
     events, exposure = bins.events.sum(axis=0)[1:], exposure[1:]
     logs, powers = np.log(bins.middles[1:]), np.linspace(-1, _MOST_POWER, 10 * _MOST_POWER + 11)
     normalisers = logsumexp(np.outer(powers, logs), axis=1, b=exposure.clip(1e-100))
-    return float(
-        powers[np.argmax(powers * (events @ logs) - events.sum() * normalisers - powers**2 / 200)]
-    )
+    log_posterior = powers * (events @ logs) - events.sum() * normalisers - powers**2 / 200
+    return float(powers[log_posterior.argmax()])
 
 
 def _without_heaps(bins: Bins, events: np.ndarray, outcome: Outcome) -> np.ndarray:
@@ -140,7 +143,7 @@ def _refined(
 
 
 def _spread(ends: np.ndarray, events: np.ndarray) -> np.ndarray:
-    """Mostly by the events' rank, so that one late event cannot stretch a span."""
+    """Initial knots, spaced mostly by the events' rank, lest one late event stretch a span."""
     if np.count_nonzero(events) < 2:
         return ends[[0, -1]]
     start = np.flatnonzero(events)[0]
@@ -155,7 +158,10 @@ def _spread(ends: np.ndarray, events: np.ndarray) -> np.ndarray:
 def _fit_baseline(
     knots: Bends, middles: np.ndarray, events: np.ndarray, exposure: np.ndarray
 ) -> np.ndarray:
-    """The expected events at the mode of a Poisson model with the baseline's own prior."""
+    """The expected events at the mode of a Poisson model with the baseline's own prior.
+
+    The mode is found by Newton's method with step halving.
+    """
     trend = knots.power_scale * knots.log_time(middles)
     walk = BEND_SCALE * knots.hats(middles) @ knots.walk()
     design = np.column_stack([np.ones(len(events)), trend, walk])
@@ -171,12 +177,11 @@ def _fit_baseline(
     for _ in range(100):
         expected = exposure * np.exp(design @ point)
         precisions = np.r_[0, 1, (FREEDOM + 1) / (FREEDOM + point[2:] ** 2)]
-        slope = (events - expected) @ design - precisions * point
-        step = np.linalg.solve(design.T * expected @ design + np.diag(precisions), slope)
-        if step @ slope < 1e-4:
+        gradient = (events - expected) @ design - precisions * point
+        step = np.linalg.solve(design.T * expected @ design + np.diag(precisions), gradient)
+        if step @ gradient < 1e-4:
             break
         before = loss(point)
-        point += next(
-            (s for s in np.outer(0.5 ** np.arange(60), step) if loss(point + s) < before), 0
-        )
+        halved = np.outer(0.5 ** np.arange(60), step)
+        point += next((each for each in halved if loss(point + each) < before), 0)
     return expected

@@ -11,15 +11,21 @@ from scipy.special import xlogy
 
 from gantr_pymc.data import Outcome, Rows, Turnbull, event_counts, telling_ties
 
+# Bins at quantiles of the events, and evenly in time. More place knots better, at quadratic cost.
 _MOST_RANKS, _EVEN_BINS = 250, 100
+# A heap must exceed the median count of so many event times by this deviance. A lower limit would
+# take chance ties for heaps, and each heap costs a parameter.
 _NEIGHBOURS, _HEAP_DEVIANCE, _MOST_HEAPS = 11, 8.0, 100
 # Among intervals, a heap is an exact time with so many events, and such a share of them all.
 _HEAP_EVENTS, _HEAP_SHARE = 5, 0.02
+# Imputed times for each interval-censored event, and the rounds of Turnbull's EM behind them.
+# More of either is smoother and slower.
 _DATES, _DATING_ROUNDS = 4, 20
 # Wide intervals whose ends are spread out can still resolve this share of the time so far. With
 # more events than these it shrinks, at the cube-root rate of current status data, as far as the
 # widest gap between visits allows.
 _LEAST_SHARE, _USUAL_EVENTS = 0.42, 100
+# Quantiles of the intervals' upper bounds, among which that gap is sought. The tails are sparse.
 _BOUND_LEVELS = np.linspace(0.1, 0.9, 161)
 
 
@@ -52,7 +58,7 @@ class Bins:
 
         exits = locate(outcome.time)
         entries = locate(np.maximum(outcome.start, edges[0]))
-        # Who leaves in each bin, and then how much of it they see. An entry counts the other way.
+        # Who leaves in each bin, and then their exposure in it. An entry counts the other way.
         self._ends = (sparse.vstack(exits) - sparse.vstack(entries)).tocsc()
         self.rows = np.flatnonzero(outcome.event)
         self.places = np.searchsorted(self.ends, outcome.time[self.rows])
@@ -95,16 +101,12 @@ def find_heaps(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
 
 
 def date_events(outcome: Outcome, rows: Rows) -> tuple[Outcome, Rows]:
-    """The rows with each event in an interval shared among a few likely times, for quick fits."""
-    rough, interval_censored = Turnbull(outcome, _DATING_ROUNDS), outcome.interval_censored
-    dates = [
-        rough.quantiles(level)[interval_censored] for level in (np.arange(_DATES) + 0.5) / _DATES
-    ]
-    taken = np.append(
-        np.flatnonzero(~interval_censored), np.tile(np.flatnonzero(interval_censored), _DATES)
-    )
-    time = np.concatenate([outcome.time[~interval_censored], *dates])
-    weights: np.ndarray = (outcome.weights / np.where(interval_censored, _DATES, 1))[taken]
+    """The rows, with each interval-censored event imputed at quantiles of Turnbull's estimate."""
+    turnbull, censored = Turnbull(outcome, _DATING_ROUNDS), outcome.interval_censored
+    dates = [turnbull.quantiles(level)[censored] for level in (np.arange(_DATES) + 0.5) / _DATES]
+    taken = np.append(np.flatnonzero(~censored), np.tile(np.flatnonzero(censored), _DATES))
+    time = np.concatenate([outcome.time[~censored], *dates])
+    weights: np.ndarray = (outcome.weights / np.where(censored, _DATES, 1))[taken]
     return replace(outcome[taken], time=time, weights=weights), rows[taken]
 
 
@@ -129,7 +131,7 @@ def resolvable(times: np.ndarray, outcome: Outcome) -> np.ndarray:
 
 
 def deviance(observed: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """Poisson's."""
+    """The Poisson deviance of each count, 2 (O log(O / E) - O + E)."""
     expected = np.maximum(expected, 1e-12)
     return 2 * (xlogy(observed, observed / expected) - observed + expected)
 
@@ -165,7 +167,7 @@ def _bin_ends(outcome: Outcome) -> np.ndarray:
     # A rounded time stands for the whole unit before it. Splitting that would invent a spike.
     marks = np.append(origin, times)
     unit = np.quantile(np.diff(marks), 0.1, method="lower") * (1 + 1e-6)
-    unit = unit if outcome.lower is None else np.inf  # between visits nothing is seen
+    unit = unit if outcome.lower is None else np.inf  # between visits nothing is observed
     after = np.clip(np.searchsorted(marks, others * (1 + 1e-9)), 1, len(times))
     others = np.maximum(np.minimum(others, marks[after] - unit), marks[after - 1])
     return np.unique(outcome.query(np.r_[origin, ranks, others]))

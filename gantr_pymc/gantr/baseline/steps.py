@@ -17,7 +17,7 @@ _APPROACH = np.append(2.0 ** np.arange(-10, -2), np.geomspace(0.25, 1, 6)[:-1])
 _POWER_REACH = 1.5
 # But its prior sd is at least this many times a pilot's estimate.
 _POWER_HEADROOM = 1.5
-# Every stratum's measure pays for every step, and every baseline for its own shapes.
+# Budgets that trade resolution for speed: steps over all measures, and shapes over all baselines.
 _STEPS_IN_ALL, _SHAPES_IN_ALL = 6000, 240
 # The scale of one risk's part in a heap, against that of its bends.
 _HEAP_SHARE = 6.0

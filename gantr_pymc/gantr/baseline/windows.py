@@ -16,8 +16,9 @@ from gantr_pymc.data import Coding, Outcome, event_counts, event_quantiles
 from gantr_pymc.gantr.baseline.bends import Bends
 from gantr_pymc.gantr.baseline.pilot import Bins, run_ends, run_totals
 
+# More windows follow an effect more closely, and each is one more latent risk to compute.
 _MOST_WINDOWS = 16
-# The chance that one run of bins looks as bad as a misfit must, shared among the effects.
+# The significance level for a misfit in one run of bins, divided among the effects (Bonferroni).
 _MISFIT = 1e-3
 # What one more window must gain in log-likelihood, and one of a first jump, to be kept.
 _PRICE, _JUMP_PRICE = 3.0, 1.0
@@ -92,7 +93,7 @@ class Cox:
         In the coordinates of `Coding.root`.
     exposure : (strata, bins)
         The time at risk, weighted by the subjects' relative risks.
-    height : float
+    log_likelihood : float
         The log partial likelihood at its mode, with a weak penalty.
     """
 
@@ -121,14 +122,14 @@ class Cox:
         # This takes the unit of time out of the loss, and so out of the optimiser's stopping rule.
         self._offset = -self._weights.sum() * np.log(bins.outcome.exposure)
         self._event_hats, self._event_columns = self._hats[bins.places], self._columns[bins.rows]
-        point, self.height = np.zeros(centred.shape[1] * len(windows.peaks)), 0.0
+        point, self.log_likelihood = np.zeros(centred.shape[1] * len(windows.peaks)), 0.0
         if coarser:
             slopes = coarser.slopes @ coarser.windows.hats(windows.peaks).T
             point = np.linalg.solve(self._axes.T, slopes.T).T.ravel()
         if len(point):
             limits = {"maxcor": 30, "ftol": 1e-12, "gtol": 1e-3, "maxiter": 200}
             end = optimize.minimize(self._loss, point, jac=True, method="L-BFGS-B", options=limits)
-            point, self.height = end.x, -end.fun
+            point, self.log_likelihood = end.x, -end.fun
         self.slopes, self._rates = self._rates_at(point)
         self.exposure = self._mixed(self._rates)
 
@@ -157,7 +158,8 @@ class Cox:
 
     def _jumps(self, run: tuple[int, int]) -> list[tuple[list, list]]:
         ends = [self.bins.ends[at - 1] for at in run if 1 < at < len(self.bins.ends)]
-        return [([end], []) for end in ends] + [(ends, [])] * (len(ends) > 1)
+        singly: list[tuple[list, list]] = [([end], []) for end in ends]
+        return [*singly, (ends, [])] if len(ends) > 1 else singly
 
     def _best_of(self, choices: list[tuple[list, list]], price: float) -> Cox:
         """This fit or one with any of these further windows, which each cost ``price``."""
@@ -168,9 +170,10 @@ class Cox:
         finer = (x for x in finer if x.hats(times).max(axis=0).min() > 1e-6)
         fit = partial(Cox, self.bins, self._centred, self._shifts, self.coding, coarser=self)
         fits = [self, *run_all(fit, finer, "Placing windows")]
-        return max(fits, key=lambda each: each.height - price * len(each.windows.peaks))
+        return max(fits, key=lambda each: each.log_likelihood - price * len(each.windows.peaks))
 
     def _worst_run(self) -> tuple[int, int] | None:
+        """The run of bins whose summed Schoenfeld residuals most exceed their chi-squared limit."""
         residuals, variances = (each[1:] for each in self.residuals())
         groups, (first, last) = np.unique(self.coding.group), run_ends(len(residuals))
         worst, run = 1.0, None
@@ -190,9 +193,8 @@ class Cox:
         for direction in self.coding.directions.T:
             values = (self._centred @ direction)[:, None]
             mean, square = (self._mixed(self._rates * values**k) / self.exposure for k in (1, 2))
-            observed = np.bincount(
-                bins.places, self._weights * values[bins.rows, 0], len(bins.ends)
-            )
+            at_events = self._weights * values[bins.rows, 0]
+            observed = np.bincount(bins.places, at_events, len(bins.ends))
             spread = np.maximum(square - mean**2, 0)
             found.append([observed - (bins.events * mean).sum(0), (bins.events * spread).sum(0)])
         residuals, variances = np.transpose(found, (1, 2, 0))
@@ -209,6 +211,7 @@ class Cox:
         return (self.bins.exposure(values) * self._hats).sum(axis=-1) + 1e-100
 
     def _loss(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        """The negative penalised log partial likelihood, and its gradient."""
         end_if_stopped()
         bins, (slopes, rates) = self.bins, self._rates_at(point)
         exposure = np.maximum(self._mixed(rates), 1e-100)
@@ -218,7 +221,6 @@ class Cox:
         rates *= bins.accumulated((bins.events / exposure)[..., None] * self._hats)
         own *= (self._weights / hazards)[:, None]
         penalty_gradient = slopes @ self._penalty
-        gradient = (
-            penalty_gradient + self._columns.T @ rates - self._event_columns.T @ own
-        ) @ self._axes.T
-        return (slopes * penalty_gradient).sum() / 2 - value + self._offset, gradient.ravel()
+        gradient = penalty_gradient + self._columns.T @ rates - self._event_columns.T @ own
+        loss = (slopes * penalty_gradient).sum() / 2 - value + self._offset
+        return loss, (gradient @ self._axes.T).ravel()

@@ -1,4 +1,4 @@
-"""GANTR's likelihood for events that are only known to lie in intervals.
+"""GANTR's likelihood for interval-censored events.
 
 Proposition 1 does not hold for those, since the measure cannot be integrated out time by time. But
 ties are what tell of its jumps, and intervals hide them. So this is the model's centre, which it
@@ -21,6 +21,7 @@ from gantr_pymc.data import Turnbull
 from gantr_pymc.gantr.likelihood.contract import Likelihood, PathsAt
 from gantr_pymc.gantr.likelihood.process import learned_process
 
+# The prior sd of a heap's log jump around Turnbull's estimate, wide so that the data decide.
 _JUMP_SPREAD = 2.0
 
 
@@ -50,12 +51,9 @@ class IntervalLikelihood(Likelihood):
 
     def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
         """Each row's own log-likelihood, since the rows are independent."""
-        parts = chunks(
-            draws.sizes["sample"], 8 * len(self.sample.pooled.rows) * len(self.risk_names)
-        )
-        return np.vstack(
-            run_all(lambda at: self._terms(draws.isel(sample=at))[0], parts, "Weighing the draws")
-        )
+        size = 8 * len(self.sample.pooled.rows) * len(self.risk_names)
+        parts = (draws.isel(sample=at) for at in chunks(draws.sizes["sample"], size))
+        return np.vstack(run_all(lambda part: self._terms(part)[0], parts, "Weighing the draws"))
 
     def describe(self) -> list[str]:
         return ["With intervals this is the model's smooth centre, in which alpha is infinite."]
@@ -75,12 +73,8 @@ class IntervalLikelihood(Likelihood):
 
     def _steps(self, variables: Variables) -> list[Tensor]:
         """mu at the start of each step, and its slope there: both (measure, step, risk)."""
-        profile, measures, risks = (
-            self.structure.profile,
-            self.structure.measures,
-            len(self.risk_names),
-        )
-        values = profile.values({**variables, "alpha": 1.0}, risks, measures)
+        profile, measures = self.structure.profile, self.structure.measures
+        values = profile.values({**variables, "alpha": 1.0}, len(self.risk_names), measures)
         values = values.reshape((as_data(measures), -1, values.shape[-1]))
         at_heaps = np.append(profile.cuts, np.inf) == profile.heaps[:, None]
         level = as_data(~at_heaps.any(axis=0)) * np.log(2) / variables["median"]
@@ -97,7 +91,7 @@ class IntervalLikelihood(Likelihood):
         first = rows.strata * (self.structure.measures > 1) * (len(self.structure.profile.cuts) + 1)
         rates = self.training_rates(variables)
 
-        def hazard(step: np.ndarray, share: np.ndarray) -> Tensor:
+        def cumulative(step: np.ndarray, share: np.ndarray) -> Tensor:
             place = as_data(first + step)
             return (rates * (totals[place] + as_data(share)[:, None] * slopes[place])).sum(axis=1)
 
@@ -108,12 +102,12 @@ class IntervalLikelihood(Likelihood):
         lower = np.where(inclusive, np.nextafter(outcome.lower, -np.inf), outcome.lower)
         # Any other exact time needs the hazard itself, which is read off a rise along its step.
         (step, share), smooth = self._places(outcome.time), ~outcome.interval_censored & ~heaped
-        reached = hazard(*self._places(lower))
-        rise = pt.maximum(hazard(step, share + smooth * outcome.end) - reached, 1e-300)
-        chance = pt.where(as_data(smooth), rise / as_data(outcome.end), -pt.expm1(-rise))
+        reached = cumulative(*self._places(lower))
+        rise = pt.maximum(cumulative(step, share + smooth * outcome.end) - reached, 1e-300)
+        likelihood = pt.where(as_data(smooth), rise / as_data(outcome.end), -pt.expm1(-rise))
         if outcome.entry.any():
-            reached -= hazard(*self._places(outcome.start))
-        return as_data(outcome.event) * pt.log(chance) - reached
+            reached -= cumulative(*self._places(outcome.start))
+        return as_data(outcome.event) * pt.log(likelihood) - reached
 
     @cached_property
     def _drawn_steps(self) -> OverDraws:

@@ -8,6 +8,7 @@ from gantr_pymc.gantr.likelihood.measure import Measure
 from gantr_pymc.inference.checks import Check
 
 NODE_CHECK = "Score-node error (posterior sd)"
+# The shift allowed, in posterior sd, and the draws for a first bound, which is cheap but rough.
 _LIMIT, _FEW_DRAWS = 0.1, 20
 
 

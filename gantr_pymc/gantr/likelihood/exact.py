@@ -19,7 +19,7 @@ from gantr_pymc.kernel.expectations import log_mean_survival
 from gantr_pymc.kernel.likelihood import log_likelihood
 from gantr_pymc.kernel.timeline import Timeline, lay_out
 
-# About how often the size of a tie's jump needs each of its events.
+# About how many times each tied event is visited to draw its jump, for sizing chunks of work.
 _TIED_COST = 100
 
 

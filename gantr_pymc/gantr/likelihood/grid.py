@@ -8,6 +8,8 @@ import numpy as np
 from gantr_pymc.data import KaplanMeier, Outcome, at_risk_after, event_quantiles, telling_ties
 from gantr_pymc.gantr.baseline.profiles import Profile
 
+# Grid points at the largest jumps, at quantiles of the events, and evenly in time. More make a
+# path more exact, and every draw larger.
 _STEPS, _QUANTILES, _EVEN = 128, 64, 32
 # For extrapolation, in lengths of follow-up past its end. After these a path goes on straight.
 _BEYOND = 2.0 ** np.arange(-4, 9)

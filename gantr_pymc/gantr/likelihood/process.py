@@ -50,9 +50,8 @@ def first_stage(outcome: Outcome, process: dict[str, Parameter]) -> dict[str, Pa
     ):
         alpha, gamma = (process[name].declare(name) for name in ("alpha", "gamma"))
         data = outcome.time, outcome.event, np.ones((len(outcome), 1)), np.ones((1, 1))
-        pm.Potential(
-            "ntr", marginal_log_likelihood(*data, alpha, gamma, outcome.entry, outcome.weights)
-        )
+        logp = marginal_log_likelihood(*data, alpha, gamma, outcome.entry, outcome.weights)
+        pm.Potential("ntr", logp)
         mode = pm.find_MAP(jitter=False, progressbar=False, return_inferencedata=True)["posterior"]
     return process | {name: Parameter(mode[name].item(), POSITIVE) for name in free}
 

@@ -64,10 +64,8 @@ class Custom(Regression):
 
     def __post_init__(self) -> None:
         # Held as plain data, so that they can be saved.
-        beliefs = {
-            name: Parameter(read_prior(each)).to_json() for name, each in self.priors.items()
-        }
-        object.__setattr__(self, "priors", beliefs)
+        plain = {name: Parameter(read_prior(each)).to_json() for name, each in self.priors.items()}
+        object.__setattr__(self, "priors", plain)
 
     def risks(self, sample: Sample) -> tuple[str, ...]:
         if isinstance(self.names, str) or not 0 < len(set(self.names)) == len(self.names):
@@ -88,9 +86,8 @@ class Custom(Regression):
     def cut_points(self, sample: Sample) -> dict[str, np.ndarray]:
         columns = _Columns(zip(sample.design.names, sample.rows.matrix.T, strict=True))
         if unknown := [name for name in self.thresholds if name not in self.priors]:
-            raise ValueError(
-                f"The thresholds {unknown} are not among the priors {list(self.priors)}."
-            )
+            known = list(self.priors)
+            raise ValueError(f"The thresholds {unknown} are not among the priors {known}.")
         return {name: np.unique(columns[column]) for name, column in self.thresholds.items()}
 
     def rates(self, variables: Variables, matrix: Tensor, strata: Tensor, sample: Sample) -> Tensor:
@@ -113,18 +110,16 @@ class Custom(Regression):
         rates = self.rates(inputs, matrix, pt.as_tensor(sample.rows.strata), sample)
         free = [n for n, each in parameters.items() if not (each.is_fixed or n in self.thresholds)]
         mixed = (rates * pt.sin(pt.arange(rates.size) + 1.0).reshape(rates.shape)).sum()
-        slopes = pytensor.grad(mixed, [inputs[name] for name in free], disconnected_inputs="ignore")
+        grads = pytensor.grad(mixed, [inputs[name] for name in free], disconnected_inputs="ignore")
         evaluate = pytensor.function(
-            [matrix, *inputs.values()], [rates, *slopes], mode=NUMPY_MODE, on_unused_input="ignore"
+            [matrix, *inputs.values()], [rates, *grads], mode=NUMPY_MODE, on_unused_input="ignore"
         )
         with np.errstate(all="ignore"):
             trials = [evaluate(sample.rows.matrix, *draw()) for _ in range(8)]
 
-        wanted = (len(sample.rows), len(self.names))
-        if trials[0][0].shape != wanted:
-            raise ValueError(
-                f"The function must give rates of shape {wanted}, not {trials[0][0].shape}."
-            )
+        shape, wanted = trials[0][0].shape, (len(sample.rows), len(self.names))
+        if shape != wanted:
+            raise ValueError(f"The function must give rates of shape {wanted}, not {shape}.")
         if any((trial[0] < 0).any() for trial in trials):
             raise ValueError("The function gives negative rates under its priors. Use exp or clip.")
         for at, name in enumerate(free, start=1):

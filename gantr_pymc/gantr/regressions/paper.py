@@ -33,12 +33,9 @@ class GroupSlopes(Regression):
     def parameters(self, sample: Sample) -> dict[str, Parameter]:
         design = sample.design
         groups, slope = {"risk": design.strata}, Prior("Normal", mu=0, sigma=1 / design.scale)
-        return {
-            "level": Parameter(Prior("Normal", mu=0, sigma=3), coords=groups),
-            "beta": Parameter(
-                slope, coords=groups | {"covariate": design.names}, scale=design.scale
-            ),
-        }
+        level = Parameter(Prior("Normal", mu=0, sigma=3), coords=groups)
+        beta = Parameter(slope, coords=groups | {"covariate": design.names}, scale=design.scale)
+        return {"level": level, "beta": beta}
 
     def declare(self, variables: Variables, sample: Sample) -> dict[str, Tensor]:
         shift = (variables["beta"] * as_data(sample.design.center, "design.center")).sum(axis=1)
@@ -116,5 +113,5 @@ def _only_covariate(regression: Regression, sample: Sample) -> np.ndarray:
 
 
 def _five_numbers(z: np.ndarray, sample: Sample) -> np.ndarray:
-    levels, weights = np.linspace(0, 1, 5), sample.counts
-    return np.quantile(z, levels, weights=weights, method="inverted_cdf")
+    """The minimum, the three quartiles and the maximum."""
+    return np.quantile(z, np.linspace(0, 1, 5), weights=sample.counts, method="inverted_cdf")
