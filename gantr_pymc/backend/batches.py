@@ -12,6 +12,7 @@ import numpy as np
 from gantr_pymc.backend.settings import one_blas_thread
 from gantr_pymc.guards.progress import waiting
 
+# Larger chunks take more memory, and smaller ones more overhead in Python.
 _CHUNK_ELEMENTS = 4_000_000
 
 

@@ -70,15 +70,13 @@ class _Writer(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Variable):
             return tuple, (_describe([value], []),)
-        owner = (
-            value if isinstance(value, type | FunctionType | BuiltinFunctionType) else type(value)
-        )
+        is_code = isinstance(value, type | FunctionType | BuiltinFunctionType)
+        owner = value if is_code else type(value)
         if owner.__module__.partition(".")[0] not in _PINNED:
             raise pickle.PicklingError
         if type(value) is np.ndarray and not value.dtype.hasobject:
-            return tuple, (
-                (value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).digest()),
-            )
+            contents = hashlib.sha256(value.tobytes()).digest()
+            return tuple, ((value.dtype.str, value.shape, contents),)
         if isinstance(value, AbstractFunctionGraph):
             return tuple, (_describe(value.outputs, value.inputs),)
         if isinstance(value, Op):  # one that wraps a user's function would pickle as its bare name

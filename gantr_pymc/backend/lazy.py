@@ -20,10 +20,8 @@ class _Pending(xr.backends.BackendArray):
         return np.asarray(self._compute(), float).reshape(self.shape)
 
     def __getitem__(self, key: Any) -> np.ndarray:
-        support = indexing.IndexingSupport.BASIC
-        return indexing.explicit_indexing_adapter(
-            key, self.shape, support, self._values.__getitem__
-        )
+        support, read = indexing.IndexingSupport.BASIC, self._values.__getitem__
+        return indexing.explicit_indexing_adapter(key, self.shape, support, read)
 
     def __deepcopy__(self, memo: dict) -> Self:
         return self  # or each copy would compute the values again

@@ -17,6 +17,7 @@ from gantr_pymc.guards.limits import MAX_STRATA, check_prob, read_count
 
 #: In the log score no outcome is less likely than this, so that one row cannot decide it.
 LEAST_PROBABILITY = 1e-6
+# Events in one table of pairs for the concordance, which trades memory for the number of sorts.
 _EVENTS_AT_ONCE = 400
 
 
@@ -35,7 +36,7 @@ class HeldOut(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Metric:
-    """A metric's value, and how much one subject of each row moves it.
+    """A metric's value, and its influence function for one subject of each row.
 
     Subtracting two metrics from the same rows pairs them, which is what makes the standard
     error of a difference smaller than that of either score.
@@ -88,24 +89,24 @@ def brier_terms(
 def log_terms(
     outcome: Outcome, survival: np.ndarray, times: np.ndarray, incidence: np.ndarray | None = None
 ) -> np.ndarray:
-    """The log probability of each row's fate in the intervals that it begins at risk: (row,).
+    """The log probability of each row's outcome in the intervals that it begins at risk: (row,).
 
     The intervals end at ``times``. Those censored within one hand their weight to the others who
     began it, so the true curve has the best expected score whatever its shape inside.
     """
     starts = np.append(-np.inf, times[:-1])
     before = np.column_stack([np.ones(len(outcome)), survival[:, :-1]])
-    lives = np.divide(survival, before, out=np.zeros_like(survival), where=before > 0)
-    lives = np.clip(lives, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
+    conditional = np.divide(survival, before, out=np.zeros_like(survival), where=before > 0)
+    conditional = np.clip(conditional, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
     entry, shares = outcome.start, _cause_shares(outcome, incidence, len(times))
     terms = np.zeros(len(outcome))
     # With delayed entry, folds differ in where their curves start. Only ratios are comparable.
     for at in range(int(outcome.entry.any()), len(times)):
         began = (entry <= starts[at]) & (starts[at] < outcome.time)
         dead, alive = _status_weights(outcome[began], times[[at]])
-        chance = lives[began, at]
-        falling = np.log1p(-chance) + np.log(shares[began, at])
-        terms[began] += dead[:, 0] * falling + alive[:, 0] * np.log(chance)
+        survives = conditional[began, at]
+        log_dies = np.log1p(-survives) + np.log(shares[began, at])
+        terms[began] += dead[:, 0] * log_dies + alive[:, 0] * np.log(survives)
     return terms
 
 
@@ -118,9 +119,8 @@ def intensity_terms(
     tied event that cannot recur has the probability of the unit of time that it stands for.
     """
     rises = np.maximum(rises, LEAST_PROBABILITY)
-    overlap = np.diff(np.clip(times, outcome.entry[:, None], outcome.time[:, None])) / np.diff(
-        times
-    )
+    widths = np.diff(times)
+    overlap = np.diff(np.clip(times, outcome.entry[:, None], outcome.time[:, None])) / widths
     cell = times.searchsorted(outcome.time) - 1
     scored = np.flatnonzero(outcome.event & (cell >= 0) & (cell < len(times) - 1))
     shares = _cause_shares(outcome, incidence, len(times))[:, 1:]
@@ -129,7 +129,7 @@ def intensity_terms(
     gaps, place = np.diff(distinct, prepend=0), distinct.searchsorted(outcome.time[scored])
     units = (np.minimum(gaps, np.median(gaps)) * (counts > 1) * (not outcome.recurrent))[place]
     at = scored, cell[scored]
-    last = rises[at] * np.minimum(units / np.diff(times)[at[1]], overlap[at])
+    last = rises[at] * np.minimum(units / widths[at[1]], overlap[at])
     terms[scored] += np.log(rises[at] * shares[at] * special.exprel(-last)) + last
     return terms
 
@@ -156,8 +156,8 @@ def interval_terms(outcome: Outcome, survival: np.ndarray, times: np.ndarray) ->
     lower = np.where(widened, np.maximum(times[at], outcome.entry), at_risk_after(outcome.lower))
     upper = np.where(widened, np.maximum(times[at + 1], outcome.time), outcome.time)
     entry, reached, ended = (hazard(x.clip(-1)) for x in (outcome.start, lower, upper))
-    chances = np.where(outcome.event, -np.expm1(reached - ended), 1) * np.exp(entry - reached)
-    return np.log(np.maximum(chances, LEAST_PROBABILITY))
+    probabilities = np.where(outcome.event, -np.expm1(reached - ended), 1) * np.exp(entry - reached)
+    return np.log(np.maximum(probabilities, LEAST_PROBABILITY))
 
 
 def _own_cause(outcome: Outcome, incidence: np.ndarray) -> np.ndarray:
@@ -165,7 +165,7 @@ def _own_cause(outcome: Outcome, incidence: np.ndarray) -> np.ndarray:
 
 
 def _cause_shares(outcome: Outcome, incidence: np.ndarray | None, times: int) -> np.ndarray:
-    """The chance that an event in the span up to each time has the row's own cause."""
+    """The probability that an event in the span up to each time has the row's own cause."""
     if incidence is None:
         return np.ones((len(outcome), times))
     steps = np.diff(incidence, prepend=0).clip(1e-300)
@@ -178,31 +178,33 @@ def concordance(
     """How often a subject with an event has lower predicted survival than one who outlives it.
 
     Curves may cross, so each pair is judged at the first of ``times`` that is not before its
-    event. Both are from one fold, since different fits need not share a baseline.
+    event. Both are from one fold, since different fits need not share a baseline. This is the
+    time-dependent concordance of Antolini, Boracchi and Biganzoli (2005).
     """
     weights, entry, time = outcome.weights, outcome.start, outcome.time
     columns = np.minimum(np.searchsorted(times, time), len(times) - 1)
-    right, pairs = np.zeros((2, len(outcome)))
+    concordant, pairs = np.zeros((2, len(outcome)))
     for rows, events in _like_events(outcome, columns, folds):
         values, first, last = survival[:, columns[events[0]]], time[events[0]], time[events[-1]]
         # Most rows are at risk of all these events or of none, and a sort serves them.
         throughout = (entry[rows] < first) & (time[rows] > last)
         for own, others, sign in (events, rows[throughout], -1), (rows[throughout], events, 1):
-            right[own] += _weight_below(sign * values[own], sign * values[others], weights[others])
+            below = _weight_below(sign * values[own], sign * values[others], weights[others])
+            concordant[own] += below
             pairs[own] += weights[others].sum()
         rows = rows[~throughout & (entry[rows] < last) & (time[rows] >= first)]
         when = time[events, None]
         tied = (time[rows] == when) & ~outcome.event[rows]
         comparable = ((time[rows] > when) | tied) & (entry[rows] < when)
         gap = values[rows] - values[events, None]
-        for total, table in (pairs, comparable), (right, comparable * (1 + np.sign(gap)) / 2):
+        for total, table in (pairs, comparable), (concordant, comparable * (1 + np.sign(gap)) / 2):
             total[events] += table @ weights[rows]
             total[rows] += weights[events] @ table
     count = weights @ pairs / 2
     if count == 0:
         return Metric(np.nan, np.full(len(outcome), np.nan), weights)
-    value = weights @ right / 2 / count
-    return Metric(float(value), (right - value * pairs) / count, weights)
+    value = weights @ concordant / 2 / count
+    return Metric(float(value), (concordant - value * pairs) / count, weights)
 
 
 def _like_events(
@@ -230,19 +232,18 @@ def _weight_below(points: np.ndarray, values: np.ndarray, weights: np.ndarray) -
 def _status_weights(
     outcome: Outcome, times: np.ndarray, events_first: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weight of each row as known to be dead, and as known to be alive: both (row, time)."""
+    """Inverse probability of censoring weights of the known dead and alive: both (row, time)."""
     distinct, position = np.unique(outcome.time, return_inverse=True)
     leaving = np.bincount(position, outcome.weights)
     censored = np.bincount(position, outcome.weights * ~outcome.event)
     exposed = leaving.sum() - np.cumsum(leaving) + (censored if events_first else leaving)
-    # The chance of not being censored before each distinct time, and after the last.
+    # The probability of not being censored before each distinct time, and after the last.
     followed = np.append(1.0, np.cumprod(1 - censored / np.maximum(exposed, 1)))
     inverse = np.divide(1, followed, out=np.zeros_like(followed), where=followed > 0)
     dead = outcome.event[:, None] & (outcome.time[:, None] <= times)
-    # One censored at the very time was alive then, and may be the last to say so.
-    alive = (
-        ~dead & (outcome.time[:, None] >= times) if events_first else outcome.time[:, None] > times
-    )
+    alive = outcome.time[:, None] > times
+    if events_first:  # one censored at the very time was alive then, and may be the last to say so
+        alive = ~dead & (outcome.time[:, None] >= times)
     passed = np.searchsorted(distinct, times, side="left" if events_first else "right")
     return dead * inverse[position, None], alive * inverse[passed]
 

@@ -26,13 +26,11 @@ def pack_frame(frame: pd.DataFrame) -> tuple[xr.Dataset, dict[str, Any]]:
 
 def unpack_frame(arrays: xr.Dataset, description: dict[str, Any]) -> pd.DataFrame:
     """The inverse of `pack_frame`."""
-    levels, columns = (
-        [
-            _unpack(arrays[f"{kind}_{at}"].values, about)
-            for at, about in enumerate(description[kind])
-        ]
-        for kind in ("index", "column")
-    )
+
+    def unpacked(kind: str) -> list[pd.Series]:
+        return [_unpack(arrays[f"{kind}_{at}"].values, x) for at, x in enumerate(description[kind])]
+
+    levels, columns = unpacked("index"), unpacked("column")
     frame = pd.concat(columns, axis=1)
     frame.columns = pd.Index([column.name for column in columns], tupleize_cols=False)
     frame.index = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else pd.Index(levels[0])

@@ -21,21 +21,18 @@ from gantr_pymc.fit.prior_predictive import draw_prior
 from gantr_pymc.inference.nuts import JOINT
 from gantr_pymc.workflow.loo import MOST_TERMS
 
+# Enough for a smooth plot of a prior. They are drawn only when first read.
 _PRIOR_DRAWS = 1000
 
 
 def for_arviz(posterior: Posterior, seed: int) -> xr.DataTree:
     """A fit's own groups with ``prior`` and, if its draws are from chains, ``log_likelihood``."""
-    tree, prior = posterior.tree.copy(), _Prior(posterior.model, seed)
-    coords: dict[Any, Any] = {"chain": [0], "draw": range(_PRIOR_DRAWS)}
-    tree["prior"] = xr.Dataset(
-        {
-            name: lazily(
-                coords | {dim: x[dim].values for dim in x.dims[2:]}, partial(prior.values, name)
-            )
-            for name, x in tree["posterior"].data_vars.items()
-        }
-    )
+    tree, prior, variables = posterior.tree.copy(), _Prior(posterior.model, seed), {}
+    for name, each in tree["posterior"].data_vars.items():
+        coords: dict[Any, Any] = {"chain": [0], "draw": range(_PRIOR_DRAWS)}
+        coords |= {dim: each[dim].values for dim in each.dims[2:]}
+        variables[name] = lazily(coords, partial(prior.values, name))
+    tree["prior"] = xr.Dataset(variables)
     if not posterior.from_chains:
         return tree
     joint, sample = tree["sample_stats"][JOINT], posterior.model.sample.subjects

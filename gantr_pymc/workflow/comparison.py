@@ -94,11 +94,10 @@ class Comparison(Displayed):
     def _shown(self) -> list[Shown]:
         first = next(iter(self.validations.values()))
         table = self.summary().rename_axis(None).round(4)
-        lines: list[Shown] = [
-            first.describe(),
-            f"Differences are each model minus {self._reference(None)}.",
-        ]
-        lines += [table, first.no_brier] if first.no_brier else [table]
+        note = f"Differences are each model minus {self._reference(None)}."
+        lines: list[Shown] = [first.describe(), note, table]
+        if first.no_brier:
+            lines.append(first.no_brier)
         problems = self.refits["problem"].items()
         lines += [f"{name}, fold {fold}: {text}" for (name, fold), text in problems if text]
         return lines

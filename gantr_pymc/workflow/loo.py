@@ -20,8 +20,9 @@ from gantr_pymc.guards.messages import FitWarning, warn
 from gantr_pymc.inference.importance import smoothed_weights
 from gantr_pymc.workflow.validation import shared_sample
 
-#: Rows times draws.
+#: Rows times draws. Beyond this the draws are thinned, which trades accuracy for memory.
 MOST_TERMS = 50_000_000
+# Thinning below this would make Pareto k too noisy to trust, so the user must ask for it.
 _FEWEST_DRAWS = 1000
 
 
@@ -38,12 +39,11 @@ def loo_scores(posterior: Posterior, draws: int | None) -> Any:
     picks = picks.isel(draw=slice(None, None, _thinning(posterior, draws)))
     mend = "Use cross_validate, or fewer draws=."
     refuse_large(mend, draws=picks.size, rows=len(sample.rows))
-    found = posterior.model.hazards.leave_one_out(
-        posterior.draws.isel(sample=picks.to_numpy().ravel())
-    )
-    found, sample = sample.by_subject(found), sample.subjects
+    thinned = posterior.draws.isel(sample=picks.to_numpy().ravel())
+    found = sample.by_subject(posterior.model.hazards.leave_one_out(thinned))
+    sample, kept = sample.subjects, sample.subjects.outcome.informative
     # A row that adds nothing has no tail to smooth, and no score.
-    found = found.T[sample.outcome.informative].reshape(-1, *picks.shape)
+    found = found.T[kept].reshape(-1, *picks.shape)
     terms = xr.DataArray(found, picks.coords, ("subject", *picks.dims))
     result = _smoothed(terms, posterior.tree["posterior"].to_dataset().sel(draw=picks["draw"]))
     if result.warning:
@@ -52,7 +52,6 @@ def loo_scores(posterior: Posterior, draws: int | None) -> Any:
             f"whose Pareto k is above {result.good_k:.2g}. Use cross_validate.",
             FitWarning,
         )
-    kept = sample.outcome.informative
     return _for_each_subject(result, sample.outcome.weights[kept], sample.rows.labels[kept])
 
 
@@ -90,8 +89,8 @@ def _thinning(posterior: Posterior, draws: int | None) -> int:
     affordable = MOST_TERMS // len(outcome)
     if affordable < min(_FEWEST_DRAWS, posterior.count):
         raise ValueError(
-            f"LOO on {len(outcome):,} rows is too slow to start "
-            "unasked. Use cross_validate, or insist with loo(draws=1000)."
+            f"LOO on {len(outcome):,} rows is too slow to start unasked. "
+            "Use cross_validate, or insist with loo(draws=1000)."
         )
     return max(1, posterior.count // affordable)
 
@@ -101,7 +100,6 @@ def _smoothed(terms: xr.DataArray, variables: xr.Dataset) -> Any:
 
     It goes in parts, since ArviZ holds several arrays as large as what it is given.
     """
-
     efficiency = _relative_efficiency(variables)
 
     def smooth(part: slice) -> Any:
@@ -121,8 +119,8 @@ def _smoothed(terms: xr.DataArray, variables: xr.Dataset) -> Any:
         return replace(result, p=peak + np.log(ratios) - result.elpd_i, log_weights=terms)
 
     # ArviZ imports JAX on the way, and another thread could meet that half done.
-    with warnings.catch_warnings(), np.errstate(all="ignore"), one_thread():
-        warnings.simplefilter("ignore")  # the one warning that matters is given by the caller
+    # The one warning that matters is given by the caller.
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"), one_thread():
         parts = run_all(smooth, chunks(len(terms), 2 * terms[0].size), "Smoothing the weights")
     joined = {
         name: xr.concat([getattr(each, name) for each in parts], "subject")
@@ -135,13 +133,10 @@ def _relative_efficiency(variables: xr.Dataset) -> float:
     """The variables' mean effective sample size over the number of draws, or 1 if it is unknown."""
     if variables.sizes["chain"] == 1 or not variables.data_vars:
         return 1.0
-    sizes = np.hstack(
-        [each.to_numpy().ravel() for each in az.ess(variables, method="mean").values()]
-    )
-    sizes = sizes[np.isfinite(sizes)]
-    return (
-        sizes.mean() / (variables.sizes["chain"] * variables.sizes["draw"]) if len(sizes) else 1.0
-    )
+    ess = az.ess(variables, method="mean")
+    sizes = np.hstack([each.to_numpy().ravel() for each in ess.values()])
+    sizes, count = sizes[np.isfinite(sizes)], variables.sizes["chain"] * variables.sizes["draw"]
+    return sizes.mean() / count if len(sizes) else 1.0
 
 
 def _for_each_subject(result: Any, weights: np.ndarray, labels: np.ndarray) -> Any:

@@ -20,6 +20,7 @@ from gantr_pymc.plots.sensitivity import plot_powers
 from gantr_pymc.results.estimand import Estimand
 from gantr_pymc.workflow.arviz_groups import joint_only
 
+# The powers that are plotted. Further from one, the importance weights become unreliable.
 _POWERS = (0.8, 0.9, 1.0, 1.11, 1.25)
 # The powers and the threshold of Kallioinen and others (2024), which ArviZ uses too.
 _NEAR_ONE, _NOTABLE = (0.99, 1.01), 0.05
@@ -34,9 +35,8 @@ def with_estimand(posterior: Posterior, estimand: Estimand) -> xr.DataTree:
         raise ValueError("This estimand is from another fit. Compute it from this one.")
     groups = {"posterior": estimand.draws.to_dataset()}
     if posterior.from_chains:
-        groups |= {
-            name: posterior.tree[name].to_dataset() for name in ("log_prior", "sample_stats")
-        }
+        for name in ("log_prior", "sample_stats"):
+            groups[name] = posterior.tree[name].to_dataset()
         groups["log_likelihood"] = joint_only(posterior)
     return xr.DataTree.from_dict(groups)
 

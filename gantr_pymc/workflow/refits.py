@@ -79,8 +79,8 @@ def tabulate(refits: Mapping[Any, Refit], name: str) -> pd.DataFrame:
 
 
 def _attempt[Key](key: Key, task: Task) -> tuple[Key, Refit]:
-    with _ONE_AT_A_TIME, warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # the diagnosis carries the same news
+    # The diagnosis repeats whatever the fit warns of.
+    with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore", category=UserWarning):
         began = time.perf_counter()
         try:
             with interruptible(), showing(False):

@@ -19,7 +19,9 @@ from gantr_pymc.data import (
 
 # Even one draw is no noisier than the counts are, so large data can do with few.
 _FEWEST_DRAWS, _MOST_DRAWS, _MOST_VALUES = 4, 32, 4_000_000
+# Ties that are treated as jumps: so many at most, with a hazard above this. More are slower.
 _MOST_TIES, _SMALL_JUMP = 128, 0.002
+# Quantiles of the exit times at which curves are also read, to keep interpolation short.
 _EXITS = np.linspace(0, 1, 9)
 # Stands for an infinite cumulative hazard, whose differences would be undefined.
 _CERTAIN = 1e12
@@ -30,7 +32,7 @@ def expected_events(posterior: Posterior, ends: np.ndarray) -> Iterator[tuple[np
 
     The cells end at ``ends``, and the first is the origin alone. A subject gains the rise in its
     cumulative hazard while at risk, and 1 - exp(-jump) for each jump at which it is at risk. An
-    event in an interval is spread over that as the fit would have it.
+    interval-censored event is spread over its interval by its fitted conditional distribution.
     """
     model, outcome = posterior.model, posterior.model.sample.outcome
     points = _points(outcome, ends)
@@ -48,44 +50,44 @@ def expected_events(posterior: Posterior, ends: np.ndarray) -> Iterator[tuple[np
         rows = order[part]
         times = points[: np.searchsorted(points, outcome.time[rows[-1]]) + 1]
         some, inverse = np.unique(kinds[rows], return_inverse=True)
-        rises, chances = _steps(model, draws, distinct[some], times)
-        own, steps = outcome[rows], (times, rises[inverse], chances[inverse])
+        rises, jumps = _steps(model, draws, distinct[some], times)
+        own, steps = outcome[rows], (times, rises[inverse], jumps[inverse])
         observed, expected = np.zeros((2, len(rows), len(points)))
-        expected[:, : len(times)] = sum(
-            _met(*steps, entered[rows], left[rows], own.start, own.time)
-        )
+        at_risk = _while_at_risk(*steps, entered[rows], left[rows], own.start, own.time)
+        expected[:, : len(times)] = sum(at_risk)
         observed[np.arange(len(rows)), points.searchsorted(own.time)] = own.event
         if own.lower is not None and (interval_censored := own.interval_censored).any():
-            inside = _met(*steps, opened[rows], left[rows], at_risk_after(own.lower), own.time)
+            lower = at_risk_after(own.lower)
+            inside = _while_at_risk(*steps, opened[rows], left[rows], lower, own.time)
             shares, excess = _spread_event(*(each[interval_censored] for each in inside))
             observed[interval_censored, : len(times)] = shares
             expected[interval_censored, : len(times)] -= excess
         yield rows, *(np.add.reduceat(each, firsts, axis=1) for each in (observed, expected))
 
 
-def _met(
+def _while_at_risk(
     times: np.ndarray,
     rises: np.ndarray,
-    chances: np.ndarray,
+    jumps: np.ndarray,
     first: np.ndarray,
     last: np.ndarray,
     start: np.ndarray,
     end: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rises and chances in (start, end], whose places among the times are first and last."""
+    """The rises and jump probabilities in (start, end], at positions ``first`` to ``last``."""
     cells = np.arange(len(times)) - 1
     covered = (last[:, None] - cells).clip(0, 1) - (first[:, None] - cells).clip(0, 1)
-    return covered * rises, ((start[:, None] < times) & (times <= end[:, None])) * chances
+    return covered * rises, ((start[:, None] < times) & (times <= end[:, None])) * jumps
 
 
-def _spread_event(rises: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where in its interval the fit puts an event, and the hazard there that it was gone before."""
-    met = rises + chances
-    hazards = rises - np.log1p(-chances.clip(0, 1 - 1e-12))
+def _spread_event(rises: np.ndarray, jumps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An interval-censored event's conditional distribution, and the expected hazard after it."""
+    accrued = rises + jumps
+    hazards = rises - np.log1p(-jumps.clip(0, 1 - 1e-12))
     totals = hazards.cumsum(axis=1)
     whole = np.maximum(-np.expm1(-totals[:, -1:]), 1e-12)
     shares = np.exp(hazards - totals) * -np.expm1(-hazards) / whole
-    return shares, met - (shares - met * np.exp(-totals[:, -1:]) / whole).clip(0)
+    return shares, accrued - (shares - accrued * np.exp(-totals[:, -1:]) / whole).clip(0)
 
 
 def _points(outcome: Outcome, ends: np.ndarray) -> np.ndarray:
@@ -120,15 +122,15 @@ def _just_before(points: np.ndarray) -> np.ndarray:
 def _steps(
     model: SurvivalModel, draws: xr.Dataset, rows: Rows, points: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The mean rise up to each point, and the mean chance of an event at it: (row, point)."""
+    """The mean rise up to each point, and the mean event probability at it: (row, point)."""
     hazards = _hazards(model, draws, rows, np.append(points, _just_before(points)))
     at, before = hazards[..., : len(points)], hazards[..., len(points) :]
-    rises, chances = np.zeros((2, len(rows), len(points)))
+    rises, jumps = np.zeros((2, len(rows), len(points)))
     rises[:, 1:] = (before - at[..., :-1]).mean(axis=0)
-    chances[:, 1:] = -np.expm1(before - at[..., 1:]).mean(axis=0)
+    jumps[:, 1:] = -np.expm1(before - at[..., 1:]).mean(axis=0)
     if points[0] == 0:
-        chances[:, 0] = -np.expm1(-at[..., 0]).mean(axis=0)
-    return rises.clip(0), chances.clip(0)
+        jumps[:, 0] = -np.expm1(-at[..., 0]).mean(axis=0)
+    return rises.clip(0), jumps.clip(0)
 
 
 def _places(model: SurvivalModel, draws: xr.Dataset, points: np.ndarray) -> np.ndarray:

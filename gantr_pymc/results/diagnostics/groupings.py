@@ -15,6 +15,7 @@ from gantr_pymc.guards.limits import MAX_LEVELS
 #: A factor's levels, a number's few values, its ranges, an interaction's combinations, or strata.
 type Kind = Literal["levels", "values", "ranges", "combinations", "strata"]
 
+# Up to so many values each get a group. More are pooled into ranges, which hold more events.
 _FEW_VALUES = 5
 
 
@@ -47,9 +48,8 @@ def find_groupings(sample: Sample) -> list[Grouping]:
         combinations, which = np.unique(codes, axis=0, return_inverse=True)
         if len(combinations) <= MAX_LEVELS:
             parts = [splits[name][0].labels for name in term]
-            labels = [
-                ", ".join(p[at] for p, at in zip(parts, row, strict=True)) for row in combinations
-            ]
+            named = ([p[at] for p, at in zip(parts, row, strict=True)] for row in combinations)
+            labels = [", ".join(each) for each in named]
             groupings.append(_partition(":".join(term), "combinations", labels, which))
     if sample.design.strata:
         labels = [f"stratum {label}" for label in sample.design.strata]
@@ -78,12 +78,8 @@ def _split(column: pd.Series, weights: np.ndarray, coded: bool) -> tuple[Groupin
     third = np.zeros(len(values), int)
     for mask in filter(np.any, thirds):
         third[mask] = spans.index(_span(mask))
-    labels = [
-        f"{name} from {_show(values[a])} to {_show(values[b])}"
-        if a < b
-        else f"{name} = {_show(values[a])}"
-        for a, b in spans
-    ]
+    ends = [(_show(values[a]), _show(values[b]), a < b) for a, b in spans]
+    labels = [f"{name} from {a} to {b}" if wide else f"{name} = {a}" for a, b, wide in ends]
     members = sparse.csr_array(np.array([(a <= codes) & (codes <= b) for a, b in spans], float))
     return Grouping(name, "ranges", tuple(labels), members), third[codes]
 

@@ -1,7 +1,7 @@
 """Where observed and expected events differ most, and whether chance could explain it.
 
-A fit has estimated the margins of its tally, so raw counts would vary far less than Poisson's law
-says, and one fault would show everywhere. Each question is therefore asked given the margins that
+A fit has estimated the margins of its tally, so raw counts would vary far less than Poisson
+counts, and one fault would show everywhere. Each question is therefore asked given the margins that
 the questions before it have judged.
 """
 
@@ -16,11 +16,11 @@ from gantr_pymc.results.diagnostics.tally import Tally, TermTally
 #: All events; a run of time; a group over all time; a group in a run of time.
 type Question = Literal["total", "time", "group", "group in time"]
 
-# The chance of a false alarm that each search may take: runs, groups, runs in groups, and trends.
+# The false-positive rate of each search: runs, groups, runs in groups, and trends.
 _ALARMS = 0.005
-# One try, and any model with a free level matches the total almost exactly.
+# The total's limit in sd. It is one test, and any model with a free level matches it closely.
 _TOTAL_LIMIT = 2.5
-# A trend is judged by the normal law, which needs about this many events.
+# A trend is judged by a normal approximation, which needs about this many events.
 _TREND_EVENTS = 10
 # A relative error that is added to chance, so that huge data do not fail on trivia.
 _SLACK = 0.015
@@ -60,10 +60,8 @@ def find_misfits(tally: Tally) -> list[Misfit]:
 
     runs = _Runs(cells)
     if cells > 1:
-        observed_sums, expected_sums = (
-            runs.sums(observed),
-            runs.sums(expected * events / expected.sum()),
-        )
+        observed_sums = runs.sums(observed)
+        expected_sums = runs.sums(expected * events / expected.sum())
         sizes = _size(observed_sums - expected_sums, [expected_sums], [events - expected_sums])
         found.append(runs.worst("time", sizes, _ALARMS, observed_sums, expected_sums))
     for term in tally.terms:
@@ -106,7 +104,7 @@ def _within(
 
 
 def _trends(observed: np.ndarray, shares: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """The size of each group's drift from its shares, against the rank of time among events."""
+    """Each group's score test for a trend in the rank of time, as an absolute z value."""
     variances = totals * shares * (1 - shares)
     information = variances.sum(axis=1).clip(_TINY)
     ranks = (np.cumsum(totals) - totals / 2) / totals.sum()
@@ -131,7 +129,7 @@ def _match(shares: np.ndarray, totals: np.ndarray, events: np.ndarray) -> np.nda
 def _size(excess: np.ndarray, gaining: list[np.ndarray], losing: list[np.ndarray]) -> np.ndarray:
     """The root deviance of a table whose expected counts gain or lose ``excess``.
 
-    Half an event is forgiven, which keeps the tails of small counts within the normal's.
+    A continuity correction of half an event keeps the tails of small counts within the normal's.
     """
     excess = np.sign(excess) * np.maximum(np.abs(excess) - 0.5, 0)
     deviance, precision = np.zeros((2, *np.shape(excess)))
@@ -144,6 +142,7 @@ def _size(excess: np.ndarray, gaining: list[np.ndarray], losing: list[np.ndarray
 
 
 def _limit(alarms: np.ndarray | float) -> np.ndarray:
+    """The two-sided normal critical value at this false-positive rate."""
     return np.round(-special.ndtri(alarms / 2), 2)
 
 

@@ -31,7 +31,7 @@ def check_default_priors(posterior: Posterior) -> list[Check]:
     if not pulls:
         return []
     name = max(pulls, key=pulls.__getitem__)
-    advice = f"The data want a larger {name} than it allows. Give a wider one in priors=."
+    advice = f"The data want a larger {name} than its prior allows. Give a wider one in priors=."
     return [Check.at_most(NAME, pulls[name], _LIMIT, advice)]
 
 

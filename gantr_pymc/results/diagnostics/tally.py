@@ -1,6 +1,7 @@
 """A fit's observed and expected events, by group and cell of time."""
 
 from dataclasses import asdict, dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from gantr_pymc.data import Outcome, event_quantiles
 from gantr_pymc.results.diagnostics.expected import expected_events
 from gantr_pymc.results.diagnostics.groupings import find_groupings
 
+# More cells locate a misfit in time more closely, but leave fewer events in each.
 _CELLS = 32
 
 
@@ -96,15 +98,11 @@ def tally_events(posterior: Posterior) -> Tally:
             table[:, 1] += table[:, 0]
         observed, expected, edges = observed[:, 1:], expected[:, 1:], ends
 
-    observed_sums, expected_sums = (
-        tuple(map(tuple, counts.tolist())) for counts in (observed, expected)
-    )
+    observed_sums, expected_sums = _frozen([observed.tolist(), expected.tolist()])
     stops = np.cumsum([1, *(len(each.labels) for each in groupings)])
     terms = tuple(
-        TermTally(
-            each.name, each.kind, each.labels, observed_sums[start:stop], expected_sums[start:stop]
-        )
-        for each, start, stop in zip(groupings, stops[:-1], stops[1:], strict=True)
+        TermTally(each.name, each.kind, each.labels, observed_sums[a:b], expected_sums[a:b])
+        for each, (a, b) in zip(groupings, pairwise(stops), strict=True)
     )
     return Tally(outcome.label, tuple(edges.tolist()), observed_sums[0], expected_sums[0], terms)
 

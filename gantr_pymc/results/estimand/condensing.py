@@ -24,7 +24,9 @@ _LITTLE_WORK = 250_000_000
 _WEIGHING = 25
 # Rows to choose from, and how many of their curves' principal components are matched.
 _POOLS, _COMPONENTS = (1024, 4096), (48, 96, 192, 384, 768)
+# Draws to fit the weights, draws to validate them, and spans of time. More are safer and slower.
 _MATCHED_DRAWS, _CHECKED_DRAWS, _TIMES = 72, 24, 8
+# Caps on the errors that enter the eigendecomposition, and on the values compared in each draw.
 _FEATURES, _MOST_WATCHED = 900, 97
 
 

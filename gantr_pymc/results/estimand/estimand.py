@@ -19,6 +19,7 @@ from gantr_pymc.plots.display import Displayed, Shown, short_labels
 from gantr_pymc.plots.estimands import EXTRAPOLATED, Caption, plot_forest, plot_in_time
 from gantr_pymc.results.estimand.intervals import holding, limits
 
+# Values in one block of draws, which trades memory for the number of passes.
 _AT_ONCE = 4_000_000
 _PRINTED_GROUPS, _MOST_ROWS = 20, 60
 _UNDEFINED = "P(undefined)"
@@ -95,8 +96,8 @@ class Estimand(Displayed):
         """
         refuse_large("Use summary(), which works in chunks, or ask for less.", **self._sizes)
         values = np.empty(tuple(self._sizes.values()))
+        unknown = np.inf if self.null is None else np.nan
         for some, block in self._blocks():
-            unknown = np.inf if self.null is None else np.nan
             values[:, some] = np.where(block.low < block.high, unknown, block.high)
         labels = self.labels if self.groups.nlevels > 1 else self.groups.to_numpy()
         coords = {"chain": range(self.shape[0]), "draw": range(self.shape[1]), "group": labels}
@@ -285,9 +286,8 @@ class Estimand(Displayed):
             lines.append(f"The first {count} of {groups * points:,}. See summary().")
         if self.horizon is not None and table["P(not reached)"].any():
             own = "" if self.extrapolated is not None else " or the group's follow-up"
-            lines.append(
-                f"Not reached means later than {self.horizon:g}{own}, and gives inf or NaN."
-            )
+            limit = f"{self.horizon:g}{own}"
+            lines.append(f"Not reached means later than {limit}, and gives inf or NaN.")
         return lines
 
 
@@ -299,9 +299,8 @@ def _find(labels: pd.Index, label: Any, outer: np.ndarray) -> np.ndarray:
     """The label's one position within each outer group."""
     found = np.flatnonzero([each == label for each in labels])
     if not len(found):
-        raise ValueError(
-            f"There is no group {label!r}. Choose from {listing(labels.unique(), 20)}."
-        )
+        known = listing(labels.unique(), 20)
+        raise ValueError(f"There is no group {label!r}. Choose from {known}.")
     if len(found) != len(np.unique(outer)):
         raise ValueError(f"{len(found)} rows have the label {label!r}. Give them distinct labels.")
     return found

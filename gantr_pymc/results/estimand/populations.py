@@ -12,14 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from gantr_pymc.data import Design, Rows, Sample
-from gantr_pymc.data.columns import (
-    Frame,
-    as_frame,
-    as_numbers,
-    per_row,
-    read_columns,
-    select,
-)
+from gantr_pymc.data.columns import Frame, as_frame, as_numbers, per_row, read_columns, select
 from gantr_pymc.data.labels import as_categories, crossed_names, find_levels
 from gantr_pymc.data.random_effects import ANY_GROUP
 from gantr_pymc.data.subjects import refuse_uneven_weights
@@ -28,6 +21,7 @@ from gantr_pymc.guards.messages import listing, refuse_rows
 from gantr_pymc.outcomes.curves import Reduction, StateCurves
 from gantr_pymc.results.estimand.averaging import Population
 
+# More levels than this suggest a continuous column. The cap on settings guards time and memory.
 _MOST_LEVELS, _MOST_SETTINGS = 20, 10_000
 
 #: A column, or several to cross.
@@ -56,7 +50,7 @@ def find_groups(curves: StateCurves, newdata: Subjects, times: np.ndarray) -> Gr
         rows = sample.read_new(newdata)
         return Groups(
             rows.index.to_flat_index().rename(rows.index.name or "subject"),
-            _unseen_groups(sample.design, rows),
+            _new_groups(sample.design, rows),
             sample.follow_up.of_rows(rows),
             lambda some, given, reduce: curves.reduced(rows[some], times, given, reduce),
             lambda some: curves.mean(rows[some], times),
@@ -67,17 +61,14 @@ def find_groups(curves: StateCurves, newdata: Subjects, times: np.ndarray) -> Gr
     def reduced(some: np.ndarray, given: bool, reduce: Reduction) -> np.ndarray:
         return np.stack([reduce(curves.reading(averages()[at].draws(), given)) for at in some], 1)
 
-    return Groups(
-        labels,
-        f", {newdata.describe(sample)}"
-        + _unseen_groups(sample.design, *(rows for each in populations for rows in each.variants)),
-        spans,
-        reduced,
-        lambda some: np.array([averages()[at].at_mode() for at in some]),
-    )
+    def mean(some: np.ndarray) -> np.ndarray:
+        return np.array([averages()[at].at_mode() for at in some])
+
+    new = _new_groups(sample.design, *(rows for each in populations for rows in each.variants))
+    return Groups(labels, f", {newdata.describe(sample)}{new}", spans, reduced, mean)
 
 
-def _unseen_groups(design: Design, *parts: Rows) -> str:
+def _new_groups(design: Design, *parts: Rows) -> str:
     """For a title, so that a misspelt group does not pass for a known one."""
     found = ""
     for at, effect in enumerate(design.random_effects):
@@ -138,16 +129,13 @@ class Standardisation:
         for one in combinations:
             for name, value in zip(values, one, strict=True):
                 used[name] = value
-            rows = sample.design.encode(used)
-            variants.append(sample.as_population(rows, values))
-        labels = pd.Index(
-            _labels(combinations) if values else ["All"], name=", ".join(values) or "group"
-        )
-        whole = (
-            Population.sampled(sample, variants, weights)
-            if self.over is None
-            else Population(variants, weights)
-        )
+            variants.append(sample.as_population(sample.design.encode(used), values))
+        names = _labels(combinations) if values else ["All"]
+        labels = pd.Index(names, name=", ".join(values) or "group")
+        if self.over is None:
+            whole = Population.sampled(sample, variants, weights)
+        else:
+            whole = Population(variants, weights)
         parts = self._parts(frame, sample)
         parts = {level: rows for level, rows in parts.items() if weights[rows].any()}
         populations = [whole.part(rows) for rows in parts.values()]
@@ -185,12 +173,12 @@ class Standardisation:
 
 
 def _follow_up(sample: Sample, population: Population, members: np.ndarray) -> np.ndarray:
-    """For each variant, that of its levels, within that of the training rows that it is of."""
+    """Each variant's span of follow-up, (2, variant), cut to that of its training ``members``."""
     follow_up, weights = sample.follow_up, population.weights
-    if population.sample is None:
-        return np.transpose([follow_up.of_average(rows, weights) for rows in population.variants])
-    start, end = follow_up.of_subgroup(members)
     spans = np.array([follow_up.of_average(rows, weights) for rows in population.variants])
+    if population.sample is None:
+        return spans.T
+    start, end = follow_up.of_subgroup(members)
     if population.changes:  # only the rows at risk count, so any that reach a time will do
         each = np.array([follow_up.of_rows(rows) for rows in population.variants])
         spans = np.column_stack([each[:, 0].min(axis=1), each[:, 1].max(axis=1)])

@@ -25,19 +25,16 @@ def predictive_tree(posterior: Posterior, draws: int, extrapolate: bool, seed: i
     if not extrapolate:
         times = np.minimum(times, outcome.end * (1 + 1e-6))
     # ArviZ counts equal times as one subject, so ties are parted by less than a rounding error.
-    hair = 1e-11 * rng.random(times.shape)
-    times = np.where(times > 0, times * (1 - hair), hair * outcome.end)
+    jitter = 1e-11 * rng.random(times.shape)
+    times = np.where(times > 0, times * (1 - jitter), jitter * outcome.end)
     coords = {"subject": subjects.rows.labels}
     simulated = {"time": (("chain", "draw", "subject"), times[None])}
-    tree = {
-        "posterior_predictive": xr.Dataset(
-            simulated, {"chain": [0], "draw": np.arange(len(times)), **coords}
-        ),
-        "constant_data": xr.Dataset({"time": ("subject", outcome.event.astype(int))}, coords),
-    }
+    draw_coords = {"chain": [0], "draw": np.arange(len(times))}
+    tree = {"posterior_predictive": xr.Dataset(simulated, {**draw_coords, **coords})}
     if outcome.entry.any():  # with the outcomes here, ArviZ would draw a wrong Kaplan-Meier
         tree["constant_data"] = xr.Dataset({"entry": ("subject", outcome.entry)}, coords)
     else:
+        tree["constant_data"] = xr.Dataset({"time": ("subject", outcome.event.astype(int))}, coords)
         tree["observed_data"] = xr.Dataset({"time": ("subject", outcome.time)}, coords)
     return xr.DataTree.from_dict(tree)
 
@@ -65,9 +62,8 @@ def replicate_curves(
     curves = []
     for label, positions in members.items():
         observed = subjects.outcome[positions]
-        times = tracing_times(
-            subjects.outcome, start, min(end, max(observed.end, start)), smooth=False
-        )
+        last = min(end, max(observed.end, start))
+        times = tracing_times(subjects.outcome, start, last, smooth=False)
         estimates = np.empty((len(events), len(times)))
         for at, death in enumerate(events[:, positions]):
             exit_ = _censoring_times(observed, rng)
@@ -85,9 +81,8 @@ def event_times(
     """Uncensored event times, given survival to each subject's entry: (draw, subject)."""
     outcome, whole = subjects.outcome, posterior.model.sample.outcome
     span = whole.end - whole.origin
-    times = tracing_times(
-        whole, whole.origin, whole.end + FARTHEST * span, posterior.model.hazards.smooth
-    )
+    smooth = posterior.model.hazards.smooth
+    times = tracing_times(whole, whole.origin, whole.end + FARTHEST * span, smooth)
     picks = thin(posterior.count, draws)
     thresholds = rng.exponential(size=(len(picks), len(outcome)))
 
@@ -116,10 +111,12 @@ def _at_entry(times: np.ndarray, hazards: np.ndarray, entry: np.ndarray) -> np.n
 
 
 def _censoring_times(outcome: Outcome, rng: np.random.Generator) -> np.ndarray:
-    """Censored subjects keep their times. The others draw one that is not before their event."""
-    times, censored = np.unique(
-        outcome.time[~outcome.event & outcome.informative], return_counts=True
-    )
+    """Censored subjects keep their times. The others draw one that is not before their event.
+
+    The draw is from the reverse Kaplan-Meier estimate, as in the conditional bootstrap.
+    """
+    is_censored = ~outcome.event & outcome.informative
+    times, censored = np.unique(outcome.time[is_censored], return_counts=True)
     deaths = np.sort(outcome.time[outcome.event])
     tied = np.searchsorted(deaths, times, side="right") - np.searchsorted(deaths, times)
     shares = np.minimum(censored / (risk_set_sizes(outcome, times) - tied), 1 - 1e-12)
