@@ -79,21 +79,16 @@ def _source(values: list[Tensor], data: list[Tensor]) -> str:
         piece = f"point[start{at}:start{at + 1}]"
         lines += [f"value{at} = {piece}.reshape(({''.join(x + ', ' for x in shape)}))"]
         axes += value.ndim
-    inputs = [f"value{at}" for at in range(len(values))] + [
-        f"data[{at + 1}]" for at in range(len(data))
-    ]
+    inputs = [f"value{at}" for at in range(len(values))]
+    inputs += [f"data[{at + 1}]" for at in range(len(data))]
     lines += [f"found = graph({', '.join(inputs)})"]
     for at, value in enumerate(values):
         # Numba's flat iterator skips a strided array that has no axes.
         own = f"found[{at + 1}]"
-        lines += [
-            f"write({own}, gradient[start{at}:])"
-            if value.ndim
-            else f"gradient[start{at}] = {own}.item()"
-        ]
-    return "\n    ".join(
-        ["def density(point, gradient, address):", *lines, "return found[0].item()"]
-    )
+        scalar = f"gradient[start{at}] = {own}.item()"
+        lines.append(f"write({own}, gradient[start{at}:])" if value.ndim else scalar)
+    head = "def density(point, gradient, address):"
+    return "\n    ".join([head, *lines, "return found[0].item()"])
 
 
 @allocating

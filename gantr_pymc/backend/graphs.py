@@ -87,9 +87,8 @@ def batched(
     outputs = [pt.as_tensor(each) for each in outputs]
     results = _vectorized(outputs, dict(zip(inputs, stacks, strict=True)))
     mode = get_mode(NUMPY_MODE).clone(optimizer=_LIGHT_REWRITES)
-    compile_ = partial(
-        pytensor.function, [*stacks, *others], results, mode, on_unused_input="ignore"
-    )
+    arguments = [*stacks, *others], results, mode
+    compile_ = partial(pytensor.function, *arguments, on_unused_input="ignore")
     # A PyTensor function keeps its values in one place, so threads need their own.
     idle = [compile_()]
 
@@ -124,9 +123,8 @@ def _vectorized(outputs: Sequence[Tensor], stacks: Mapping[Tensor, Tensor]) -> l
             made = [inputs[0].shape[inputs[0].ndim - node.inputs[0].ndim :]]
         else:
             made = _vectorize_node(node.op, node, *inputs)
-        found.update(
-            zip(node.outputs, made.outputs if isinstance(made, Apply) else made, strict=True)
-        )
+        made = made.outputs if isinstance(made, Apply) else made
+        found.update(zip(node.outputs, made, strict=True))
     return [found.get(each, each) for each in outputs]
 
 

@@ -81,7 +81,9 @@ def paired(models: Mapping[str, HazardModel], parts: Sequence[Draws], jointly: b
         modes = modes.rename(sample="draw").expand_dims(chain=[0])
         best = _over_causes(parts, "peaks", ("log_density", "starts"), draw=[0])
         groups["mode"] = gathered("mode").assign(modes.data_vars)
-        groups["peaks"] = modes.assign(total(best, "cause"), starts=best["starts"].min("cause"))
+        groups["peaks"] = modes.assign(
+            {**total(best, "cause"), "starts": best["starts"].min("cause")}
+        )
     if parts[0].from_chains:
         names = {name for part in parts for name in part.tree["log_prior"].data_vars}
         groups["log_prior"] = _over_causes(parts, "log_prior", names).sum("cause")

@@ -138,10 +138,8 @@ class SurvivalModel(HazardModel):
         self._container: TransitionHazards | None = None
         if not data.outcome.causes:
             return self.set_up()
-        ties, options = (
-            data.resolved.get("ties", Ties()),
-            {x: getattr(self, x) for x in self.options},
-        )
+        ties = data.resolved.get("ties", Ties())
+        options = {name: getattr(self, name) for name in self.options}
         samples, rows = zip(*cause_samples(data, ties), strict=True)
         models = models_by_cause(type(self), data, samples, options, self.priors)
         causes = dict(zip(data.outcome.causes, models, strict=True))
@@ -271,9 +269,8 @@ class SurvivalModel(HazardModel):
         given = {name: getattr(self, name) for name in ("formula", "priors", *self.options)}
         given |= changes
         data = given.pop("data", self.sample)
-        if self.sample.resolved and not (
-            isinstance(data, Sample) and changes.keys() <= {"data", "priors"}
-        ):
+        same_design = isinstance(data, Sample) and changes.keys() <= {"data", "priors"}
+        if self.sample.resolved and not same_design:
             warn(
                 "This model was saved under earlier defaults, and the new one has today's. "
                 "To compare like with like, build both from the formula and data.",

@@ -175,10 +175,9 @@ class Parameter:
                 found[f"{name}[{label}]"] = _stated(entries[label])
                 continue
             margin = Prior("Normal", mu=0, sigma=np.linalg.norm(self.root[at]))
-            joint = bool(np.count_nonzero(self.root @ self.root[at]) > 1)
-            found[f"{name}[{label}]"] = _stated(margin) + (
-                ", correlated with others" if joint else ""
-            )
+            joint = np.count_nonzero(self.root @ self.root[at]) > 1
+            note = ", correlated with others" if joint else ""
+            found[f"{name}[{label}]"] = _stated(margin) + note
         return found
 
     def to_json(self, *, whole: bool = False) -> Any:

@@ -94,11 +94,11 @@ class Posterior(Draws):
     ) -> np.ndarray:
         """``work`` for every draw and row, in chunks of both: (draws, subject, ...)."""
         parts = list(chunks(len(rows), _FEWEST_DRAWS * width))
-        return self.by_draws(
-            lambda draws: np.concatenate([work(draws, rows[some]) for some in parts], axis=1),
-            len(rows),
-            width,
-        )
+
+        def all_rows(draws: xr.Dataset) -> np.ndarray:
+            return np.concatenate([work(draws, rows[some]) for some in parts], axis=1)
+
+        return self.by_draws(all_rows, len(rows), width)
 
     @cached_property
     def probe(self) -> xr.DataArray:
@@ -111,9 +111,8 @@ class Posterior(Draws):
     ) -> np.ndarray:
         """Stack ``work`` over chunks of the draws, each small enough for so many rows and times."""
         parts = chunks(self.count, 2 * max(rows, 8) * max(times, 16), fewest=_FEWEST_DRAWS)
-        return np.concatenate(
-            run_all(lambda at: work(self.draws.isel(sample=at)), parts, "Computing curves")
-        )
+        found = run_all(lambda at: work(self.draws.isel(sample=at)), parts, "Computing curves")
+        return np.concatenate(found)
 
 
 def apart(model: SurvivalModel, tree: xr.DataTree) -> list[tuple[SurvivalModel, xr.DataTree]]:

@@ -102,14 +102,11 @@ class TransitionHazards:
         return {"causes": [part.settings() for part in self.causes.values()], "ties": self.ties}
 
     def describe(self) -> list[str]:
-        return [
-            line
-            for name, part in self.causes.items()
-            for line in (
-                f"Cause {name}: {part.sample.outcome.events} events",
-                *(f"  {each}" for each in part.describe()),
-            )
-        ]
+        lines = []
+        for name, part in self.causes.items():
+            lines.append(f"Cause {name}: {part.sample.outcome.events} events")
+            lines += [f"  {each}" for each in part.describe()]
+        return lines
 
     def describe_groups(self) -> list[str]:
         return [f"{x}, for {k}" for k, part in self.causes.items() for x in part.describe_groups()]

@@ -8,13 +8,7 @@ are the model-free estimates, and `follow_up` says how long such rows as a given
 
 from gantr_pymc.data.coding import Coding
 from gantr_pymc.data.design import Design
-from gantr_pymc.data.events import (
-    at_risk,
-    event_counts,
-    event_quantiles,
-    risk_set_sizes,
-    telling_ties,
-)
+from gantr_pymc.data.events import event_counts, event_quantiles, risk_set_sizes, telling_ties
 from gantr_pymc.data.histories import Histories
 from gantr_pymc.data.kaplan_meier import KaplanMeier
 from gantr_pymc.data.outcome import Outcome, at_risk_after
@@ -32,7 +26,6 @@ __all__ = [
     "Rows",
     "Sample",
     "Turnbull",
-    "at_risk",
     "at_risk_after",
     "distinct_rows",
     "event_counts",

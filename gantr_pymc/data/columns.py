@@ -176,7 +176,7 @@ def as_numbers(column: pd.Series) -> pd.Series:
             f"as in `{column.name}` - start."
         )
     if is_text(column):
-        _refuse_text(column, "Convert it with pd.to_numeric, or pd.to_datetime if it holds dates.")
+        refuse_text(column, "Convert it with pd.to_numeric, or pd.to_datetime if it holds dates.")
     return column.astype(np.float64)
 
 
@@ -192,14 +192,15 @@ def refuse_numbers_as_text(column: pd.Series) -> None:
         numeric = np.zeros_like(numeric) if (ranges | whole).all() else whole
     if numeric.mean() > 0.5 or counts[numeric].sum() > len(column) / 2:
         mend = f"Convert it with pd.to_numeric, or ask for categories with C({column.name})."
-        _refuse_text(column, mend)
+        refuse_text(column, mend)
 
 
 def _holds_whole_floats(column: pd.Series) -> bool:
     return column.dtype == np.float64 and ((column % 1 == 0) & (column.abs() < 2**53)).all()
 
 
-def _refuse_text(column: pd.Series, mend: str) -> None:
+def refuse_text(column: pd.Series, mend: str) -> None:
+    """Refuse every row of a column of text that should be of numbers."""
     # The values that pandas cannot parse are the reason that the column was read as text.
     stray = pd.to_numeric(column.astype(str), errors="coerce").isna().to_numpy()
     shown = stray if stray.any() else ~stray

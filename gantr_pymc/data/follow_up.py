@@ -49,10 +49,8 @@ class FollowUp:
         for columns, codes, describe in factors:
             for members in pd.Series(codes).groupby(codes).indices.values():
                 if (span := self.of_subgroup(members)) != (outcome.origin, outcome.end):
-                    first = members[0]
-                    self._short.append(
-                        _Level(describe(first), columns, table[first, columns], *span)
-                    )
+                    label, values = describe(members[0]), table[members[0], columns]
+                    self._short.append(_Level(label, columns, values, *span))
 
     def of_subgroup(self, members: np.ndarray) -> tuple[float, float]:
         """When the training rows at these positions were followed."""

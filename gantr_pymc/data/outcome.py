@@ -94,10 +94,9 @@ class Outcome(PerRow):
     @property
     def headcount(self) -> int:
         """The weighted number of subjects."""
-        first = (
-            slice(None) if self.subject is None else np.unique(self.subject, return_index=True)[1]
-        )
-        return int(self.weights[first].sum())
+        if self.subject is None:
+            return int(self.weights.sum())
+        return int(self.weights[np.unique(self.subject, return_index=True)[1]].sum())
 
     @property
     def interval_censored(self) -> NDArray[np.bool_]:

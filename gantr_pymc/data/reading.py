@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from gantr_pymc.data import response, subjects
 from gantr_pymc.data.columns import (
     Frame,
     as_frame,
@@ -21,32 +22,13 @@ from gantr_pymc.data.columns import (
     select,
 )
 from gantr_pymc.data.design import Design, learn_design
+from gantr_pymc.data.formula import slips
 from gantr_pymc.data.formula.parsing import parse_formula
-from gantr_pymc.data.formula.slips import (
-    refuse_absent_values,
-    refuse_lost_terms,
-    refuse_outcome_as_covariate,
-)
 from gantr_pymc.data.identifiability import check_within_strata, prior_notes, refuse_copied_times
 from gantr_pymc.data.labels import refuse_strays
 from gantr_pymc.data.outcome import Outcome
-from gantr_pymc.data.response import (
-    read_outcome,
-    refuse_bad_entries,
-    refuse_bounds_as_entries,
-    require_events,
-)
 from gantr_pymc.data.rows import Rows
 from gantr_pymc.data.sample import Sample
-from gantr_pymc.data.subjects import (
-    count_once,
-    read_ids,
-    refuse_broken_histories,
-    refuse_clashes,
-    refuse_split_rows,
-    refuse_uneven_weights,
-    with_subjects,
-)
 from gantr_pymc.data.transitions import RECURRENCE
 from gantr_pymc.guards.messages import listing, refuse_rows, warn
 
@@ -92,9 +74,9 @@ def read_sample(
     parsed = parse_formula(formula)
     frame = as_frame(frame)
     if not saved:
-        refuse_lost_terms(formula, frame)
-        refuse_outcome_as_covariate(parsed)
-    refuse_clashes(parsed, id, recurrent)
+        slips.refuse_lost_terms(formula, frame)
+        slips.refuse_outcome_as_covariate(parsed)
+    subjects.refuse_clashes(parsed, id, recurrent)
     columns = tuple(dict.fromkeys(parsed.outcome_columns + parsed.inputs + ((id,) if id else ())))
     select(frame, columns)
 
@@ -103,7 +85,7 @@ def read_sample(
     filled = np.full(len(frame), only_bounds) | ~empty_rows(frame)
     counts = _read_weights(weights, frame, filled)
     if id and weights is not None:
-        refuse_uneven_weights(select(frame, [id])[id][filled], counts[filled])
+        subjects.refuse_uneven_weights(select(frame, [id])[id][filled], counts[filled])
     incomplete = np.zeros(len(frame), dtype=bool)
     if missing == "drop":
         incomplete = _find_incomplete(select(frame, parsed.inputs), counts > 0)
@@ -112,26 +94,26 @@ def read_sample(
         raise ValueError("No rows are left to fit. Give complete rows with weights above zero.")
     kept = keep_rows(frame, keep, parsed.outcome_columns)
 
-    outcome = read_outcome(parsed, kept, counts[keep], wary=not saved)
-    ids = read_ids(kept[id]) if id else None
+    outcome = response.read_outcome(parsed, kept, counts[keep], wary=not saved)
+    ids = subjects.read_ids(kept[id]) if id else None
     if not saved and ids is not None:
-        refuse_broken_histories(outcome, ids)
+        subjects.refuse_broken_histories(outcome, ids)
     if not saved and (ids is None or ids.is_unique):
-        refuse_bounds_as_entries(parsed, outcome)
+        response.refuse_bounds_as_entries(parsed, outcome)
     if recurrent:
         outcome = replace(outcome, transitions=RECURRENCE)
-    refuse_bad_entries(parsed, outcome, kept.index)
-    require_events(parsed, kept, outcome)
+    response.refuse_bad_entries(parsed, outcome, kept.index)
+    response.require_events(parsed, kept, outcome)
     if ids is not None:
-        outcome = with_subjects(parsed, outcome, ids)
+        outcome = subjects.with_subjects(parsed, outcome, ids)
     elif id is None and not saved:
-        refuse_split_rows(outcome, kept.drop(columns=list(parsed.outcome_columns)))
+        subjects.refuse_split_rows(outcome, kept.drop(columns=list(parsed.outcome_columns)))
     if not saved:
-        refuse_absent_values(parsed, frame[keep])
+        slips.refuse_absent_values(parsed, frame[keep])
         for name in (*parsed.inputs, *filter(None, [id])):
             if is_text(kept[name]):
                 refuse_strays(kept[name])
-    once = count_once(outcome, select(kept, parsed.inputs))
+    once = subjects.count_once(outcome, select(kept, parsed.inputs))
     recurring = id if id and recurrent else None
     design, rows, groups = learn_design(parsed, kept, once, outcome.headcount, recurring)
     notes = _notes(outcome, groups, _numeric_columns(design, rows, groups))
@@ -158,8 +140,8 @@ def read_arrays(
     frame = pd.DataFrame({name: pd.Series(values).array for name, values in columns.items()})
     formula = parse_formula(f"Surv({'' if entry is None else 'entry, '}time, event) ~ 1")
     counts = _read_weights(None if weights is None else "weights", frame, ~empty_rows(frame))
-    outcome = read_outcome(formula, frame, counts, wary=False)
-    refuse_bad_entries(formula, outcome, frame.index)
+    outcome = response.read_outcome(formula, frame, counts, wary=False)
+    response.refuse_bad_entries(formula, outcome, frame.index)
     return outcome
 
 
@@ -195,9 +177,8 @@ def _read_weights(
     if weights is None:
         return counts
     given = per_row("weights", weights, frame)[counts > 0]
-    column = as_numbers(
-        read_columns(select(given.to_frame(), [given.name]), "Give every row a weight.").iloc[:, 0]
-    )
+    plain = read_columns(select(given.to_frame(), [given.name]), "Give every row a weight.")
+    column = as_numbers(plain.iloc[:, 0])
     refuse_rows(
         (column < 0) | (column > 2**53 / max(len(frame), 1)) | (column != column.round()),
         column.index,

@@ -10,13 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 
-from gantr_pymc.data.codes import (
-    may_be_reversed,
-    refuse_endless_times,
-    refuse_false_causes,
-    refuse_false_events,
-    refuse_reversed_flag,
-)
+from gantr_pymc.data import codes
 from gantr_pymc.data.columns import (
     as_labels,
     as_numbers,
@@ -25,6 +19,7 @@ from gantr_pymc.data.columns import (
     is_text,
     is_unusable,
     read_columns,
+    refuse_text,
     select,
 )
 from gantr_pymc.data.formula.evaluator import Evaluator
@@ -62,9 +57,8 @@ def read_outcome(
     times = np.array([_as_times(column) for column in columns])
     if wary and function_name(formula.time.tree) != "I":
         written = given[formula.time.columns[0]] if len(formula.time.columns) == 1 else columns[-1]
-        refuse_endless_times(
-            _without_spaces(written), times[-1], times[-2] if may_be_open else None
-        )
+        lower = times[-2] if may_be_open else None
+        codes.refuse_endless_times(_without_spaces(written), times[-1], lower)
     times[np.isfinite(times)] = merge_near_ties(times[np.isfinite(times)], tolerance=tolerance)
     for column, values in zip(columns, times, strict=True):
         mend = "Times count from an origin, so they must be zero or more."
@@ -85,24 +79,17 @@ def refuse_bad_entries(formula: SurvivalFormula, outcome: Outcome, index: pd.Ind
         return
     entry, time = formula.entry.label, formula.time.label
     order = "Interval(entry, left, right)" if formula.lower else "Surv(entry, time, event)"
-    refuse_rows(
-        outcome.entry > outcome.time,
-        index,
-        f"The entry {entry!r} is after the exit {time!r}",
-        f"Correct those rows, and check the order: {order}.",
-    )
+    fault = f"The entry {entry!r} is after the exit {time!r}"
+    mend = f"Correct those rows, and check the order: {order}."
+    refuse_rows(outcome.entry > outcome.time, index, fault, mend)
     mend = (
-        "If the row continues an earlier one, move the event to the row that ends at that time. "
-        "Otherwise make the entry a little earlier."
+        "A subject is at risk only after entry. If the row continues an earlier one, move the "
+        "event to the row that ends at that time. Otherwise make the entry a little earlier."
     )
     if outcome.recurrent:
         mend += _ONE_EACH
-    refuse_rows(
-        outcome.event & (outcome.start == outcome.time),
-        index,
-        f"An event at {time!r} falls on the entry {entry!r}",
-        f"A subject is at risk only after entry. {mend}",
-    )
+    fault = f"An event at {time!r} falls on the entry {entry!r}"
+    refuse_rows(outcome.event & (outcome.start == outcome.time), index, fault, mend)
 
 
 def refuse_bounds_as_entries(formula: SurvivalFormula, outcome: Outcome) -> None:
@@ -137,7 +124,7 @@ def _with_causes(
     status = as_labels(given[name] if name else _read(part, given), "Every row needs its status.")
     if wary:
         declared = declared_categories(given[[*part.columns]])
-        refuse_false_causes(status, censored, [*map(as_label, declared)])
+        codes.refuse_false_causes(status, censored, [*map(as_label, declared)])
     labels = status.array
     causes = tuple(each for each in labels.categories if each not in censored)
     if len(causes) < 2:
@@ -147,9 +134,8 @@ def _with_causes(
         )
     refuse_over(len(causes), MAX_CAUSES, f"causes in {status.name!r}", "Merge the rare ones.")
     cause = find_labels(labels.categories, causes)[labels.codes]
-    return replace(
-        outcome, event=cause >= 0, cause=cause, transitions=Transitions.competing(causes)
-    )
+    table = Transitions.competing(causes)
+    return replace(outcome, event=cause >= 0, cause=cause, transitions=table)
 
 
 def _read_bound(part: Expression, given: pd.DataFrame, upper: bool) -> pd.Series:
@@ -172,9 +158,8 @@ def _without_spaces(column: pd.Series) -> pd.Series:
         return column
     numbers = pd.to_numeric(column, errors="coerce").astype(float)
     stray = numbers.isna().to_numpy() & ~is_blank(column)
-    fault = f"{column.name!r} holds text where numbers are expected: "
     mend = "Convert it with pd.to_numeric or pd.to_datetime, and leave an open bound empty."
-    refuse_rows(stray, column.index, fault + listing(column[stray].unique(), 3), mend)
+    refuse_text(column[stray], mend)
     return numbers
 
 
@@ -237,28 +222,25 @@ def _with_events(
     event = cast(Expression, formula.event)
     column, name = _read(event, given), event.column(event.tree) or ""
     call = f"Surv({', '.join(part.source(part.tree) for part in formula.left_side)}"
-    reversed_ = may_be_reversed(name)
+    reversed_ = codes.may_be_reversed(name)
 
     miscoded = np.ones(len(column), bool) if is_text(column) else ~as_numbers(column).isin([0, 1])
     if miscoded.any():
         values = find_levels(column)
         others = f" For competing causes, write Causes{call.removeprefix('Surv')}, censored=code)."
         others += _ONE_EACH if formula.entry else ""
-        refuse_rows(
-            miscoded,
-            column.index,
-            f"The event {column.name!r} has the values {listing(values, 10)}, so it is not 0 or 1",
-            _mend(call, values, reversed_) + (others if len(values) > 2 and not reversed_ else ""),
-        )
+        fault = f"The event {column.name!r} has the values {listing(values, 10)}"
+        mend = _mend(call, values, reversed_) + (others if values[2:] and not reversed_ else "")
+        refuse_rows(miscoded, column.index, f"{fault}, so it is not 0 or 1", mend)
     events = as_numbers(column).to_numpy() == 1
     if wary and name:
-        refuse_reversed_flag(name, call)
+        codes.refuse_reversed_flag(name, call)
     elif wary and len(event.columns) == 1 and given[event.columns[0]].nunique() <= _MOST_CODES:
         status = as_labels(given[event.columns[0]], "")
         named = {as_label(x.value) for x in ast.walk(event.tree) if isinstance(x, ast.Constant)}
         counted = status[events].unique()
         unnamed = [each for each in counted if each not in named and len(counted) > 1]
-        refuse_false_events(status, unnamed, "list the events, as in status in [one, other]")
+        codes.refuse_false_events(status, unnamed, "list the events, as in status in [one, other]")
     return replace(outcome, event=events)
 
 

@@ -130,9 +130,8 @@ class Sample:
             return []
         earlier, later = neighbours(self.outcome, self.outcome.informative)
         codes = {k: pd.factorize(x)[0] for k, x in select(self.frame, self.design.inputs).items()}
-        at_events = {
-            k: self.outcome.event[earlier[x[earlier] != x[later]]] for k, x in codes.items()
-        }
+        ended = self.outcome.event[earlier]
+        at_events = {name: ended[x[earlier] != x[later]] for name, x in codes.items()}
         return [name for name, each in at_events.items() if each.sum() > len(each) / 2]
 
     @cached_property
@@ -202,12 +201,8 @@ class Sample:
         `dropped` and `notes` still describe the whole sample.
         """
         rows = take_positions(len(self.rows), positions)
-        return replace(
-            self,
-            frame=self.frame.iloc[rows],
-            outcome=self.outcome[rows],
-            rows=self.rows[rows],
-        )
+        frame = self.frame.iloc[rows]
+        return replace(self, frame=frame, outcome=self.outcome[rows], rows=self.rows[rows])
 
     def repeated(self) -> Sample:
         """Each row as often as it counts, so that every weight is one."""

@@ -110,13 +110,10 @@ def _once_at_zero(outcome: Outcome) -> Outcome:
     if not (instant & outcome.event).any():
         return outcome
     owner, moment = outcome.owner, _MOMENT * outcome.time[~instant].min(initial=outcome.end)
-    had_event, goes_on = (
-        np.bincount(owner, rows)[owner] > 0 for rows in (instant & outcome.event, ~instant)
-    )
-    later = (outcome.entry == 0) & np.where(
-        instant, ~outcome.event & (had_event | goes_on), had_event
-    )
-    entry = np.where(later, moment, outcome.entry)
+    had_event = np.isin(owner, owner[instant & outcome.event])
+    goes_on = np.isin(owner, owner[~instant])
+    later = np.where(instant, ~outcome.event & (had_event | goes_on), had_event)
+    entry = np.where(later & (outcome.entry == 0), moment, outcome.entry)
     return replace(outcome, entry=entry, time=np.maximum(outcome.time, entry))
 
 
@@ -213,10 +210,8 @@ def count_once(outcome: Outcome, covariates: pd.DataFrame) -> NDArray[np.int64]:
     """
     counted = outcome.informative.copy()
     if outcome.subject is not None:
-        table = pd.DataFrame(
-            {at: pd.factorize(x)[0] for at, (_, x) in enumerate(covariates.items())}
-        )
-        counted[counted] = ~table.assign(subject=outcome.subject)[counted].duplicated().to_numpy()
+        codes = [outcome.subject, *(pd.factorize(x)[0] for _, x in covariates.items())]
+        counted[counted] = ~pd.DataFrame(np.transpose(codes)[counted]).duplicated().to_numpy()
     return outcome.weights * counted
 
 

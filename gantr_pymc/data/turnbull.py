@@ -28,11 +28,10 @@ class Turnbull:
     """
 
     def __init__(self, outcome: Outcome, rounds: int = _MOST_ROUNDS) -> None:
-        assert outcome.lower is not None
-        self.times = times = np.unique([outcome.entry, outcome.lower, outcome.time])
+        self.times = times = np.unique([outcome.entry, outcome.left, outcome.time])
         # Cell j ends at times[j]. A row lives through some, and has its event in one of the next.
         entered, ended = times.searchsorted([outcome.start, outcome.time], "right")
-        opened = times.searchsorted(at_risk_after(outcome.lower), "right")
+        opened = times.searchsorted(at_risk_after(outcome.left), "right")
         self._first = np.where(outcome.interval_censored, opened, ended - outcome.event)
         self._ended, event = ended, outcome.event
         self._lived = self._covering(entered, self._first, outcome.weights)

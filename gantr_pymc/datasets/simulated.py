@@ -32,13 +32,10 @@ def competing_risks(
         raise ValueError(f"shared must be between 0 and 1, not {shared!r}.")
     rng = np.random.default_rng(random_seed)
     z = truncnorm.rvs(-1 / _SPREAD, 1 / _SPREAD, 1, _SPREAD, size=n, random_state=rng)
+    risks = (_SHARED, shared), (_BELOW, 1 - shared), (_ABOVE, 1 - shared)
     common, below, above = (
         scale * (rng.exponential(size=n) / weight) ** (1 / shape)
-        for (scale, shape), weight in (
-            (_SHARED, shared),
-            (_BELOW, 1 - shared),
-            (_ABOVE, 1 - shared),
-        )
+        for (scale, shape), weight in risks
     )
     time = np.minimum(common, np.where(z <= 1, below, above))
     return pd.DataFrame({"time": time, "event": 1, "z": z})

@@ -46,6 +46,10 @@ def current_versions() -> dict[str, str]:
     return {"python": platform.python_version(), **packages}
 
 
+def _band(prob: float, simultaneous: bool) -> str:
+    return f"{100 * prob:g}% {'simultaneous band' if simultaneous else 'band'}"
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Curves, Displayed):
     """A fitted model. `SurvivalModel.fit` makes one.
@@ -210,9 +214,8 @@ class Fit(Curves, Displayed):
         >>> figure.savefig("arms.png")
         """
         given = self._read_time("given", given, None)
-        return self._plot(
-            "survival", by, ax, until=until, prob=prob, simultaneous=simultaneous, given=given
-        )
+        curves = group_curves(self._curves("survival"), by, until, prob, simultaneous, given)
+        return plot_curves(curves, by, self._kind.labels(given), _band(prob, simultaneous), ax)
 
     def plot_incidence(
         self, by: str | None = None, *, until: float | None = None, ax: Axes | None = None
@@ -222,7 +225,7 @@ class Fit(Curves, Displayed):
         Each group gets a panel. The arguments are as in `plot_survival`. For one cause with its
         band, plot `cumulative_incidence`.
         """
-        curves = list(group_curves(self._curves("incidence"), by, until, 0.95))
+        curves = group_curves(self._curves("incidence"), by, until, 0.95)
         return plot_stacked(curves, by, self.model.sample.outcome, ax)
 
     def plot_mean_count(
@@ -238,7 +241,8 @@ class Fit(Curves, Displayed):
 
         The arguments are as in `plot_survival`.
         """
-        return self._plot("count", by, ax, until=until, prob=prob, simultaneous=simultaneous)
+        curves = group_curves(self._curves("mean_count"), by, until, prob, simultaneous)
+        return plot_curves(curves, by, self._kind.labels(None), _band(prob, simultaneous), ax)
 
     def plot_hazard(
         self,
@@ -323,8 +327,7 @@ class Fit(Curves, Displayed):
         seed = self.random_seed if random_seed is None else read_seed(random_seed)
         given = self._read_time("given", given, None)
         curves = replicate_curves(self.posterior, by, draws, prob, seed, given, until)
-        labels = self._kind.labels(curves[0].times[0])
-        return plot_drawn_curves(curves, by, labels, prob, ax, prior=False)
+        return plot_drawn_curves(curves, by, self._kind.labels(given), prob, ax, prior=False)
 
     def loo(self, draws: int | None = None) -> Any:
         """Each subject's log predictive score given all the others, as ``az.compare`` takes it.
@@ -463,12 +466,6 @@ class Fit(Curves, Displayed):
         kept = self.options if changes.get("method", self.method) == self.method else {}
         method = "nuts" if self.method == "vi" else self.method
         return {"method": method, "random_seed": self.random_seed, **kept, **changes}
-
-    def _plot(self, name: str, by: str | None, ax: Axes | None, **options: Any) -> Figure:
-        curves = list(group_curves(self._curves(name), by, **options))
-        band = "simultaneous band" if options["simultaneous"] else "band"
-        labels = self._kind.labels(curves[0].times[0])
-        return plot_curves(curves, by, labels, f"{100 * options['prob']:g}% {band}", ax)
 
     def _read_request(
         self, newdata: pd.DataFrame, times: ArrayLike, extrapolate: bool

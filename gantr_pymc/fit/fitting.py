@@ -55,11 +55,9 @@ def fit_model(
     draws, seed = read_count("draws", draws, 4, MAX_DRAWS), read_seed(random_seed)
     with showing(progressbar):
         seeds = np.random.SeedSequence(seed).generate_state(len(model.parts)).tolist()
-        fits = [
-            each
-            for part, own in zip(model.parts, seeds if seeds[1:] else [seed], strict=True)
-            for each in _fitted(part, own, method, draws, progressbar, options)
-        ]
+        fits = []
+        for part, own in zip(model.parts, seeds if seeds[1:] else [seed], strict=True):
+            fits += _fitted(part, own, method, draws, progressbar, options)
     return _concluded(model, fits, method, seed, {"draws": draws, **options})
 
 
@@ -96,9 +94,7 @@ def _fitted(
             remedies = ((x.name, y) for x in checks if not x.passed for y in left.get(x.name, ()))
             for name, changes in islice(remedies, model.self_contained):
                 mend = ", ".join(f"{option}={value!r}" for option, value in changes.items())
-                discarded.append(
-                    f"A fit that failed the check {name!r} was made again with {mend}."
-                )
+                discarded += [f"A fit that failed the check {name!r} was made again with {mend}."]
                 parts[at] = parts[at].replace(**changes)
         if parts == model.parts:
             fits[0][0].record_discarded(discarded)

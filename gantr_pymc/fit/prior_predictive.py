@@ -41,9 +41,8 @@ class PriorPredictive(Curves):
         ax: Axes | None = None,
     ) -> Figure:
         """Plot some prior curves and their band. The arguments are as in `Fit.plot_survival`."""
-        curves = list(group_curves(self._curves("survival"), by, until, prob))
-        labels = self._kind.labels(curves[0].times[0])
-        return plot_drawn_curves(curves, by, labels, prob, ax, prior=True)
+        curves = group_curves(self._curves("survival"), by, until, prob)
+        return plot_drawn_curves(curves, by, self._kind.labels(None), prob, ax, prior=True)
 
     def __repr__(self) -> str:
         return f"{self.posterior.count} draws from the prior of {self.model!r}"
@@ -83,9 +82,8 @@ def draw_prior(
 ) -> xr.DataTree:
     """Draws of the model's variables from their prior, in the groups that a posterior has."""
     priors = (Posterior(_draw_variables(part, draws, rng), part) for part in model.parts)
-    return together(
-        model, [x.with_latent_draws(rng, prior=True) if paths else x for x in priors]
-    ).tree
+    parts = [each.with_latent_draws(rng, prior=True) if paths else each for each in priors]
+    return together(model, parts).tree
 
 
 @building()

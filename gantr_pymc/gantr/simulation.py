@@ -14,6 +14,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from gantr_pymc.backend.graphs import NUMPY_MODE, building
+from gantr_pymc.backend.pymc_models import labelled
 from gantr_pymc.core.multipliers import multipliers
 from gantr_pymc.data import at_risk_after
 from gantr_pymc.data.columns import as_frame
@@ -130,13 +131,8 @@ def _prior_draw(model: GANTR, rng: np.random.Generator) -> xr.Dataset:
     graph = model.pymc_model
     variables = graph.unobserved_RVs + graph.data_vars
     values = pm.draw(variables, random_seed=rng, mode=NUMPY_MODE)
-    dims = graph.named_vars_to_dims
-    return xr.Dataset(
-        {
-            variable.name: (("sample", *(dims.get(variable.name) or ())), np.asarray(value)[None])
-            for variable, value in zip(variables, values, strict=True)
-        }
-    )
+    named = {x.name: np.asarray(value)[None] for x, value in zip(variables, values, strict=True)}
+    return labelled(graph, named, ["sample"])
 
 
 def draw_event_times(
@@ -174,9 +170,8 @@ def draw_event_times(
             node = rng.choice(len(nodes), p=intensities / intensities.sum())
             living = strike(_who_falls(exposures @ nodes[node], intensities[node], rng), now)
         if known_jumps[0, j].any():
-            living = strike(
-                rng.exponential(size=len(living)) < rates[living] @ known_jumps[0, j], end
-            )
+            hazards = rates[living] @ known_jumps[0, j]
+            living = strike(rng.exponential(size=len(living)) < hazards, end)
     return np.where(times <= limit, times, np.inf)
 
 

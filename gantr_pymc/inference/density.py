@@ -81,9 +81,8 @@ class LogDensity:
         # Whatever the data alone decide is worked out once, and is data to the compiled code.
         fixed = fixed_parts([logp], model.value_vars)
         inputs, slots = [each.type() for each in sources], [each.type() for each in fixed]
-        self._prepare = batched(
-            [], clone_replace(fixed, dict(zip(sources, inputs, strict=True))), inputs
-        )
+        from_inputs = clone_replace(fixed, dict(zip(sources, inputs, strict=True)))
+        self._prepare = batched([], from_inputs, inputs)
         logp = clone_replace(logp, dict(zip(fixed, slots, strict=True)))
         self.function = compile_gradient(logp, model.value_vars, slots, model.check_bounds)
         self._hold_data()
@@ -93,9 +92,8 @@ class LogDensity:
         """The value and the gradient."""
         if not len(self._gauss_node):
             return self._exactly(point)
-        (up, rising), (down, falling) = map(
-            self._exactly, [point + self._gauss_node, point - self._gauss_node]
-        )
+        up, rising = self._exactly(point + self._gauss_node)
+        down, falling = self._exactly(point - self._gauss_node)
         return (up + down) / 2, (rising + falling) / 2
 
     def averaged(self) -> Self:

@@ -134,9 +134,8 @@ def _run_nutpie(
     for options in tries:
         trace = whitening.sample(draws=draws, seed=seed, progress_bar=progressbar, **options)
         stats = trace["sample_stats"].to_dataset()
-        points, logp = whitening.restore(
-            trace["posterior"]["point"].to_numpy(), stats["logp"].values, seed
-        )
+        whitened = trace["posterior"]["point"].to_numpy()
+        points, logp = whitening.restore(whitened, stats["logp"].values, seed)
         # Long steps can stick against a steep tail without ever diverging.
         stuck = smooth and options is tries[0] and sticks(points[..., ~density.local])
         divergences = stats["diverging"].sum().item()

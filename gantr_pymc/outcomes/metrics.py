@@ -139,7 +139,6 @@ def interval_terms(outcome: Outcome, survival: np.ndarray, times: np.ndarray) ->
 
     An exact time stands for the span between the two times around it.
     """
-    assert outcome.lower is not None
     hazards, rows = -np.log(np.maximum(survival, 1e-300)), np.arange(len(outcome))
 
     def cell(moments: np.ndarray) -> np.ndarray:
@@ -153,7 +152,7 @@ def interval_terms(outcome: Outcome, survival: np.ndarray, times: np.ndarray) ->
 
     exact, at = outcome.event & ~outcome.interval_censored, cell(outcome.time)
     widened = exact & (outcome.time > 0)
-    lower = np.where(widened, np.maximum(times[at], outcome.entry), at_risk_after(outcome.lower))
+    lower = np.where(widened, np.maximum(times[at], outcome.entry), at_risk_after(outcome.left))
     upper = np.where(widened, np.maximum(times[at + 1], outcome.time), outcome.time)
     entry, reached, ended = (hazard(x.clip(-1)) for x in (outcome.start, lower, upper))
     probabilities = np.where(outcome.event, -np.expm1(reached - ended), 1) * np.exp(entry - reached)

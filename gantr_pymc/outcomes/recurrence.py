@@ -54,7 +54,7 @@ class MeanCounts(StateCurves):
 class Recurrence(Kind):
     """``recurrent=True``."""
 
-    offers: ClassVar = {"count": MeanCounts}
+    offers: ClassVar = {"mean_count": MeanCounts}
     estimators = "Nelson-Aalen", "Nelson-Aalen"
     curve_label = "Mean number of events (death counts as censoring)"
     hazard_label = "Rate of events"
@@ -70,7 +70,7 @@ class Recurrence(Kind):
     def headroom(self, rising: np.ndarray) -> np.ndarray:
         return np.full_like(rising, np.inf)
 
-    def labels(self, start: float) -> Labels:
+    def labels(self, given: float | None) -> Labels:
         return super().labels(0)._replace(ceiling=None)
 
     def scored_curves(self, means: np.ndarray) -> np.ndarray:

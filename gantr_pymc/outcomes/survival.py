@@ -8,17 +8,10 @@ import numpy as np
 
 from gantr_pymc.backend.batches import thin
 from gantr_pymc.core.posterior import Posterior
-from gantr_pymc.data import KaplanMeier, Outcome, risk_set_sizes
+from gantr_pymc.data import KaplanMeier, Outcome, event_quantiles, risk_set_sizes
 from gantr_pymc.data.transitions import ONE_KIND
+from gantr_pymc.outcomes import metrics
 from gantr_pymc.outcomes.curves import StateCurves, SurvivalCurves
-from gantr_pymc.outcomes.metrics import (
-    HeldOut,
-    Metric,
-    brier_terms,
-    concordance,
-    intensity_terms,
-    log_terms,
-)
 from gantr_pymc.plots.curves import Labels, ModelFree
 
 #: The normal law of a model-free estimate needs so many events, and subjects at risk.
@@ -28,7 +21,7 @@ _LOG_SCORE_TIMES = 6
 _LACKING = {
     "survival": "These events recur, so the model gives counts and rates of events. "
     "Use mean_count, plot_mean_count, hazard or hazard_ratio.",
-    "count": "A mean count needs events that recur: pass recurrent=True and id=.",
+    "mean_count": "A mean count needs events that recur: pass recurrent=True and id=.",
     "incidence": ONE_KIND,
 }
 
@@ -37,7 +30,8 @@ _LACKING = {
 class Kind:
     """One event at most, at a known time or after censoring."""
 
-    #: The curves that can be asked for. The first is the main one, and the last is checked.
+    #: The curves that can be asked for, each of which has a method ``plot_<name>`` in `Fit`.
+    #: The first is the main one, and the last is checked and scored.
     offers: ClassVar[dict[str, Callable[[Posterior], StateCurves]]] = {"survival": SurvivalCurves}
     #: Whether it is known who is at risk at each time, which at-risk tables and calibration need.
     has_risk_sets: ClassVar[bool] = True
@@ -77,8 +71,9 @@ class Kind:
 
     # Its model-free estimate.
 
-    def labels(self, start: float) -> Labels:
-        """The words on a plot of the `main_curve` from ``start``."""
+    def labels(self, given: float | None) -> Labels:
+        """The words on a plot of the `main_curve`."""
+        start = self.outcome.origin if given is None else given
         name = f"{self.curve_label}, {self.since} {start:g}" if start else self.curve_label
         return Labels(self.outcome.label, name, self.estimators[0], self.has_risk_sets, 1.02)
 
@@ -94,12 +89,9 @@ class Kind:
 
     def checked_times(self, given: float | None) -> np.ndarray:
         """Where to hold a fit to the estimate: event times at which enough are at risk."""
-        events = self.outcome.after(given)
-        events = events[events.event]
-        levels = np.linspace(max(0.1, FEWEST / events.events), 0.9, 5).clip(max=1)
-        times = np.unique(
-            np.quantile(events.time, levels, weights=events.weights, method="inverted_cdf")
-        )
+        later = self.outcome.after(given)
+        levels = np.linspace(max(0.1, FEWEST / later.events), 0.9, 5).clip(max=1)
+        times = event_quantiles(later, levels)
         return times[risk_set_sizes(self.outcome, times) >= FEWEST]
 
     def rising_estimate(
@@ -143,31 +135,35 @@ class Kind:
             return "with delayed entry: it needs every subject seen from the start"
         return ""
 
-    def scores(self, held: HeldOut, rows: np.ndarray) -> dict[str, Metric]:
+    def scores(self, held: metrics.HeldOut, rows: np.ndarray) -> dict[str, metrics.Metric]:
         """The scores over some rows, with censoring weights that come from all of them."""
         if held.by_row:
             return self._scores_by_row(held, rows)
         outcome, (curves, incidence, times, folds, _) = self.outcome, held
         found, weights = {}, outcome.weights[rows]
         if not self.why_no_brier(by_row=False):
-            terms = brier_terms(outcome, curves, times, incidence=incidence).mean(axis=1)
-            found["brier"] = Metric.mean(terms[rows], weights)
+            terms = metrics.brier_terms(outcome, curves, times, incidence=incidence).mean(axis=1)
+            found["brier"] = metrics.Metric.mean(terms[rows], weights)
         ends = thin(len(times), _LOG_SCORE_TIMES)
         incidence = None if incidence is None else incidence[..., ends]
-        terms = log_terms(outcome, curves[:, ends], times[ends], incidence)
-        found["log_score"] = Metric.mean(terms[rows], weights)
-        return found | {"concordance": concordance(outcome[rows], curves[rows], times, folds[rows])}
+        terms = metrics.log_terms(outcome, curves[:, ends], times[ends], incidence)
+        found["log_score"] = metrics.Metric.mean(terms[rows], weights)
+        return found | {
+            "concordance": metrics.concordance(outcome[rows], curves[rows], times, folds[rows])
+        }
 
-    def _scores_by_row(self, held: HeldOut, rows: np.ndarray) -> dict[str, Metric]:
+    def _scores_by_row(self, held: metrics.HeldOut, rows: np.ndarray) -> dict[str, metrics.Metric]:
         """Each event is set against the hazards that the rows at risk had at its time."""
         outcome, times = self.outcome[rows], held.times
         rises = -np.diff(np.log(np.maximum(held.survival[rows], 1e-300)))
         incidence = None if held.incidence is None else held.incidence[rows]
-        terms = np.bincount(outcome.owner, intensity_terms(outcome, rises, times, incidence))
+        terms = np.bincount(
+            outcome.owner, metrics.intensity_terms(outcome, rises, times, incidence)
+        )
         # Rounded, so that rows with one hazard are tied whatever came before.
-        pairs = concordance(outcome, -rises.round(12), times[1:], held.folds[rows])
+        pairs = metrics.concordance(outcome, -rises.round(12), times[1:], held.folds[rows])
         pairs = pairs.by_subject(outcome.owner)
-        return {"log_score": Metric.mean(terms, pairs.weights), "concordance": pairs}
+        return {"log_score": metrics.Metric.mean(terms, pairs.weights), "concordance": pairs}
 
 
 def in_shape(curves: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

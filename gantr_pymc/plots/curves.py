@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from gantr_pymc.data import Outcome, at_risk
+from gantr_pymc.data import Outcome
+from gantr_pymc.data.events import at_risk
 from gantr_pymc.plots.canvas import COLOURS, add_legend, as_typed, draw_line, figure_of, new_axes
 
 # More marks of censoring than this in one curve would only thicken it.

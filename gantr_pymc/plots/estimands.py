@@ -11,16 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from gantr_pymc.plots.canvas import (
-    COLOURS,
-    GUIDE,
-    add_legend,
-    as_typed,
-    draw_forest,
-    draw_line,
-    figure_of,
-    new_axes,
-)
+from gantr_pymc.plots import canvas
 
 # With fewer times than this, joining them up would suggest a curve that was not computed.
 _FEWEST_JOINED = 10
@@ -47,44 +38,46 @@ def plot_in_time(
     ax: Axes | None,
 ) -> Figure:
     """A summary that has each group's row for each of some times or intervals."""
-    ax = new_axes(ax, 7, 4.2)
+    ax = canvas.new_axes(ax, 7, 4.2)
     values = table[["estimate", "lower", "upper"]].to_numpy().reshape(len(labels), -1, 3)
     values = np.dstack([values, _extrapolated(table).reshape(len(labels), -1)])
-    for at, (rows, colour) in enumerate(zip(values, COLOURS, strict=False)):
+    for at, (rows, colour) in enumerate(zip(values, canvas.COLOURS, strict=False)):
         _draw_in_time(ax, points, rows, colour, at - (len(labels) - 1) / 2)
     _mark_null(ax, "y", caption.null)
-    handles = [Line2D([], [], color=colour, lw=2) for colour in COLOURS[: len(labels)]]
-    add_legend(ax, handles, labels, table.index.names[-2])
-    ax.set_title(as_typed(textwrap.fill(caption.title, 75)), fontsize="medium")
-    ax.set(xlabel=as_typed(time_label), ylabel=_axis_label(table, caption, "dashed or hollow"))
-    return figure_of(ax)
+    handles = [Line2D([], [], color=colour, lw=2) for colour in canvas.COLOURS[: len(labels)]]
+    canvas.add_legend(ax, handles, labels, table.index.names[-2])
+    ax.set_title(canvas.as_typed(textwrap.fill(caption.title, 75)), fontsize="medium")
+    ax.set(
+        xlabel=canvas.as_typed(time_label), ylabel=_axis_label(table, caption, "dashed or hollow")
+    )
+    return canvas.figure_of(ax)
 
 
 def plot_forest(
     table: pd.DataFrame, labels: list[str], trusted: list[bool], caption: Caption, ax: Axes | None
 ) -> Figure:
     """One line for each row of a summary. An interval with no end runs on to an arrow."""
-    ax = new_axes(ax, 8, 1.6 + 0.32 * len(labels))
+    ax = canvas.new_axes(ax, 8, 1.6 + 0.32 * len(labels))
     values = table[["estimate", "lower", "upper"]].to_numpy()
     unbounded = np.isinf(values) | ((values == 0) & (caption.null == 1))
     finite = np.where(unbounded, np.nan, values)
     estimate, lower, upper = finite.T
-    draw_forest(ax, labels, estimate, lower, upper, [*(~_extrapolated(table) & trusted)])
+    canvas.draw_forest(ax, labels, estimate, lower, upper, [*(~_extrapolated(table) & trusted)])
     ax.plot(finite.ravel(), np.arange(len(labels)).repeat(3), alpha=0, ls="")
     _mark_null(ax, "x", caption.null)
     left, right = ax.set_xlim(ax.get_xlim())
     for row in np.flatnonzero(unbounded[:, 1:].any(axis=1)):
         ends = np.clip(values[row, 1:], left, right)
-        ax.hlines(row, *ends, color=COLOURS[0], lw=2)
+        ax.hlines(row, *ends, color=canvas.COLOURS[0], lw=2)
         for end, marker, is_open in zip(ends, "<>", unbounded[row, 1:], strict=True):
-            ax.plot(end, row, marker, color=COLOURS[0], clip_on=False, visible=bool(is_open))
+            ax.plot(end, row, marker, color=canvas.COLOURS[0], clip_on=False, visible=bool(is_open))
     numbers = ax.secondary_yaxis("right")
     numbers.set_ticks(range(len(labels)), _interval_texts(values), fontsize=9)
     numbers.tick_params(length=0)
     numbers.spines[:].set_visible(False)
-    ax.set_title(as_typed(textwrap.fill(caption.title, 60)), fontsize="medium")
+    ax.set_title(canvas.as_typed(textwrap.fill(caption.title, 60)), fontsize="medium")
     ax.set_xlabel(_axis_label(table, caption, "hollow"))
-    return figure_of(ax)
+    return canvas.figure_of(ax)
 
 
 def plot_forests(forests: list[tuple[pd.DataFrame, list[str], list[bool], Caption]]) -> Figure:
@@ -102,14 +95,14 @@ def plot_ranked(table: pd.DataFrame, named: bool, caption: Caption, ax: Axes | N
     table = table.sort_values("estimate", ascending=False)
     if named and len(table) <= _MOST_NAMED:
         return plot_forest(table, list(table.index), [True] * len(table), caption, ax)
-    ax, ranks = new_axes(ax, 7, 4.2), np.arange(1, len(table) + 1)
+    ax, ranks = canvas.new_axes(ax, 7, 4.2), np.arange(1, len(table) + 1)
     width = min(1.5, 200 / len(table))
-    ax.vlines(ranks, table["lower"], table["upper"], color=COLOURS[0], lw=width, alpha=0.5)
-    ax.plot(ranks, table["estimate"], ".", color=COLOURS[0], ms=4)
-    ax.axhline(0, **GUIDE)
-    ax.set_title(as_typed(caption.title), fontsize="medium")
+    ax.vlines(ranks, table["lower"], table["upper"], color=canvas.COLOURS[0], lw=width, alpha=0.5)
+    ax.plot(ranks, table["estimate"], ".", color=canvas.COLOURS[0], ms=4)
+    ax.axhline(0, **canvas.GUIDE)
+    ax.set_title(canvas.as_typed(caption.title), fontsize="medium")
     ax.set(xlabel="Rank", ylabel=f"Estimate and {caption.note}")
-    return figure_of(ax)
+    return canvas.figure_of(ax)
 
 
 def _extrapolated(table: pd.DataFrame) -> np.ndarray:
@@ -120,7 +113,7 @@ def _extrapolated(table: pd.DataFrame) -> np.ndarray:
 
 def _axis_label(table: pd.DataFrame, caption: Caption, style: str) -> str:
     mark = f"\n({style}: extrapolated)" if _extrapolated(table).any() else ""
-    return as_typed(f"Estimate and {caption.note}{mark}")
+    return canvas.as_typed(f"Estimate and {caption.note}{mark}")
 
 
 def _interval_texts(values: np.ndarray) -> list[str]:
@@ -146,13 +139,13 @@ def _draw_in_time(ax: Axes, points: pd.Index, rows: np.ndarray, colour: str, shi
                 ax.plot(times[outside], rows[outside, 0], "o", color=colour, mfc="white")
             return
     ax.fill_between(times, rows[:, 1], rows[:, 2], color=colour, alpha=0.16, lw=0)
-    draw_line(ax, times, rows[:, 0], rows[:, 3] > 0, colour)
+    canvas.draw_line(ax, times, rows[:, 0], rows[:, 3] > 0, colour)
 
 
 def _mark_null(ax: Axes, which: str, null: float | None) -> None:
     """Draw the line of no effect. A ratio, whose null is one, also gets a logarithmic axis."""
     if null is not None:
-        (ax.axvline if which == "x" else ax.axhline)(null, **GUIDE)
+        (ax.axvline if which == "x" else ax.axhline)(null, **canvas.GUIDE)
     if null != 1:
         return
     ax.set(**{f"{which}scale": "log"})

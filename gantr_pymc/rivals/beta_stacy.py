@@ -13,14 +13,8 @@ from gantr_pymc.core.model import Guidance, Remedies
 from gantr_pymc.core.parameters import POSITIVE, Parameter, coefficients
 from gantr_pymc.core.priors import Prior
 from gantr_pymc.data import Rows
+from gantr_pymc.rivals import beta_process
 from gantr_pymc.rivals.anchor import Weibull, anchor_parameters
-from gantr_pymc.rivals.beta_process import (
-    BreakPoints,
-    Process,
-    conditional_terms,
-    draw_increments,
-    draw_jumps,
-)
 from gantr_pymc.rivals.rival import Rival
 
 # The size of the working arrays for one row or point, in numbers.
@@ -60,7 +54,9 @@ class BetaStacy(Rival):
     def log_likelihood(self, variables: dict[str, Tensor]) -> Tensor:
         if all(parameter.is_fixed for parameter in self.parameters.values()):
             pm.Normal("idle")  # all is conjugate then, but PyMC needs a variable to draw
-        return self._process(variables, BreakPoints(self.sample.pooled.outcome)).log_likelihood()
+        return self._process(
+            variables, beta_process.BreakPoints(self.sample.pooled.outcome)
+        ).log_likelihood()
 
     def latent_draws(
         self, draws: xr.Dataset, rng: np.random.Generator, *, prior: bool = False
@@ -71,7 +67,7 @@ class BetaStacy(Rival):
         # Quantiles trace a curve in as many even steps, and so meet each of its kinks.
         shares = np.append(np.arange(64) / 64, np.geomspace(1, 4, 30))
         grid = outcome.query(outcome.origin + span * shares, extrapolate=True)
-        line = BreakPoints(outcome, grid)
+        line = beta_process.BreakPoints(outcome, grid)
         kept = np.union1d(line.events, np.searchsorted(line.points, grid))
 
         def tensors(variables: Variables) -> list[Tensor]:
@@ -91,10 +87,10 @@ class BetaStacy(Rival):
             shifts = own.random((len(steps), len(line.events))) - 0.5
             hazards, tilts, *nodes = evaluate(some.assign(shift=(("sample", "event"), shifts)))
             if nodes:
-                steps[:, line.events] = draw_jumps(nodes[0], nodes[1], own)
+                steps[:, line.events] = beta_process.draw_jumps(nodes[0], nodes[1], own)
             jumps[part] = steps[:, kept]
             precision = some["precision"].to_numpy()[:, None]
-            steps[:, 1:] += draw_increments(precision, hazards, tilts, own)
+            steps[:, 1:] += beta_process.draw_increments(precision, hazards, tilts, own)
             paths[part] = steps.cumsum(axis=1)[:, kept]
 
         parts = list(chunks(count, (8 if prior else _WIDTH) * (len(outcome) + len(line.points))))
@@ -121,7 +117,7 @@ class BetaStacy(Rival):
         """The mean over paths. The mode has no path, and gets the exact conditional mean."""
         if "path" in draws:
             return super().mean_survival(draws, rows, times)
-        line = BreakPoints(self.sample.pooled.outcome, times)
+        line = beta_process.BreakPoints(self.sample.pooled.outcome, times)
         places = np.searchsorted(line.points, times)
 
         def curves(variables: Variables, covariates: Tensor) -> list[Tensor]:
@@ -137,7 +133,7 @@ class BetaStacy(Rival):
 
     def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
         outcome, _, inverse = self.sample.pooled
-        line = BreakPoints(outcome)
+        line = beta_process.BreakPoints(outcome)
 
         def tensors(variables: Variables) -> list[Tensor]:
             own = self._process(variables, line)
@@ -147,7 +143,7 @@ class BetaStacy(Rival):
 
         def terms(part: slice) -> np.ndarray:
             risk, masses, tilts, *jumps = evaluate(draws.isel(sample=part))
-            return conditional_terms(line, risk, masses, tilts, jumps)
+            return beta_process.conditional_terms(line, risk, masses, tilts, jumps)
 
         parts = chunks(draws.sizes["sample"], _WIDTH * len(outcome))
         return np.vstack(run_all(terms, parts, "Weighing the draws"))[:, inverse]
@@ -162,10 +158,12 @@ class BetaStacy(Rival):
     def describe(self) -> list[str]:
         return ["Baseline: a beta-Stacy process around a Weibull curve; hazards are proportional"]
 
-    def _process(self, variables: Variables, line: BreakPoints) -> Process:
+    def _process(
+        self, variables: Variables, line: beta_process.BreakPoints
+    ) -> beta_process.Process:
         covariates = as_data(self.covariates(self.sample.pooled.rows), "rows.covariates")
         risk = pt.exp(self.linear_predictor(variables, covariates) + self.shifts(variables))
-        return Process(line, Weibull.of(variables), variables["precision"], risk)
+        return beta_process.Process(line, Weibull.of(variables), variables["precision"], risk)
 
     @cached_property
     def _risk_and_hazard(self) -> OverDraws:

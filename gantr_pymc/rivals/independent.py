@@ -112,7 +112,7 @@ class IndependentRival(Rival):
                 logs -= as_data(late) * log_survival(chosen, np.where(lower > 0, lower, times))
             return pt.log(TINY - pt.expm1(pt.minimum(logs, 0)))
 
-        lower = outcome.time if outcome.lower is None else outcome.lower
+        lower = outcome.left
         upper = np.where(outcome.time > 0, outcome.time, first_positive_time(outcome))
         in_interval = outcome.event & (lower < upper)
         censored = outcome.informative & (in_interval | ~outcome.event) & (lower > 0)

@@ -21,15 +21,9 @@ from gantr_pymc.inference.checks import Check
 from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.diagnostics.advice import check_fit
 from gantr_pymc.results.diagnostics.tally import Tally
+from gantr_pymc.storage import migration
 from gantr_pymc.storage.blueprints import MissingCodeError, read_blueprint, write_blueprint
 from gantr_pymc.storage.frames import escape_labels, pack_frame, unescape_labels, unpack_frame
-from gantr_pymc.storage.migration import (
-    about_from_format_1,
-    blueprint_from_format_1,
-    blueprint_from_format_2,
-    frame_from_format_2,
-    parts_from_format_2,
-)
 from gantr_pymc.storage.values import from_json, to_json
 
 FORMAT_VERSION = 3
@@ -90,7 +84,7 @@ def save(fit: Fit, path: str | os.PathLike[str], keep: str | Sequence[str]) -> N
 def rebuild_sample(data: xr.Dataset, about: dict[str, Any], version: int) -> Sample:
     """Read the saved rows as a user's would be, which checks the formula too."""
     frame = unpack_frame(data, about["frame"])
-    frame = frame if version > 2 else frame_from_format_2(frame, about)
+    frame = frame if version > 2 else migration.frame_from_format_2(frame, about)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # given when the model was first built
         reading = {"weights": data["weights"].to_numpy(), **about["subjects"]}
@@ -149,14 +143,14 @@ def load(
     tree, version, about = _open(Path(path).expanduser())
     try:
         if version == 1:
-            about = about_from_format_1(about, tree[DATA_GROUP]["weights"].to_numpy())
+            about = migration.about_from_format_1(about, tree[DATA_GROUP]["weights"].to_numpy())
         sample = rebuild_sample(tree[DATA_GROUP].to_dataset(), about, version)
-        written = about["model"] if version > 2 else parts_from_format_2(about["model"])
+        written = about["model"] if version > 2 else migration.parts_from_format_2(about["model"])
         blueprint = read_blueprint(written, classes, functions)
         if version == 1:
-            blueprint = blueprint_from_format_1(blueprint, sample.design, tree)
+            blueprint = migration.blueprint_from_format_1(blueprint, sample.design, tree)
         if version == 2:
-            blueprint = blueprint_from_format_2(blueprint, sample.outcome)
+            blueprint = migration.blueprint_from_format_2(blueprint, sample.outcome)
         parts = tree.drop_nodes(DATA_GROUP), blueprint.build(sample)
         posterior = arrange(*parts) if version == 1 else Posterior(*parts)
         checks = [Check(**check) for check in about["checks"]]

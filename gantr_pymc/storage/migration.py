@@ -88,9 +88,8 @@ def frame_from_format_2(frame: pd.DataFrame, about: dict[str, Any]) -> pd.DataFr
             short = column.str.removesuffix(".0")
             codes = {str(x).removesuffix(".0"): as_label(x) for x in formula.censored or ()}
             is_status = status and name in status
-            frame[name] = (
-                short.replace(codes) if is_status else column.groupby(short).transform("min")
-            )
+            merged = column.groupby(short).transform("min")
+            frame[name] = short.replace(codes) if is_status else merged
     return frame
 
 

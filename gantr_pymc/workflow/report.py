@@ -1,13 +1,12 @@
 """Everything about one fit, on one page."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import product
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from gantr_pymc.backend.settings import arviz_defaults
 from gantr_pymc.data import Sample
@@ -25,11 +24,6 @@ from gantr_pymc.workflow.scenarios import ScenarioStudy
 _MOST_PANELS = 12
 _MOST_SIMULATED, _FEWEST_STUDIES = 1_000_000, 40
 _MOST_DEFAULT_GROUPS = 4
-_PLOTS: dict[str, Callable[[Fit, str | None], Figure]] = {
-    "survival": Fit.plot_survival,
-    "incidence": Fit.plot_incidence,
-    "count": Fit.plot_mean_count,
-}
 
 
 def write_report(
@@ -101,7 +95,7 @@ def _add_curves(page: Page, fit: Fit, by: str | None) -> None:
     kind = kind_of(outcome)
     for name, estimator in zip(kind.offers, kind.estimators, strict=False):
         caption = f"Each group's average fitted curves, over {estimator}."
-        page.figure(_PLOTS[name](fit, by), caption)
+        page.figure(getattr(fit, f"plot_{name}")(by), caption)
     for effect, cause in product(sample.design.random_effects, outcome.causes or [None]):
         page.figure(fit.plot_group_effects(effect.name, cause=cause), "The groups' own effects.")
     studies = min(100, _MOST_SIMULATED // outcome.headcount)

@@ -45,15 +45,11 @@ class ScenarioStudy(Displayed):
         """A study for each estimand, by its name, or by its title if it is the only one."""
         if isinstance(first := self.estimands[BASELINE], Estimand):
             return {first.title: self}
-        return {
-            key: ScenarioStudy(
-                {
-                    name: each if each.error else replace(each, value=each.value[key])
-                    for name, each in self._refits.items()
-                }
-            )
-            for key in first
-        }
+        return {key: self._only(key) for key in first}
+
+    def _only(self, key: str) -> ScenarioStudy:
+        own = {k: replace(x, value=x.value[key]) for k, x in self._refits.items() if not x.error}
+        return ScenarioStudy(self._refits | own)
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """`Estimand.summary` for each scenario, with whether its refit passed, and why not.

@@ -3,7 +3,8 @@ import pandas as pd
 from numpy.testing import assert_allclose
 from sksurv.nonparametric import kaplan_meier_estimator
 
-from gantr_pymc.data import KaplanMeier, at_risk, read_sample
+from gantr_pymc.data import KaplanMeier, read_sample
+from gantr_pymc.data.events import at_risk
 
 
 def outcome_of(frame, **options):

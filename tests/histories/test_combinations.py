@@ -72,18 +72,16 @@ def test_a_weight_counts_as_repeated_subjects(name):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::gantr_pymc.FitWarning")
 @pytest.mark.parametrize(
     ("family", "name"), [(gantr.BetaStacy, "recurrent"), (gantr.LDDP, "intervals")]
 )
 def test_a_rival_agrees_with_gantr(family, name, tmp_path):
     ours = curve(build(gantr.GANTR, name, "").fit("map", random_seed=1))
-    fit = build(family, name, "").fit(
-        draws=200, tune=200, chains=2, random_seed=1, progressbar=False
-    )
+    fit = build(family, name, "").fit(random_seed=1, progressbar=False)
+    assert fit.diagnose().passed
     fit.save(tmp_path / "fit.nc")
     theirs = curve(gantr.load(tmp_path / "fit.nc"))
-    assert np.all(abs(theirs.mean(axis=0) - ours.mean(axis=0)) <= 1.5 * ours.std(axis=0) + 1e-12)
+    assert np.all(abs(theirs.mean(axis=0) - ours.mean(axis=0)) <= 0.75 * ours.std(axis=0) + 1e-12)
 
 
 @pytest.mark.slow

@@ -7,7 +7,8 @@ from closed_form import flat, made_up_fit, rates_of, study
 from numpy.testing import assert_allclose
 
 import gantr_pymc as gantr
-from gantr_pymc.data import at_risk, read_sample
+from gantr_pymc.data import read_sample
+from gantr_pymc.data.events import at_risk
 
 SPLIT = "Surv(start, stop, event) ~ 1"
 ROWS = [("a", 0, 1, 1), ("a", 1, 3, 1), ("a", 3, 4, 0), ("b", 0, 2, 1), ("b", 2, 4, 0)]

@@ -47,14 +47,14 @@ def contrast(fit, name):
     [
         ("heart", [0.0272, -0.146, -0.637, -0.010], [0.0137, 0.070, 0.367, 0.314]),
         ("cgd", [-1.01], [0.30]),
-        ("rats", [0.79], [0.31]),
+        ("rats", [0.79, -3.10], [0.31, 0.74]),
         ("bcdeter", [0.95], [0.28]),
     ],
 )
 def test_coefficients_are_within_half_a_standard_error_of_r_s(name, theirs, errors, method):
     fit = fitted(name, method, risks=1)
     assert fit.diagnose().passed
-    ours = fit.summary().filter(like="beta", axis=0).iloc[: len(theirs), 0]
+    ours = fit.summary().filter(like="beta", axis=0).iloc[:, 0]
     assert np.all(abs(ours - theirs) < np.divide(errors, 2))
 
 
@@ -123,19 +123,23 @@ class TestEveryPart:
         study = fit.scenarios(changes, lambda fit: contrast(fit, name), progressbar=False)
         assert len(set(study.summary()["estimate"])) == 2
 
-    def test_cross_validation_prefers_a_model_to_a_wrong_one(self, name):
-        fit = fitted(name, "map")
-        layers = (len(fit.model.causes),) * bool(fit.model.causes)
+    def test_cross_validation_prefers_a_model_to_one_with_three_times_its_hazard(self, name):
+        fit, everyone = fitted(name, "map"), gantr.standardise()
 
         def wrong(training, test, times):
-            curve = np.exp(-20 * times / times[-1])
-            return np.broadcast_to(
-                (1 - curve) / 3 if layers else curve, (len(test), *layers, len(times))
-            )
+            def mean(ask, **options):
+                return ask(everyone, times, **options).summary()["estimate"].to_numpy()
+
+            counts = fit.model.sample.outcome.recurrent
+            curve = np.exp(-3 * mean(fit.mean_count)) if counts else mean(fit.survival_at) ** 3
+            if causes := fit.model.causes:
+                each = np.array([mean(fit.cumulative_incidence, cause=x) for x in causes])
+                curve = (1 - curve) * each / each.sum(axis=0)
+            return np.broadcast_to(curve, (len(test), *curve.shape))
 
         both = gantr.compare({"wrong": wrong, "ours": fit}, 3, **QUIET)
         table = both.summary()
-        assert table.loc["wrong", "log_score_diff"] < -3 * table.loc["wrong", "log_score_diff_se"]
+        assert table.loc["wrong", "log_score_diff"] < -2 * table.loc["wrong", "log_score_diff_se"]
         assert len(both.plot().axes) == len(table.filter(like="_diff_se").columns)
 
 

@@ -7,7 +7,8 @@ from closed_form import Weibull, flat, made_up_fit, rates_of, study
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gantr_pymc as gantr
-from gantr_pymc.data import at_risk, read_sample
+from gantr_pymc.data import read_sample
+from gantr_pymc.data.events import at_risk
 from gantr_pymc.workflow.folds import make_folds
 
 SPLIT = "Surv(start, stop, event) ~ 1"

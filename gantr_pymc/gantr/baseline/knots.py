@@ -81,8 +81,7 @@ def _among_bounds(knots: np.ndarray, outcome: Outcome) -> np.ndarray:
 
     Imputed times smooth over a wave of events, but wherever there are visits they can show it.
     """
-    assert outcome.lower is not None
-    bounds = np.append(outcome.lower, outcome.time[outcome.interval_censored])
+    bounds = np.append(outcome.left, outcome.time[outcome.interval_censored])
     weights = np.append(outcome.weights, outcome.weights[outcome.interval_censored])
     weights = weights * (bounds > knots[0])
     share, found = max(weights.sum() / len(knots), _FEWEST_BOUNDS), [knots]

@@ -95,11 +95,10 @@ class IntervalLikelihood(Likelihood):
             place = as_data(first + step)
             return (rates * (totals[place] + as_data(share)[:, None] * slopes[place])).sum(axis=1)
 
-        assert outcome.lower is not None
         exact = outcome.event & ~outcome.interval_censored
         heaped = exact & np.isin(outcome.time, heaps)
-        inclusive = heaped | (outcome.interval_censored & (outcome.lower == 0))
-        lower = np.where(inclusive, np.nextafter(outcome.lower, -np.inf), outcome.lower)
+        inclusive = heaped | (outcome.interval_censored & (outcome.left == 0))
+        lower = np.where(inclusive, np.nextafter(outcome.left, -np.inf), outcome.left)
         # Any other exact time needs the hazard itself, which is read off a rise along its step.
         (step, share), smooth = self._places(outcome.time), ~outcome.interval_censored & ~heaped
         reached = cumulative(*self._places(lower))

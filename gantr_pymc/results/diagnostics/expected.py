@@ -8,14 +8,8 @@ import xarray as xr
 from gantr_pymc.backend.batches import chunks
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.posterior import Posterior
-from gantr_pymc.data import (
-    Outcome,
-    Rows,
-    at_risk_after,
-    distinct_rows,
-    event_counts,
-    risk_set_sizes,
-)
+from gantr_pymc.data import Outcome, Rows, at_risk_after, distinct_rows
+from gantr_pymc.data.events import event_counts, risk_set_sizes
 
 # Even one draw is no noisier than the counts are, so large data can do with few.
 _FEWEST_DRAWS, _MOST_DRAWS, _MOST_VALUES = 4, 32, 4_000_000
@@ -56,8 +50,8 @@ def expected_events(posterior: Posterior, ends: np.ndarray) -> Iterator[tuple[np
         at_risk = _while_at_risk(*steps, entered[rows], left[rows], own.start, own.time)
         expected[:, : len(times)] = sum(at_risk)
         observed[np.arange(len(rows)), points.searchsorted(own.time)] = own.event
-        if own.lower is not None and (interval_censored := own.interval_censored).any():
-            lower = at_risk_after(own.lower)
+        if (interval_censored := own.interval_censored).any():
+            lower = at_risk_after(own.left)
             inside = _while_at_risk(*steps, opened[rows], left[rows], lower, own.time)
             shares, excess = _spread_event(*(each[interval_censored] for each in inside))
             observed[interval_censored, : len(times)] = shares
@@ -139,8 +133,7 @@ def _places(model: SurvivalModel, draws: xr.Dataset, points: np.ndarray) -> np.n
     The fraction is that of a few rows' hazard. Plain time would mislead where the hazard is steep.
     """
     outcome, (rows, _) = model.sample.outcome, model.sample.probe
-    lower = outcome.time if outcome.lower is None else outcome.lower
-    moments = np.stack([outcome.entry, lower, outcome.time]).clip(points[0], points[-1])
+    moments = np.stack([outcome.entry, outcome.left, outcome.time]).clip(points[0], points[-1])
     times = np.unique(np.concatenate([moments.ravel(), points, _just_before(points)]))
     few = draws.isel(sample=slice(_FEWEST_DRAWS))
     parts = chunks(len(times), 16 * _FEWEST_DRAWS * len(rows))

@@ -9,7 +9,7 @@ Rubin (1981).
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
@@ -156,9 +156,8 @@ class Population:
         def work(draws: xr.Dataset) -> Any:
             weights = self._bootstrap(draws, kept, shares)
             parts = chunks(len(rows), draws.sizes["sample"] * width)
-            return sum(
-                _weighted(weights[:, x], curves.values(draws, rows[x], times)) for x in parts
-            )
+            values = partial(curves.values, draws, times=times)
+            return sum(_weighted(weights[:, at], values(rows[at])) for at in parts)
 
         def at_mode() -> Any:
             parts = chunks(len(rows), len(times))

@@ -1,6 +1,5 @@
 """Curves averaged over groups of the training rows, which estimate what the groups' own data do."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -49,12 +48,12 @@ def group_curves(
     prob: float,
     simultaneous: bool = False,
     given: float | None = None,
-) -> Iterator[GroupCurve]:
+) -> list[GroupCurve]:
     """The curves of ``standardise(by=by)`` and their bands, each over its group's follow-up."""
     check_prob(prob)
     posterior, whole = curves.posterior, curves.posterior.model.sample
     start, end = plotted_span(whole.outcome, given, until)
-    labels = training_groups(whole, by)
+    labels, found = training_groups(whole, by), []
     _, populations, spans = standardise(by=by).resolve(whole)
     for label, population, reach in zip(labels, populations, spans[1], strict=True):
         assert population.sample is not None
@@ -71,4 +70,5 @@ def group_curves(
         mean, observed = mode.mean(axis=0), join_rows(outcome)[0]
         lower, upper = holding(mean, *limits(draws, draws, prob, simultaneous))
         data = observed.after(given), kind_of(observed).model_free(given)
-        yield GroupCurve(label, times, mean, lower, upper, *data, draws, reach)
+        found.append(GroupCurve(label, times, mean, lower, upper, *data, draws, reach))
+    return found

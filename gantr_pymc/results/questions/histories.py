@@ -108,7 +108,7 @@ class HistoryQuestions(Questions):
         """
         times, given = self._read_times(times, given, extrapolate)
         about = self._at_times("mean_count", Recurrence.curve_label, times, given)
-        curves = self._curves("count")
+        curves = self._curves("mean_count")
         return estimate(curves, about, newdata, times, lambda n: n, given, extrapolate)
 
     def group_effects(self, name: str | None = None, *, cause: Hashable = None) -> Estimand:
