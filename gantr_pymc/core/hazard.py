@@ -23,7 +23,6 @@ from gantr_pymc.core.multipliers import (
 from gantr_pymc.core.parameters import Parameter
 from gantr_pymc.core.pilot import GroupPilot, guess_effects
 from gantr_pymc.data import Histories, Rows, Sample, at_risk_after
-from gantr_pymc.inference.adopting import add_fingerprint
 from gantr_pymc.inference.checks import Check
 
 # A mean curve may underflow, and its logarithm must stay finite.
@@ -209,17 +208,10 @@ class HazardModel(ABC):
             return saved.get("context", [[] for _ in self.sample.design.random_effects])
         return [each.context for each in self._group_pilots]
 
-    def build(self) -> pm.Model:
-        """A new PyMC model of this hazard alone."""
-        with pm.Model(model=None) as model:
-            self._declare()
-        return model
-
-    def _declare(self) -> None:
-        """Add the parameters and the likelihood to the current PyMC model."""
+    def add_to_model(self) -> Tensor:
+        """Add the parameters and the likelihood to the current PyMC model, and give the latter."""
         names = {each.variable or name: each for name, each in self.parameters.items()}
         variables = {name: each.declare(name) for name, each in names.items()}
         guesses = [each.guess for each in self._group_pilots]
         variables |= declare_effects(variables, self.sample, guesses, self._context)
-        likelihood = self.log_likelihood(variables)
-        add_fingerprint(pm.Potential(type(self).__name__.lower(), likelihood))
+        return pm.Potential(type(self).__name__.lower(), self.log_likelihood(variables))

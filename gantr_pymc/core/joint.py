@@ -10,9 +10,9 @@ from typing import Any
 import pymc as pm
 import xarray as xr
 
+from gantr_pymc.backend.graphs import Tensor
 from gantr_pymc.core.draws import Draws
 from gantr_pymc.core.hazard import HazardModel
-from gantr_pymc.inference.adopting import add_fingerprint
 from gantr_pymc.inference.nuts import JOINT
 
 _ALONG_DRAWS = ("chain", "draw", "sample")
@@ -25,13 +25,14 @@ def prefix(at: int) -> str:
     return f"cause{at}_"
 
 
-def joint_model(parts: Sequence[HazardModel]) -> pm.Model:
-    """One model of all the hazards. Nested PyMC models would share their dimensions' names."""
-    with pm.Model(model=None) as joint:
-        for at, part in enumerate(parts):
-            _absorb(joint, part.build(), prefix(at))
-        add_fingerprint(sum(joint.potentials))
-    return joint
+def add_jointly(parts: Sequence[HazardModel]) -> Tensor:
+    """`HazardModel.add_to_model` for several. Nested models would share their dimensions' names."""
+    joint = pm.modelcontext(None)
+    for at, part in enumerate(parts):
+        with pm.Model(model=None) as own:
+            part.add_to_model()
+        _absorb(joint, own, prefix(at))
+    return sum(joint.potentials)
 
 
 def _absorb(joint: pm.Model, own: pm.Model, start: str) -> None:

@@ -15,12 +15,12 @@ from gantr_pymc.backend.graphs import OverDraws, building
 from gantr_pymc.core.cause_options import models_by_cause
 from gantr_pymc.core.cause_samples import Ties, cause_samples
 from gantr_pymc.core.hazard import HazardModel
-from gantr_pymc.core.joint import joint_model
 from gantr_pymc.core.transition_hazards import TransitionHazards
 from gantr_pymc.data import Sample, read_sample
 from gantr_pymc.data.columns import Frame
 from gantr_pymc.guards.limits import Seed
 from gantr_pymc.guards.messages import warn
+from gantr_pymc.inference.adopting import add_fingerprint
 from gantr_pymc.plots.display import as_html
 
 if TYPE_CHECKING:
@@ -187,7 +187,9 @@ class SurvivalModel(HazardModel):
     @building()
     def pymc_model(self) -> pm.Model:
         """An ordinary PyMC model, with the likelihood as a potential."""
-        return joint_model(self.parts) if self.causes else self.build()
+        with pm.Model(model=None) as model:
+            add_fingerprint(self.hazards.add_to_model())
+        return model
 
     def fit(
         self,

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from gantr_pymc.backend.graphs import Tensor
 from gantr_pymc.backend.routines import fast_exp
 from gantr_pymc.core.cause_samples import Ties
 from gantr_pymc.core.group_averages import mixed_survival
 from gantr_pymc.core.hazard import HazardModel
-from gantr_pymc.core.joint import own_part, prefix
+from gantr_pymc.core.joint import add_jointly, own_part, prefix
 from gantr_pymc.data import Rows, Sample
 from gantr_pymc.guards.limits import MAX_DRAWS
 
@@ -43,6 +44,9 @@ class TransitionHazards:
     @property
     def smooth(self) -> bool:
         return all(part.smooth for part in self.causes.values())
+
+    def add_to_model(self) -> Tensor:
+        return add_jointly([*self.causes.values()])
 
     def split(self, draws: xr.Dataset) -> Iterator[tuple[HazardModel, xr.Dataset]]:
         """Each cause's model, and its draws under their own names."""

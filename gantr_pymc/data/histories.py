@@ -101,12 +101,9 @@ def read_histories(
 
     spans = replace(_read_spans(bounds, frame, training), subject=subject)
     earlier, later = neighbours(spans, np.ones(len(spans), bool))
-    refuse_rows(
-        spans.entry[later] != spans.time[earlier],
-        frame.index[later],
-        "A history has a gap or an overlap",
-        "To predict, covariates must be known throughout. Start each row where the last stopped.",
-    )
+    fault = "A history has a gap or an overlap"
+    mend = "To predict, covariates must be known throughout. Start each row where the last stopped."
+    refuse_rows(spans.entry[later] != spans.time[earlier], frame.index[later], fault, mend)
     if rows.groups is not None:
         mixed = np.diff(rows.groups[[earlier, later]] == ANY_GROUP, axis=0)[0].any(axis=1)
         mend = "Average over the groups throughout a history, or not at all."

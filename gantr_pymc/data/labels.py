@@ -59,12 +59,9 @@ def as_categories(column: pd.Series, levels: Sequence[Any]) -> pd.Series:
     refuse_rounded(column)
     positions, values = pd.factorize(column)
     codes = find_labels(values, levels)[positions]
-    refuse_rows(
-        codes < 0,
-        column.index,
-        f"{column.name!r} has the unknown level {listing(column[codes < 0].unique(), 3)}",
-        f"Use one of the known levels: {listing(levels, MAX_LEVELS)}.",
-    )
+    fault = f"{column.name!r} has the unknown level {listing(column[codes < 0].unique(), 3)}"
+    mend = f"Use one of the known levels: {listing(levels, MAX_LEVELS)}."
+    refuse_rows(codes < 0, column.index, fault, mend)
     categories = pd.Categorical.from_codes(codes, pd.Index(levels))
     return pd.Series(categories, index=column.index, name=column.name)
 

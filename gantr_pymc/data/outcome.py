@@ -38,6 +38,8 @@ class Outcome(PerRow):
         The relative rounding error within which two times are one.
     subject : ndarray of int64, shape (n,), optional
         With ``id=``, a number for whose row each is.
+    kind : str
+        The function on the formula's left side, or ``"recurrent"``. `outcomes.kind_of` reads it.
     transitions : Transitions
     cause : ndarray of int64, shape (n,), optional
         Where there are several transitions, the position of each row's, and -1 for no event.
@@ -54,6 +56,7 @@ class Outcome(PerRow):
     label: str = "time"
     tolerance: float = DOUBLE_TOLERANCE
     subject: NDArray[np.int64] | None = field(default=None, compare=False)
+    kind: str = "Surv"
     transitions: Transitions = field(default_factory=Transitions)
     cause: NDArray[np.int64] | None = None
     lower: NDArray[np.float64] | None = None
@@ -142,7 +145,8 @@ class Outcome(PerRow):
 
     def of_cause(self, at: int) -> Self:
         """The same rows, in which only that one of the causes is an event."""
-        return replace(self, event=self.transition == at, cause=None, transitions=Transitions())
+        event = self.transition == at
+        return replace(self, event=event, kind="Surv", transitions=Transitions(), cause=None)
 
     def query(self, times: ArrayLike, *, extrapolate: bool | None = None) -> NDArray[np.float64]:
         """Read the times at which a user asks for a result.

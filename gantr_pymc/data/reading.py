@@ -101,7 +101,7 @@ def read_sample(
     if not saved and (ids is None or ids.is_unique):
         response.refuse_bounds_as_entries(parsed, outcome)
     if recurrent:
-        outcome = replace(outcome, transitions=RECURRENCE)
+        outcome = replace(outcome, kind="recurrent", transitions=RECURRENCE)
     response.refuse_bad_entries(parsed, outcome, kept.index)
     response.require_events(parsed, kept, outcome)
     if ids is not None:

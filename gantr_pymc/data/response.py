@@ -24,7 +24,7 @@ from gantr_pymc.data.columns import (
 )
 from gantr_pymc.data.formula.evaluator import Evaluator
 from gantr_pymc.data.formula.expression import Expression, function_name
-from gantr_pymc.data.formula.parsing import SurvivalFormula
+from gantr_pymc.data.formula.parsing import USAGE, SurvivalFormula
 from gantr_pymc.data.labels import as_label, find_labels, find_levels
 from gantr_pymc.data.outcome import Outcome
 from gantr_pymc.data.times import merge_near_ties, tolerance_for
@@ -54,7 +54,7 @@ def read_outcome(
         for part in clocks
     ]
     tolerance = tolerance_for(*(given[name].dtype for part in clocks for name in part.columns))
-    times = np.array([_as_times(column) for column in columns])
+    times = np.array([_as_times(column, formula) for column in columns])
     if wary and function_name(formula.time.tree) != "I":
         written = given[formula.time.columns[0]] if len(formula.time.columns) == 1 else columns[-1]
         lower = times[-2] if may_be_open else None
@@ -70,7 +70,7 @@ def read_outcome(
     name = "time" if may_be_open or name.lower() in ("stop", "tstop") else name
     unit, label = ("days", f"{name} (days)") if in_days else (None, name)
     outcome = Outcome(times[-1], np.ones(len(frame), bool), entry, weights, unit, label, tolerance)
-    return _READERS[formula.kind](formula, outcome, given, times, wary)
+    return _READERS[formula.kind](formula, replace(outcome, kind=formula.kind), given, times, wary)
 
 
 def refuse_bad_entries(formula: SurvivalFormula, outcome: Outcome, index: pd.Index) -> None:
@@ -78,9 +78,8 @@ def refuse_bad_entries(formula: SurvivalFormula, outcome: Outcome, index: pd.Ind
     if formula.entry is None:
         return
     entry, time = formula.entry.label, formula.time.label
-    order = "Interval(entry, left, right)" if formula.lower else "Surv(entry, time, event)"
     fault = f"The entry {entry!r} is after the exit {time!r}"
-    mend = f"Correct those rows, and check the order: {order}."
+    mend = f"Correct those rows, and check the order: {USAGE[formula.kind].format('entry, ')}."
     refuse_rows(outcome.entry > outcome.time, index, fault, mend)
     mend = (
         "A subject is at risk only after entry. If the row continues an earlier one, move the "
@@ -189,11 +188,10 @@ def _with_bounds(
     return replace(outcome, time=time, event=event, lower=np.fmax(left, outcome.entry))
 
 
-def _as_times(column: pd.Series) -> NDArray[np.float64]:
+def _as_times(column: pd.Series, formula: SurvivalFormula) -> NDArray[np.float64]:
     if infer_dtype(column) == "boolean":
-        raise ValueError(
-            f"{column.name!r} holds true and false, not times. Check the order: Surv(time, event)."
-        )
+        mend = f"Check the order: {USAGE[formula.kind].format('')}."
+        raise ValueError(f"{column.name!r} holds true and false, not times. {mend}")
     return as_numbers(column).to_numpy()
 
 
@@ -221,7 +219,7 @@ def _with_events(
     """The events of a flag that is 0 or 1."""
     event = cast(Expression, formula.event)
     column, name = _read(event, given), event.column(event.tree) or ""
-    call = f"Surv({', '.join(part.source(part.tree) for part in formula.left_side)}"
+    call = f"{formula.kind}({', '.join(part.source(part.tree) for part in formula.left_side)}"
     reversed_ = codes.may_be_reversed(name)
 
     miscoded = np.ones(len(column), bool) if is_text(column) else ~as_numbers(column).isin([0, 1])

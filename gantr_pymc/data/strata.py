@@ -52,12 +52,9 @@ class Strata:
         combinations = _combine(columns, self.levels)
         codes = pd.MultiIndex.from_tuples(self.combinations).get_indexer(combinations)
         unseen = self._labels(combinations[codes < 0].unique())
-        refuse_rows(
-            codes < 0,
-            plain.index,
-            f"strata({self.name}) has the unknown combination {listing(unseen, 3)}",
-            f"Use one of the known strata: {listing(self.labels, 20)}.",
-        )
+        fault = f"strata({self.name}) has the unknown combination {listing(unseen, 3)}"
+        mend = f"Use one of the known strata: {listing(self.labels, 20)}."
+        refuse_rows(codes < 0, plain.index, fault, mend)
         return codes.astype(np.int64)
 
     def _labels(self, combinations: Iterable[tuple[int, ...]]) -> list[str]:

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gantr_pymc.data.columns import as_labels, is_text, is_unusable
-from gantr_pymc.data.formula.parsing import SurvivalFormula
+from gantr_pymc.data.formula.parsing import USAGE, SurvivalFormula
 from gantr_pymc.data.labels import fold_codes, refuse_lookalikes
 from gantr_pymc.data.outcome import Outcome
 from gantr_pymc.data.rows import Rows
@@ -63,14 +63,14 @@ def with_subjects(formula: SurvivalFormula, outcome: Outcome, ids: pd.Series) ->
     labels = ids.array
     outcome = replace(outcome, subject=labels.codes.astype(np.int64))
     repeated = labels[labels.duplicated()].unique()
-    if len(repeated) and formula.lower is not None:
+    if len(repeated) and outcome.lower is not None:
         raise ValueError(
-            f"Interval() with several rows for a subject is not supported, and {listing(repeated)} "
-            "repeat. Give each one row, from the last visit without the event to the first with it."
+            f"{formula.kind}() with several rows for a subject is not supported, and "
+            f"{listing(repeated)} repeat. Give each one row, from the last visit without the event "
+            "to the first with it."
         )
     if len(repeated) and formula.entry is None:
-        call = "Surv(start, stop, event)"
-        call = call if formula.censored is None else "Causes(start, stop, status, censored=code)"
+        call = USAGE[formula.kind].format("start, ").replace("time", "stop")
         raise ValueError(
             f"In {ids.name!r}, {listing(repeated)} repeat, so each row needs the time at which it "
             f"starts. Write {call}."

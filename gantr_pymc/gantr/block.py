@@ -18,6 +18,7 @@ from gantr_pymc.data.columns import Frame
 from gantr_pymc.gantr.model import GANTR
 from gantr_pymc.gantr.regressions.custom import design_columns
 from gantr_pymc.gantr.regressions.regression import Regression
+from gantr_pymc.inference.adopting import add_fingerprint
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +120,7 @@ class BaselineHazard(GANTR):
         super().__init__(formula, sample, regression=_OwnRisk.traced(log_risk, sample), **options)
         own = [*self.pymc_model.unobserved_RVs]
         self.reported = (*(each.name for each in own), *self.reported)
-        self._declare()
+        add_fingerprint(self.add_to_model())
 
     def _remedies(self) -> Remedies:
         varying = "Its hazards are proportional. Use GANTR, or marginal_log_likelihood."

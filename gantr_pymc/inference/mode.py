@@ -63,7 +63,7 @@ def find_mode(
     """
     known = [field.name for field in fields(Search)]
     if unknown := [name for name in options if name not in known]:
-        raise ValueError(f"Unknown options {unknown} for MAP. Choose from {known}.")
+        raise ValueError(f"Unknown options {unknown} for MAP. It takes random_seed and {known}.")
     search = Search(**options)
     read_count("starts", search.starts, 1, 10_000)
     read_count("maxiter", search.maxiter, 1, 10**9)

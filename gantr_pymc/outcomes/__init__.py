@@ -13,11 +13,14 @@ from gantr_pymc.outcomes.survival import Kind
 
 __all__ = ["Kind", "kind_of"]
 
+_KINDS = {
+    "Surv": Kind,
+    "Causes": CompetingCauses,
+    "recurrent": Recurrence,
+    "Interval": IntervalCensored,
+}
+
 
 def kind_of(outcome: Outcome) -> Kind:
     """The kind that holds this outcome."""
-    if outcome.causes:
-        return CompetingCauses(outcome)
-    if outcome.recurrent:
-        return Recurrence(outcome)
-    return Kind(outcome) if outcome.lower is None else IntervalCensored(outcome)
+    return _KINDS[outcome.kind](outcome)

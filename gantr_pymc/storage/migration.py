@@ -64,7 +64,7 @@ class TiesInTurn(Ties):
 def parts_from_format_2(written: dict[str, Any]) -> dict[str, Any]:
     """Every baseline had a ``blend``, which was empty unless the fit had come from format 1."""
     text = json.dumps(written)
-    if (plain := text.replace('["blend", null], ', "")) == text:
+    if (plain := text.replace(', ["blend", null]', "")) == text:
         plain = text.replace('"part": ["Baseline"', '"part": ["BlendedBaseline"')
     return json.loads(plain)
 

@@ -73,10 +73,12 @@ def test_a_weight_counts_as_repeated_subjects(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("family", "name"), [(gantr.BetaStacy, "recurrent"), (gantr.LDDP, "intervals")]
+    ("family", "name", "risks"),
+    [(gantr.BetaStacy, "recurrent", 1), (gantr.LDDP, "intervals", None)],
 )
-def test_a_rival_agrees_with_gantr(family, name, tmp_path):
-    ours = curve(build(gantr.GANTR, name, "").fit("map", random_seed=1))
+def test_a_rival_agrees_with_gantr(family, name, risks, tmp_path):
+    """BetaStacy's hazards are proportional, so GANTR's are held so beside it."""
+    ours = curve(build(gantr.GANTR, name, "", risks=risks).fit("map", random_seed=1))
     fit = build(family, name, "").fit(random_seed=1, progressbar=False)
     assert fit.diagnose().passed
     fit.save(tmp_path / "fit.nc")

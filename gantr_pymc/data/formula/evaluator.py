@@ -224,22 +224,16 @@ class Evaluator:
 
     def _truth(self, node: ast.expr) -> pd.Series:
         column = as_numbers(self._column(node))
-        refuse_rows(
-            ~column.isin([0, 1]),
-            column.index,
-            f"In {self.expression.label}, {column.name!r} is neither true nor false",
-            "Put each comparison in brackets, as in (status == 1) | (status == 2).",
-        )
+        fault = f"In {self.expression.label}, {column.name!r} is neither true nor false"
+        mend = "Put each comparison in brackets, as in (status == 1) | (status == 2)."
+        refuse_rows(~column.isin([0, 1]), column.index, fault, mend)
         return column == 1
 
     def _finite(self, column: pd.Series) -> pd.Series:
         column = as_numbers(column)
-        refuse_rows(
-            ~np.isfinite(column),
-            column.index,
-            f"{column.name!r} is undefined or infinite",
-            "Change the expression or those rows: log(x + 1), for instance, allows zeros.",
-        )
+        fault = f"{column.name!r} is undefined or infinite"
+        mend = "Change the expression or those rows: log(x + 1), for instance, allows zeros."
+        refuse_rows(~np.isfinite(column), column.index, fault, mend)
         return column
 
 

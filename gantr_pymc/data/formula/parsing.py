@@ -16,10 +16,14 @@ from gantr_pymc.data.formula.expression import Expression, function_name
 from gantr_pymc.data.formula.operators import refuse_explosion
 from gantr_pymc.guards.limits import MAX_FORMULA_LENGTH, MAX_TERMS, refuse_over
 
-_SHAPE = (
-    "Write Surv(time, event) ~ terms, or Surv(entry, time, event) ~ terms. The left side may also "
-    'be Causes(time, status, censored="code") or Interval(left, right).'
-)
+#: How each left side is written. Every one may have an entry before these arguments.
+USAGE = {
+    "Surv": "Surv({}time, event)",
+    "Causes": 'Causes({}time, status, censored="code")',
+    "Interval": "Interval({}left, right)",
+}
+_SHAPE = "Write Surv(time, event) ~ terms, or Surv(entry, time, event) ~ terms. The left side may "
+_SHAPE += f"also be {' or '.join(each.format('') for each in [*USAGE.values()][1:])}."
 _CODES = (
     'State the code for censoring, as in Causes(time, status, censored="alive") or censored=0. '
     "Several codes go in a list, and censored=None says that nobody is censored."
