@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from gantr_pymc import datasets
 from gantr_pymc.core.priors import Prior
+from gantr_pymc.data.from_wide import to_states
 from gantr_pymc.data.kaplan_meier import KaplanMeier, kaplan_meier
 from gantr_pymc.data.random_effects import AVERAGED
 from gantr_pymc.fit.fit import Fit
@@ -78,4 +79,5 @@ __all__ = [
     "standardise",
     "subpopulations",
     "survival_paths",
+    "to_states",
 ]

@@ -21,8 +21,8 @@ print(tracemalloc.get_traced_memory()[1])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class WithKind(Outcome):
-    kind: np.ndarray
+class WithSite(Outcome):
+    site: np.ndarray
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,18 +30,18 @@ class WithDose(Rows):
     dose: np.ndarray
 
 
-def twins(kind, dose):
+def twins(site, dose):
     """Twenty rows, each there twice, whose copies differ by these."""
     sample = Weibull("Surv(time, event) ~ age", study(20).iloc[[*range(20)] * 2]).sample
     copy = np.arange(40) // 20
-    outcome = WithKind(**vars(sample.outcome), kind=kind * copy)
+    outcome = WithSite(**vars(sample.outcome), site=site * copy)
     rows = WithDose(**vars(sample.rows), dose=dose * copy)
     return replace(sample, outcome=outcome, rows=rows)
 
 
-@pytest.mark.parametrize(("kind", "dose", "rows"), [(0, 0, 20), (1, 0, 40), (0, 0.5, 40)])
-def test_a_new_field_tells_rows_apart(kind, dose, rows):
-    sample = twins(kind, dose)
+@pytest.mark.parametrize(("site", "dose", "rows"), [(0, 0, 20), (1, 0, 40), (0, 0.5, 40)])
+def test_a_new_field_tells_rows_apart(site, dose, rows):
+    sample = twins(site, dose)
     assert len(sample.pooled.rows) == rows
     assert len(distinct_rows(sample.rows)[0]) == (40 if dose else 20)
 
@@ -51,11 +51,11 @@ def test_a_new_field_follows_its_rows_into_a_fold():
     folds = make_folds(sample, 4, 0)
     part = folds.spread(sample).subset(folds.codes == 2)
     copy = folds.positions[folds.codes == 2] // 20
-    assert part.outcome.kind.tolist() == copy.tolist() == (2 * part.rows.dose).tolist()
+    assert part.outcome.site.tolist() == copy.tolist() == (2 * part.rows.dose).tolist()
 
 
 def test_outcomes_that_differ_in_a_new_field_are_not_compared():
-    models = {kind: Weibull("Surv(time, event) ~ age", twins(kind, 0)) for kind in (1, 2)}
+    models = {site: Weibull("Surv(time, event) ~ age", twins(site, 0)) for site in (1, 2)}
     with pytest.raises(ValueError, match="different outcomes"):
         shared_sample(models)
 

@@ -4,12 +4,12 @@ An option holds for every cause, unless it is a dict by cause. So does an entry 
 unless its key is a cause, and its value the priors for that cause alone.
 """
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from gantr_pymc.data import Sample
-from gantr_pymc.data.labels import as_label
 
 _NOT_OPTIONS = ("priors", "structure", "context")
 
@@ -23,7 +23,8 @@ def models_by_cause(
 ) -> list[Any]:
     """A model of the ``family`` for each cause's sample."""
     causes, models = whole.outcome.causes, []
-    own = {as_label(key): x for key, x in priors.items() if _is_cause(key, x, whole)}
+    find = whole.outcome.transitions.find
+    own = {causes[find(key)]: x for key, x in priors.items() if _is_cause(key, x, whole)}
     shared = {key: x for key, x in priors.items() if not _is_cause(key, x, whole)}
     for at, sample in enumerate(samples):
         chosen = _options_of(at, options, whole)
@@ -44,10 +45,26 @@ def models_by_cause(
     return models
 
 
+def with_own_terms(whole: Sample, samples: Sequence[Sample], given: Any) -> list[Sample]:
+    """The causes' samples, each with the terms that the argument ``terms`` leaves it."""
+    if not isinstance(given, Mapping | None):
+        raise ValueError('terms= goes by transition, as in {"relapse -> death": ["arm", "age"]}.')
+    found = [*samples]
+    for cause, names in (given or {}).items():
+        if isinstance(names, str) and names not in whole.design.terms:
+            names = [each.strip(" `~") for each in re.split(r"\+(?![^(]*\))", names)]
+        names = [names] if isinstance(names, str) else [x for x in names if x not in ("", "1")]
+        kept = {term for name in names for term in whole.design.find_terms(name)}
+        at = whole.outcome.transitions.find(cause)
+        design = whole.design.only(kept, whole.rows.matrix, whole.counts)
+        found[at] = replace(found[at], design=design, rows=design.narrow(samples[at].rows))
+    return found
+
+
 def _is_cause(key: Any, given: Any, whole: Sample) -> bool:
     """A cause may be called ``b``, as a prior is. That one goes by term, and not by prior."""
     others = {"dist", *whole.design.names, *whole.design.terms, *whole.design.inputs}
-    named = as_label(key) in whole.outcome.causes
+    named = bool(whole.outcome.transitions.matching(key))
     return named and isinstance(given, Mapping) and others.isdisjoint(given)
 
 

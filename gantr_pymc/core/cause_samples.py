@@ -10,12 +10,14 @@ which is a half for small hazards. The hazards come from a pilot. That share of 
 for the tie, by systematic sampling along their risk, and the others leave just before it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from scipy.special import exprel
 
+from gantr_pymc.core.clocks import Clock
 from gantr_pymc.core.part import Part
 from gantr_pymc.core.pilot import chances_at_exit
 from gantr_pymc.data import Outcome, Sample, event_counts, risk_set_sizes
@@ -44,16 +46,42 @@ class Ties(Part):
         return jumps / jumps.sum(axis=0)
 
 
-def cause_samples(sample: Sample, ties: Ties) -> Iterator[tuple[Sample, np.ndarray]]:
-    """Each cause's sample, and the positions of its rows among the given ones."""
-    outcome = sample.outcome
-    each = [outcome.of_cause(at) for at in range(len(outcome.causes))]
-    for name, own in zip(outcome.causes, each, strict=True):
-        if not own.events:
+def cause_samples(
+    sample: Sample, ties: Ties, clocks: Sequence[Clock]
+) -> Iterator[tuple[Sample, np.ndarray]]:
+    """Each transition's sample, and the positions of its rows among the given ones."""
+    outcome, table = sample.outcome, sample.outcome.transitions
+
+    @cache
+    def leaving(causes: tuple[int, ...], reset: bool) -> tuple[list[Outcome], np.ndarray]:
+        """These causes' outcomes among those who are at risk of them, and who stays for ties."""
+        part = sample.subset(outcome.at_risk_of(causes[0]))
+        part = replace(part, outcome=Clock(reset).read(_by_stay(part.outcome)))
+        each = [part.outcome.of_cause(at) for at in causes]
+        ends = np.any([x.event for x in each], axis=0)
+        tied = np.array([ends & ~x.event & np.isin(x.time, x.time[x.event]) for x in each])
+        return each, ties.staying(part, each, tied)
+
+    for at, name in enumerate(outcome.causes):
+        if not outcome.of_cause(at).events:
             raise ValueError(f"These rows have no event of the cause {name!r}.")
-    tied = np.array([outcome.event & ~x.event & np.isin(x.time, x.time[x.event]) for x in each])
-    for own, rows in map(_leaving_early, each, ties.staying(sample, each, tied), strict=True):
-        yield replace(sample.subset(rows), outcome=own, notes=(), resolved={}), rows
+    for at, clock in enumerate(clocks):
+        # A recurrence may come with a death, so those do not compete.
+        rivals = [at] if outcome.recurrent else np.flatnonzero(table.sources == table.sources[at])
+        (each, staying), place = leaving(tuple(rivals), clock.reset), [*rivals].index(at)
+        own, rows = _leaving_early(each[place], staying[place])
+        part = sample.subset(rows := outcome.at_risk_of(at)[rows])
+        entered = None if outcome.entered is None else clock.score(outcome.entered[rows])
+        encoded = replace(part.rows, entered=entered, state=None)
+        yield replace(part, outcome=own, rows=encoded, notes=(), resolved={}), rows
+
+
+def _by_stay(outcome: Outcome) -> Outcome:
+    """Each stay in a state counts as a subject, since on a clock that is reset they overlap."""
+    if outcome.entered is None or outcome.subject is None:
+        return outcome
+    stays = outcome.subject + 1j * np.nan_to_num(outcome.entered, nan=-1)
+    return replace(outcome, subject=np.unique(stays, return_inverse=True)[1])
 
 
 def _hazards_at_exit(sample: Sample, each: list[Outcome]) -> np.ndarray:

@@ -25,9 +25,10 @@ def correlate_effects(causes: Sequence[Posterior]) -> list[Posterior]:
     if len(causes) == 1:
         return [*causes]
     trees = [each.tree.copy() for each in causes]
-    for name in effect_names(causes[0].model.sample.design):
+    design = causes[0].model.sample.design
+    for name, term in zip(effect_names(design), design.random_effects, strict=True):
         effects = np.stack([each.draws[name].to_numpy() for each in causes], axis=-1)
-        if effects.shape[1] >= FEWEST_GROUPS:
+        if effects.shape[1] >= FEWEST_GROUPS and not term.is_frailty:  # a frailty is joint already
             for tree, moved in zip(trees, np.moveaxis(_moved(effects), -1, 0), strict=True):
                 old = tree["internal"].to_dataset()[name]
                 tree["internal"][name] = old.copy(data=moved.reshape(old.shape))

@@ -5,7 +5,7 @@ groups' own effects in each draw, jointly over competing causes, unless the grou
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import xarray as xr
@@ -13,7 +13,7 @@ from scipy import special
 from scipy.stats import qmc
 
 from gantr_pymc.backend.routines import fast_exp
-from gantr_pymc.core.multipliers import effect_names, random_bits
+from gantr_pymc.core.multipliers import effect_names, is_slope, random_bits
 from gantr_pymc.data import Rows, Sample
 from gantr_pymc.data.random_effects import ANY_GROUP
 
@@ -40,9 +40,12 @@ def over_groups(
         return
     patterns, which = np.unique(averaged, axis=0, return_inverse=True)
     for at in np.flatnonzero(patterns.any(axis=1)):
-        own = logs[:, :, which == at]
-        nodes = _rule(causes, np.flatnonzero(patterns[at]))
-        total = sum(mass * curves(own * np.exp(node)[..., None, None]) for mass, node in nodes)
+        own, effects = logs[:, :, which == at], np.flatnonzero(patterns[at])
+        loadings = np.ones((1, 1))
+        if slopes := [each for each in effects.tolist() if is_slope(causes[0], each)]:
+            loadings = np.insert(np.asarray(rows.loadings)[which == at][:, slopes].T, 0, 1, axis=0)
+        nodes = ((mass, np.exp(node @ loadings)) for mass, node in _rule(causes, effects))
+        total = sum(mass * curves(own * scale[..., None]) for mass, scale in nodes)
         yield np.flatnonzero(which == at), np.asarray(total)
 
 
@@ -68,6 +71,12 @@ def mean_multipliers(draws: xr.Dataset, rows: Rows, sample: Sample) -> np.ndarra
         assert rows.groups is not None
         if not (some := rows.groups[:, at] == ANY_GROUP).any():
             continue
+        if is_slope(draws, at):  # as for a normal, beside the intercept's own part
+            z, sd = np.asarray(rows.loadings)[some, at], draws["sd"].to_numpy()
+            first = max(each for each in range(at) if not is_slope(draws, each))
+            covariance = draws[f"{name}_follows"].to_numpy()[:, None] * sd[:, [first]] ** 2
+            logs[:, some] += z * covariance + (z * sd[:, [at]]) ** 2 / 2
+            continue
         sizes, means, shared = sample.group_traits[at]
         if (count := np.count_nonzero(sizes)) < FEWEST_GROUPS:
             logs[:, some] += draws["sd"].to_numpy()[:, [at]] ** 2 / 2
@@ -84,28 +93,32 @@ def mean_multipliers(draws: xr.Dataset, rows: Rows, sample: Sample) -> np.ndarra
 
 
 def _rule(causes: Sequence[xr.Dataset], effects: np.ndarray) -> Iterable[tuple[float, np.ndarray]]:
-    """Masses and nodes, (cause, draws), for the sum of these random effects."""
+    """Masses and nodes, (cause, draws, column): the intercepts' sum, and then each slope."""
     [draws, *others] = causes
-    if others or any(draws[f"group_{at}"].shape[1] >= FEWEST_GROUPS for at in effects):
+    many = any(draws[f"group_{at}"].shape[1] >= FEWEST_GROUPS for at in effects)
+    if others or many or any(is_slope(draws, at) for at in effects):
         return _sigma_points(_population(causes, effects))
-    sd = np.linalg.norm(draws["sd"].to_numpy()[:, effects], axis=1)
-    return zip(special.softmax(-(_NODES**2) / 2), _NODES[:, None, None] * sd, strict=True)
+    sd = np.linalg.norm(draws["sd"].to_numpy()[:, effects], axis=1, keepdims=True)
+    return zip(special.softmax(-(_NODES**2) / 2), _NODES[:, None, None, None] * sd, strict=True)
 
 
 def _population(causes: Sequence[xr.Dataset], effects: np.ndarray) -> np.ndarray:
-    """Equally likely sums of these independent random effects: (draws, point, cause)."""
-    parts = []
-    for at in effects:
-        own = np.stack([draws[f"group_{at}"].to_numpy() for draws in causes], axis=-1)
-        # Their mean, with its error, is the baseline's part.
+    """Equally likely values of these random effects: (draws, point, cause, column)."""
+    slopes = np.array([is_slope(causes[0], at) for at in effects])
+    columns, parts = np.eye(1 + slopes.sum())[slopes.cumsum() * slopes], []
+    # An intercept and its slopes go together, and are independent of the other terms.
+    for term in np.split(np.arange(len(effects)), np.flatnonzero(~slopes)[1:]):
+        pairs = [*product(causes, effects[term])]
+        own = np.stack([draws[f"group_{at}"].to_numpy() for draws, at in pairs], axis=-1)
+        # Their mean, with its error, is the baseline's part, or a coefficient's.
         own = own - own.mean(axis=1, keepdims=True)
         if own.shape[1] < FEWEST_GROUPS:
-            sd = np.stack([draws["sd"].to_numpy()[:, at] for draws in causes], axis=-1)
-            uniforms = qmc.Sobol(len(causes), scramble=False).random(_NORMAL_POINTS)
-            own = own / np.sqrt((own**2).sum(axis=1, keepdims=True))
+            sd = np.stack([draws["sd"].to_numpy()[:, at] for draws, at in pairs], axis=-1)
+            uniforms = qmc.Sobol(len(pairs), scramble=False).random(_NORMAL_POINTS)
+            own = own / np.sqrt((own**2).sum(axis=1, keepdims=True) + 1e-300)
             normals = special.ndtri(uniforms + 0.5 / _NORMAL_POINTS)
             own = normals @ matrix_root(own.mT @ own) * sd[:, None]
-        parts.append(own)
+        parts.append(np.tensordot(own.reshape(*own.shape[:2], len(causes), -1), columns[term], 1))
     if len(parts) == 1:
         return parts[0]
     rng, count = np.random.default_rng(0), max(_NORMAL_POINTS, *(each.shape[1] for each in parts))
@@ -113,15 +126,16 @@ def _population(causes: Sequence[xr.Dataset], effects: np.ndarray) -> np.ndarray
 
 
 def _sigma_points(points: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
-    """A rule that keeps the mean and covariance of each stratum of the points."""
-    _, count, size = points.shape
-    points = np.take_along_axis(points, points.sum(axis=2, keepdims=True).argsort(axis=1), axis=1)
+    """A rule that keeps the mean and covariance of each stratum of the points' intercepts."""
+    (draws, count, *shape), order = points.shape, points[..., :1].sum(axis=2).argsort(axis=1)
+    points = np.take_along_axis(points.reshape(draws, count, -1), order, axis=1)
+    size = points.shape[2]
     for first, last in pairwise(np.unique(np.r_[0, _CUTS * count, count].round().astype(int))):
         mean = points[:, first:last].mean(axis=1, keepdims=True)
         centred = points[:, first:last] - mean
         spread = matrix_root(centred.mT @ centred * size / (last - first))
-        for node in np.hstack([mean + spread, mean - spread]).transpose(1, 2, 0):
-            yield (last - first) / count / (2 * size), node
+        for node in np.hstack([mean + spread, mean - spread]).swapaxes(0, 1):
+            yield (last - first) / count / (2 * size), node.reshape(draws, *shape).swapaxes(0, 1)
 
 
 def matrix_root(covariances: np.ndarray) -> np.ndarray:

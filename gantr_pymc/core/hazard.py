@@ -16,11 +16,11 @@ from gantr_pymc.core.group_averages import mixed_survival
 from gantr_pymc.core.multipliers import (
     declare_effects,
     describe_context,
+    multiplier_parameters,
     multipliers,
-    scale_parameters,
     training_shifts,
 )
-from gantr_pymc.core.parameters import Parameter
+from gantr_pymc.core.parameters import Given, Parameter
 from gantr_pymc.core.pilot import GroupPilot, guess_effects
 from gantr_pymc.data import Histories, Rows, Sample, at_risk_after
 from gantr_pymc.inference.checks import Check
@@ -87,12 +87,12 @@ class HazardModel(ABC):
         """Resolve `parameters`. An override checks its own options, and calls this too."""
         sample = self.sample
         if refused := [name for name in sample.needs if name not in self.takes]:
-            if any(each.implied for each in sample.design.random_effects) and "|" in refused[0]:
+            if any(each.implied for each in sample.design.random_effects) and "1 |" in refused[0]:
                 refused[0] += ", which recurrent=True brings"
             raise ValueError(f"{type(self).__name__} does not take {refused[0]}. GANTR does.")
         self.parameters = found = self.default_parameters()
-        if found.keys() & (scales := scale_parameters(sample.design)):
-            raise ValueError("Random effects have the parameter 'sd'. Rename the other one.")
+        if clashes := sorted(found.keys() & (scales := multiplier_parameters(sample))):
+            raise ValueError(f"The model has the parameter {clashes[0]!r}. Rename the other one.")
         found |= scales
         if unknown := [name for name in self.priors if name not in found]:
             raise ValueError(f"Unknown priors {unknown}. This model has {list(found)}.")
@@ -101,6 +101,7 @@ class HazardModel(ABC):
         for name, prior in self.priors.items():
             found[name] = found[name].with_prior(name, prior)
         self.priors = {name: found[name].to_json() for name in self.priors}
+        found |= {k: found[k].with_default(k, x) for k, x in sample.imposed.items() if k in found}
 
     def checks(self, posterior: Draws) -> list[Check]:
         """Checks that are particular to this model."""
@@ -208,10 +209,15 @@ class HazardModel(ABC):
             return saved.get("context", [[] for _ in self.sample.design.random_effects])
         return [each.context for each in self._group_pilots]
 
-    def add_to_model(self) -> Tensor:
+    def add_to_model(self, given: Given | None = None) -> Tensor:
         """Add the parameters and the likelihood to the current PyMC model, and give the latter."""
-        names = {each.variable or name: each for name, each in self.parameters.items()}
-        variables = {name: each.declare(name) for name, each in names.items()}
+        variables: dict[str, Tensor] = {}
+        links = given or {}
+        for key, each in self.parameters.items():
+            name = each.variable or key
+            variables[name] = each.declare(
+                name, lambda x: links[x](variables) if x in links else None
+            )
         guesses = [each.guess for each in self._group_pilots]
-        variables |= declare_effects(variables, self.sample, guesses, self._context)
+        variables |= declare_effects(variables, self.sample, guesses, self._context, links)
         return pm.Potential(type(self).__name__.lower(), self.log_likelihood(variables))

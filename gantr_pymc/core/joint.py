@@ -10,9 +10,10 @@ from typing import Any
 import pymc as pm
 import xarray as xr
 
-from gantr_pymc.backend.graphs import Tensor
+from gantr_pymc.backend.graphs import Tensor, Variables
 from gantr_pymc.core.draws import Draws
 from gantr_pymc.core.hazard import HazardModel
+from gantr_pymc.core.links import Links
 from gantr_pymc.inference.nuts import JOINT
 
 _ALONG_DRAWS = ("chain", "draw", "sample")
@@ -25,12 +26,14 @@ def prefix(at: int) -> str:
     return f"cause{at}_"
 
 
-def add_jointly(parts: Sequence[HazardModel]) -> Tensor:
+def add_jointly(parts: Sequence[HazardModel], links: Links) -> Tensor:
     """`HazardModel.add_to_model` for several. Nested models would share their dimensions' names."""
     joint = pm.modelcontext(None)
+    declared: list[Variables] = []
     for at, part in enumerate(parts):
         with pm.Model(model=None) as own:
-            part.add_to_model()
+            part.add_to_model(links.given(parts, declared))
+        declared.append(dict(own.named_vars))
         _absorb(joint, own, prefix(at))
     return sum(joint.potentials)
 

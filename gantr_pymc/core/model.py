@@ -9,25 +9,29 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 import numpy as np
 import pandas as pd
 import pymc as pm
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from gantr_pymc.backend.graphs import OverDraws, building
-from gantr_pymc.core.cause_options import models_by_cause
-from gantr_pymc.core.cause_samples import Ties, cause_samples
 from gantr_pymc.core.hazard import HazardModel
 from gantr_pymc.core.transition_hazards import TransitionHazards
 from gantr_pymc.data import Sample, read_sample
 from gantr_pymc.data.columns import Frame
+from gantr_pymc.data.states import count_transitions
 from gantr_pymc.guards.limits import Seed
 from gantr_pymc.guards.messages import warn
 from gantr_pymc.inference.adopting import add_fingerprint
 from gantr_pymc.plots.display import as_html
+from gantr_pymc.plots.states import plot_diagram
 
 if TYPE_CHECKING:
     from gantr_pymc.fit import fitting
 
 #: The arguments that say how to read the data.
-READING = ("weights", "missing", "id", "recurrent")
+READING = ("weights", "missing", "id", "recurrent", "terminal")
+#: Those that say how several transitions are modelled.
+LAYOUT = ("clock", "terms", "shared")
 
 
 @dataclass(frozen=True)
@@ -90,8 +94,9 @@ class SurvivalModel(HazardModel):
     ----------
     formula : str
         ``Surv(time, event) ~ terms``, or ``Surv(entry, time, event) ~ terms`` for delayed entry.
-        The left side may also be ``Causes(time, status, censored=code)`` or
-        ``Interval(left, right)``, and the terms may include ``(1 | group)`` and ``offset(x)``.
+        The left side may also be ``Causes(time, status, censored=code)``,
+        ``States(start, stop, state, censored=code)`` or ``Interval(left, right)``. The terms may
+        include ``(1 | group)``, ``(1 + x | group)`` and ``offset(x)``.
     data : DataFrame
         Never changed.
     priors : dict, optional
@@ -106,6 +111,16 @@ class SurvivalModel(HazardModel):
         rows which start where others stop are nevertheless separate people.
     recurrent : bool
         Whether a subject goes on after an event. Each subject then has a random effect.
+    terminal : str, optional
+        With ``recurrent``, the column that is true where a row ends in death, or a comparison such
+        as ``"state == 'death'"``. Death then has a hazard too, on which a subject's effect acts.
+    clock : {"forward", "reset"} or dict, optional
+        With ``States``, whether risk runs on the time since the origin or on that since entering
+        the state, for all transitions or for each. By default the data choose.
+    terms : dict, optional
+        For a transition or cause, those of the formula's terms that act on it. By default all do.
+    shared : str, list or dict, optional
+        Terms that have one constant effect on all transitions, or for each term a list of those.
 
     Attributes
     ----------
@@ -114,7 +129,7 @@ class SurvivalModel(HazardModel):
     parameters : dict of str to Parameter
         The defaults, with the user's priors in their place.
     causes : dict of str to SurvivalModel
-        With ``Causes``, the model of each cause's hazard.
+        With ``Causes``, ``States`` or ``terminal``, the model of each transition's hazard.
     """
 
     #: False for a part of a user's own PyMC model, which can be neither copied nor saved.
@@ -128,6 +143,10 @@ class SurvivalModel(HazardModel):
     missing: InitVar[Literal["raise", "drop"]] = "raise"
     id: InitVar[str | Literal[False] | None] = None
     recurrent: InitVar[bool] = False
+    terminal: InitVar[str | None] = None
+    clock: Any = None
+    terms: Mapping[Any, Any] | None = None
+    shared: Any = None
 
     @building()
     def __post_init__(self, data: Frame, *reading: Any) -> None:
@@ -136,14 +155,14 @@ class SurvivalModel(HazardModel):
         self.sample, self.priors = data, dict(self.priors or {})
         self.causes: dict[str, Self] = {}
         self._container: TransitionHazards | None = None
-        if not data.outcome.causes:
-            return self.set_up()
-        ties = data.resolved.get("ties", Ties())
-        options = {name: getattr(self, name) for name in self.options}
-        samples, rows = zip(*cause_samples(data, ties), strict=True)
-        models = models_by_cause(type(self), data, samples, options, self.priors)
-        causes = dict(zip(data.outcome.causes, models, strict=True))
-        self._hold(TransitionHazards(data, causes, rows, ties))
+        layout = {name: getattr(self, name) for name in LAYOUT}
+        if data.outcome.causes:
+            options = {name: getattr(self, name) for name in self.options}
+            self._hold(TransitionHazards.build(type(self), data, options, self.priors, layout))
+        elif given := [name for name, each in layout.items() if each is not None]:
+            raise ValueError(f"{given[0]}= is for several transitions, as with States().")
+        else:
+            self.set_up()
 
     @property
     def hazards(self) -> HazardModel | TransitionHazards:
@@ -154,6 +173,24 @@ class SurvivalModel(HazardModel):
     def parts(self) -> list[Self]:
         """The model of each hazard: those of its `causes`, or this one alone."""
         return [*self.causes.values()] or [self]
+
+    @property
+    def blocks(self) -> list[Self]:
+        """The models that can be fitted one by one: its `parts`, unless something links them."""
+        return [self] if self._container and self._container.links else self.parts
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        """The names of the states."""
+        return self.sample.outcome.transitions.states
+
+    def transitions(self) -> pd.DataFrame:
+        """How many moves there were from each state to each, and how many stays were censored."""
+        return count_transitions(self.sample.outcome)
+
+    def plot_states(self, *, ax: Axes | None = None) -> Figure:
+        """Draw the states, with the counts of `transitions` on their arrows."""
+        return plot_diagram(self.sample.outcome, ax)
 
     def with_parts(self, models: Sequence[Self]) -> Self:
         """This model with other `parts`, as their fits or new priors left them."""
@@ -268,7 +305,9 @@ class SurvivalModel(HazardModel):
                 f"A {type(self).__name__} is part of your own PyMC model, so it cannot be "
                 "refitted in another form. Build that model yourself."
             )
-        given = {name: getattr(self, name) for name in ("formula", "priors", *self.options)}
+        given = {
+            name: getattr(self, name) for name in ("formula", "priors", *LAYOUT, *self.options)
+        }
         given |= changes
         data = given.pop("data", self.sample)
         same_design = isinstance(data, Sample) and changes.keys() <= {"data", "priors"}
@@ -282,7 +321,9 @@ class SurvivalModel(HazardModel):
             data = self.sample.frame
         if not isinstance(data, Sample):
             read = {"id": self.sample.id, "recurrent": self.sample.outcome.recurrent}
-            given = read | {"missing": self.sample.missing} | given
+            given = (
+                read | {"missing": self.sample.missing, "terminal": self.sample.terminal} | given
+            )
             if "weights" not in given:
                 given["weights"] = self.sample.weights_for(data)
         return type(self)(given.pop("formula"), data, **given)

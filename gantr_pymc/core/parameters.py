@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy.linalg import null_space
 
-from gantr_pymc.backend.graphs import Tensor, as_data
+from gantr_pymc.backend.graphs import Tensor, Variables, as_data
 from gantr_pymc.core.priors import Mixture, Prior, format_numbers, has_labels, read_prior
 from gantr_pymc.data import Design
 
@@ -23,6 +23,8 @@ _JOINT = "JointNormal"
 
 #: A distribution, or a fixed value.
 type Belief = Prior | float | np.ndarray
+#: What stands in for some of a model's variables, as functions of those that it has declared.
+type Given = Mapping[str, Callable[[Variables], Tensor]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,8 +146,11 @@ class Parameter:
             raise ValueError(f"{name!r} must be {span}, which {_describe(belief)} is not.")
         return belief
 
-    def declare(self, name: str) -> Tensor:
-        """Add the parameter to the current PyMC model. A fixed value becomes its data."""
+    def declare(self, name: str, taken: Callable[[str], Tensor] = lambda name: None) -> Tensor:
+        """Add the parameter to the current PyMC model. A fixed value becomes its data.
+
+        ``taken`` may give an expression for an entry, by the name that its variable would have.
+        """
         for dim, labels in self.coords.items():
             pm.modelcontext(None).add_coord(dim, labels)
         dims, shape = tuple(self.coords), tuple(map(len, self.coords.values()))
@@ -153,6 +158,8 @@ class Parameter:
             return _declare(name, self.prior, dims, shape, self.scale)
         entries = [
             _declare(f"{name}_{at}", self.prior[label], dims[:-1], shape[:-1], self._scale_of(at))
+            if (other := taken(f"{name}_{at}")) is None
+            else other
             for at, label in enumerate(self._labels)
             if label in self.prior
         ]

@@ -32,26 +32,29 @@ def guess_effects(sample: Sample) -> list[GroupPilot]:
     cox, members = Cox(outcome, rows, design), rows.groups.T
     variances = np.full(len(members), 0.25)
     effects = [np.zeros(len(each.levels)) for each in design.random_effects]
+    units = np.array([each.unit for each in design.random_effects])
+    loadings = np.ones(members.shape) if rows.loadings is None else (rows.loadings / units).T
     for _ in range(_ROUNDS):
         cox.step()
-        for at, (own, effect) in enumerate(zip(members, effects, strict=True)):
-            observed = np.bincount(own, cox.observed, len(effect))
-            expected = np.bincount(own, cox.expected(), len(effect))
-            precision = variances[at] * expected + 1
-            step = ((variances[at] * (observed - expected) - effect) / precision).clip(-1, 1)
+        for at, (own, effect, z) in enumerate(zip(members, effects, loadings, strict=True)):
+            expected = cox.expected()
+            score = np.bincount(own, z * (cox.observed - expected), len(effect))
+            precision = variances[at] * np.bincount(own, z**2 * expected, len(effect)) + 1
+            step = ((variances[at] * score - effect) / precision).clip(-1, 1)
             effect += step
-            cox.logs += step[own]
+            cox.logs += step[own] * z
             # MacKay's update, with one more group to keep it from zero.
             freedom = (1 - 1 / precision).sum()
             variances[at] = (effect @ effect + 0.25) / (freedom + 1)
     pilots = []
     for at, (own, effect, variance) in enumerate(zip(members, effects, variances, strict=True)):
-        expected = np.bincount(own, cox.expected(), len(effect))
+        expected = np.bincount(own, loadings[at] ** 2 * cox.expected(), len(effect))
         precisions = expected / (variance * expected + 1)
-        guess = Guess(expected, effect * (expected + 1 / variance), precisions / precisions.sum())
+        score, term = effect * (expected + 1 / variance), design.random_effects[at]
+        guess = Guess(expected * term.unit**2, score * term.unit, precisions / precisions.sum())
         context = []
         # A subject's own covariates may follow its events, and its size is one.
-        if len(effect) >= _FEWEST_GROUPS and not design.random_effects[at].is_frailty:
+        if len(effect) >= _FEWEST_GROUPS and not (term.is_frailty or term.slope):
             terms = contextual_terms(sample.group_traits[at])
             context = _followed(cox, own, terms, effect / variance, precisions)
         pilots.append(GroupPilot(guess, context))
@@ -88,10 +91,20 @@ def _followed(
 
 def chances_at_exit(outcome: Outcome, rows: Rows, design: Design) -> np.ndarray:
     """Each row's chance of an event at its own exit time, by Breslow's estimate."""
+    cox = _fitted(outcome, rows, design)
+    return np.exp(cox.logs) * cox.baseline_at_exit()
+
+
+def relative_risks(outcome: Outcome, rows: Rows, design: Design) -> np.ndarray:
+    """Each row's, by Cox regression."""
+    return np.exp(_fitted(outcome, rows, design).logs)
+
+
+def _fitted(outcome: Outcome, rows: Rows, design: Design) -> Cox:
     cox = Cox(outcome, rows, design)
     for _ in range(_PLAIN_ROUNDS):
         cox.step()
-    return np.exp(cox.logs) * cox.baseline_at_exit()
+    return cox
 
 
 class Cox:
@@ -111,6 +124,8 @@ class Cox:
         self._events = np.bincount(places, outcome.weights[outcome.event])
         self._spans, self._at_event = moments.searchsorted(keys, "right"), np.isin(keys[1], moments)
         self.columns = (rows.matrix - design.center) @ design.coding.root
+        if rows.entered is not None:
+            self.columns = np.column_stack([self.columns, rows.entered])
         self._slopes = np.zeros(self.columns.shape[1])
         self.logs = np.zeros(len(rows)) if rows.offset is None else rows.offset.copy()
 

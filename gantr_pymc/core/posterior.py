@@ -15,7 +15,6 @@ from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.multipliers import effect_names
 from gantr_pymc.core.transition_hazards import TransitionHazards
 from gantr_pymc.data import Rows, distinct_rows
-from gantr_pymc.guards.limits import refuse_large
 
 # In one chunk. With fewer, picking them out would cost more than their curves.
 _FEWEST_DRAWS = 8
@@ -44,7 +43,9 @@ class Posterior(Draws):
             labels = [variable[dim].to_numpy() for dim in variable.dims[1:]]
             for at in np.ndindex(variable.shape[1:]):
                 entry = ", ".join(str(each[i]) for each, i in zip(labels, at, strict=True))
-                yield f"{name}[{entry}]" if at else name, variable.to_numpy()[:, *at]
+                # A transition that lacks a term has no such entry.
+                if not np.isnan(values := variable.to_numpy()[:, *at]).all():
+                    yield f"{name}[{entry}]" if at else name, values
 
     def with_latent_draws(self, rng: np.random.Generator, *, prior: bool = False) -> Posterior:
         """Add draws of what the likelihood integrated out.
@@ -58,8 +59,6 @@ class Posterior(Draws):
 
     def survival(self, rows: Rows, times: np.ndarray) -> np.ndarray:
         """Every draw of S(t): (draws, subject, time)."""
-        mend = "Ask for less, or for mean_survival or survival_at, which work in chunks."
-        refuse_large(mend, draws=self.count, subjects=len(rows), times=len(times))
         hazards = self.model.hazards
         return self.by_rows(partial(hazards.survival, times=times), rows, hazards.width(len(times)))
 
@@ -145,7 +144,9 @@ def arrange(tree: xr.DataTree, model: SurvivalModel) -> Posterior:
     if "log_prior" in tree.children:
         effects = effect_names(model.sample.design)
         totals: dict[Hashable, Any] = {}
-        for name, term in tree["log_prior"].to_dataset().drop_vars(effects).data_vars.items():
+        for name, term in (
+            tree["log_prior"].to_dataset().drop_vars(effects, errors="ignore").data_vars.items()
+        ):
             owners = [key for key in model.parameters if f"{name}_".startswith(f"{key}_")]
             owner = max(owners, key=len, default=name)
             totals[owner] = totals.get(owner, 0) + term

@@ -3,18 +3,22 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
 from gantr_pymc.backend.graphs import Tensor
 from gantr_pymc.backend.routines import fast_exp
-from gantr_pymc.core.cause_samples import Ties
+from gantr_pymc.core.cause_options import models_by_cause, with_own_terms
+from gantr_pymc.core.cause_samples import Ties, cause_samples
+from gantr_pymc.core.clocks import Clock, choose_clocks
 from gantr_pymc.core.group_averages import mixed_survival
 from gantr_pymc.core.hazard import HazardModel
 from gantr_pymc.core.joint import add_jointly, own_part, prefix
+from gantr_pymc.core.links import Links
 from gantr_pymc.data import Rows, Sample
+from gantr_pymc.data.subjects import join_rows
 from gantr_pymc.guards.limits import MAX_DRAWS
 
 
@@ -30,12 +34,39 @@ class TransitionHazards:
     rows : sequence of ndarray
         The positions in ``sample`` of each cause's rows.
     ties : Ties
+    clocks : sequence of Clock
+    links : Links
     """
 
     sample: Sample
     causes: Mapping[str, HazardModel]
     rows: Sequence[np.ndarray]
     ties: Ties
+    clocks: Sequence[Clock]
+    links: Links
+
+    @classmethod
+    def build(
+        cls,
+        family: Any,
+        sample: Sample,
+        options: Mapping[str, Any],
+        priors: Any,
+        layout: Mapping[str, Any],
+    ) -> Self:
+        """Models of the ``family``, given a `SurvivalModel`'s arguments."""
+        ties = sample.resolved.get("ties", Ties())
+        clocks = sample.resolved.get("clocks") or choose_clocks(sample, layout["clock"])
+        if "offset()" not in family.takes:  # nothing can then multiply its hazard
+            clocks = [Clock(each.reset) for each in clocks]
+        samples, rows = zip(*cause_samples(sample, ties, clocks), strict=True)
+        narrowed = with_own_terms(sample, samples, layout["terms"])
+        links = Links.of(sample, narrowed, layout["shared"])
+        prepared = [links.prepared(*each) for each in enumerate(narrowed)]
+        models = models_by_cause(family, sample, prepared, options, priors)
+        links.refuse_clashes(models)
+        causes = dict(zip(sample.outcome.causes, models, strict=True))
+        return cls(sample, causes, rows, ties, clocks, links)
 
     @cached_property
     def reported(self) -> tuple[str, ...]:
@@ -46,7 +77,7 @@ class TransitionHazards:
         return all(part.smooth for part in self.causes.values())
 
     def add_to_model(self) -> Tensor:
-        return add_jointly([*self.causes.values()])
+        return add_jointly([*self.causes.values()], self.links)
 
     def split(self, draws: xr.Dataset) -> Iterator[tuple[HazardModel, xr.Dataset]]:
         """Each cause's model, and its draws under their own names."""
@@ -65,21 +96,31 @@ class TransitionHazards:
         log: bool = False,
         mean: bool = False,
     ) -> np.ndarray:
-        """The chance of no event of any cause."""
+        """The chance of no event of any cause, for one who is in the first state."""
         causes, each = self.cause_logs(draws, rows, times, mean=mean)
+        each[self.sample.outcome.transitions.sources > 0] = 0
         logs = mixed_survival(causes, rows, each)
         return logs if log else fast_exp(logs)
 
     def cause_logs(
         self, draws: xr.Dataset, rows: Rows, times: np.ndarray, *, mean: bool = False
     ) -> tuple[list[xr.Dataset], np.ndarray]:
-        """Each cause's draws, and its `given_groups`: (cause, draws, subject, time)."""
+        """Each cause's draws, and its `given_groups`: (cause, draws, subject, time).
+
+        The ``times`` are on each cause's own clock, and may be (cause, time).
+        """
         parts = [*self.split(draws)]
-        logs = [part.given_groups(own, rows, times, mean=mean) for part, own in parts]
+        each = np.broadcast_to(times, (len(parts), times.shape[-1])).copy()
+        logs = [
+            part.given_groups(own, part.sample.design.narrow(rows), at, mean=mean)
+            for (part, own), at in zip(parts, each, strict=True)
+        ]
         return [own for _, own in parts], np.stack(logs)
 
     def mean_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
-        return np.prod([x.mean_survival(own, rows, times) for x, own in self.split(draws)], axis=0)
+        parts = self.split(draws)
+        each = [x.mean_survival(own, x.sample.design.narrow(rows), times) for x, own in parts]
+        return np.prod(each, axis=0)
 
     @property
     def has_loo(self) -> bool:
@@ -89,7 +130,9 @@ class TransitionHazards:
         terms = np.zeros((draws.sizes["sample"], len(self.sample.rows)))
         for rows, (part, own) in zip(self.rows, self.split(draws), strict=True):
             shares = part.sample.outcome.weights / self.sample.outcome.weights[rows]
-            np.add.at(terms.T, rows, (part.leave_one_out(own) * shares).T)
+            # Rows that are joined for this cause each have the term of them all.
+            first = join_rows(part.sample.outcome, part.sample.rows)[1]
+            np.add.at(terms.T, rows[first], (part.leave_one_out(own) * shares).T[first])
         return terms
 
     def width(self, times: int) -> int:
@@ -103,12 +146,17 @@ class TransitionHazards:
         }
 
     def settings(self) -> dict[str, Any]:
-        return {"causes": [part.settings() for part in self.causes.values()], "ties": self.ties}
+        causes = [part.settings() for part in self.causes.values()]
+        return {"causes": causes, "ties": self.ties, "clocks": [*self.clocks]}
 
     def describe(self) -> list[str]:
         lines = []
-        for name, part in self.causes.items():
-            lines.append(f"Cause {name}: {part.sample.outcome.events} events")
+        outcome = self.sample.outcome
+        word = "Transition" if self.sample.design.formula.kind == "States" else "Cause"
+        for at, (name, part) in enumerate(self.causes.items()):
+            lines.append(f"{word} {name}: {part.sample.outcome.events} events")
+            if outcome.entered is not None and outcome.entered[self.rows[at]].any():
+                lines.append(f"  {self.clocks[at].describe()}")
             lines += [f"  {each}" for each in part.describe()]
         return lines
 
@@ -116,7 +164,11 @@ class TransitionHazards:
         return [f"{x}, for {k}" for k, part in self.causes.items() for x in part.describe_groups()]
 
     def stated_priors(self) -> dict[str, str]:
-        each = {name: part.stated_priors() for name, part in self.causes.items()}
+        names, parts = [*self.causes], [*self.causes.values()]
+        each = {
+            name: parts[at].stated_priors() | self.links.stated(parts, names, at)
+            for at, name in enumerate(names)
+        }
         labels, found = dict.fromkeys(label for own in each.values() for label in own), {}
         for label in labels:
             texts = {name: own[label] for name, own in each.items() if label in own}

@@ -2,8 +2,9 @@
 
 `read_sample` is the way in. It gives a `Sample`: an `Outcome` (who was at risk when), the encoded
 `Rows`, and the `Design` that encodes new rows in the same way. `response` reads the left side, with
-`subjects` and a table of `transitions`, and `writing` is its inverse. `kaplan_meier` and `turnbull`
-are the model-free estimates, and `follow_up` says how long such rows as a given one were followed.
+`subjects`, `states` and a table of `transitions`, and `writing` is its inverse. `from_wide` makes
+rows of states. `kaplan_meier`, `aalen_johansen` and `turnbull` are the model-free estimates, and
+`follow_up` says how long such rows as a given one were followed.
 """
 
 from gantr_pymc.data.coding import Coding

@@ -240,6 +240,13 @@ def _without_rounding(column: pd.Series) -> pd.Series:
     return doubles if exact else column.astype(object).map(lambda each: Decimal(as_label(each)))
 
 
+def is_flag(column: pd.Series) -> np.ndarray:
+    """Which values are 0 or 1, or false or true."""
+    if is_text(column):
+        return np.zeros(len(column), bool)
+    return as_numbers(column).isin([0, 1]).to_numpy()
+
+
 def as_labels(column: pd.Series, mend: str) -> pd.Series:
     """The names of subjects, groups or causes, as categories. Numbers are sorted as numbers.
 

@@ -1,7 +1,8 @@
 """The right side of a formula: turning rows of a data frame into numbers."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Container
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,8 @@ from gantr_pymc.data.identifiability import refuse_collinear, refuse_constant
 from gantr_pymc.data.random_effects import RandomEffect, learn_random_effects
 from gantr_pymc.data.rows import Rows
 from gantr_pymc.data.strata import Strata, learn_strata
-from gantr_pymc.guards.limits import MAX_COLUMNS, MAX_NUMBERS, refuse_over
-from gantr_pymc.guards.messages import refuse_rows
+from gantr_pymc.guards.limits import MAX_COLUMNS, MAX_NUMBERS, read_choice, refuse_over
+from gantr_pymc.guards.messages import listing, refuse_rows
 
 # A hazard ratio of exp(30) is far more likely an offset that lacks its logarithm than a real one.
 _MOST_OFFSET = 30
@@ -62,6 +63,54 @@ class Design:
     formula: SurvivalFormula = field(repr=False)
     _states: dict[str, dict] = field(repr=False)
     _strata: Strata = field(repr=False)
+    _columns: NDArray[np.intp] | None = field(default=None, repr=False)
+
+    def find_terms(self, name: object) -> list[str]:
+        """The term of that name, or else those that read that column alone."""
+        found = [name] if name in self.terms else [x for x in self.terms if self.reads[x] == {name}]
+        if not found:
+            known = listing(self.terms, 20) or "none"
+            raise ValueError(f"{name!r} is not a term of the formula, which has {known}.")
+        return [*map(str, found)]
+
+    def find_random_effect(self, name: str | None) -> int:
+        """The position of the effect that a user names. By default, that of the only slope."""
+        effects = self.random_effects
+        if not effects:
+            raise ValueError("This model has no random effect. Add one as in ~ arm + (1 | centre).")
+        found = [at for at, each in enumerate(effects) if each.slope] or [*range(len(effects))]
+        if name is not None:
+            terms = [self.terms[x] for x in self.terms if name == x or self.reads[x] == {name}]
+            columns = {name, *(column for span in terms for column in self.names[span])}
+            found = [at for at, x in enumerate(effects) if x.name == name or x.slope in columns]
+        if len(found) != 1:
+            read_choice("name", name, *(each.name for each in effects))
+        return found[0]
+
+    def only(self, kept: Container[str], matrix: np.ndarray, weights: np.ndarray) -> Design:
+        """The design of some of the terms, given the training ``matrix`` of them all."""
+        terms, columns = {}, list[int]()
+        for term in (term for term in self.terms if term in kept):
+            own = range(len(self.names))[self.terms[term]]
+            terms[term] = slice(len(columns), len(columns) + len(own))
+            columns += own
+        at, reads = np.array(columns, np.intp), {term: self.reads[term] for term in terms}
+        parts = tuple(each for each in self.formula.terms if _label(each) in terms)
+        return replace(
+            self,
+            names=tuple(self.names[x] for x in at),
+            center=self.center[at],
+            scale=self.scale[at],
+            terms=terms,
+            reads=reads,
+            coding=learn_coding(matrix[:, at], weights, terms, reads),
+            formula=replace(self.formula, terms=parts),
+            _columns=at,
+        )
+
+    def narrow[R: Rows](self, rows: R) -> R:
+        """Rows that were encoded for all the terms, with this design's columns alone."""
+        return rows if self._columns is None else rows.with_columns(self._columns)
 
     def encode(self, frame: pd.DataFrame) -> Rows:
         """Encode new rows as the training rows were, keeping all of them in their order.
@@ -84,7 +133,8 @@ class Design:
         matrix, _, _ = _expand(self.formula, factors, plain.index)
         offset = _offset(self.formula, plain, self._states)
         groups = [effect.encode(given) for effect in self.random_effects]
-        return Rows(self._strata.encode(plain), matrix, given.index, offset, _side_by_side(groups))
+        rows = Rows(self._strata.encode(plain), matrix, given.index, offset, _side_by_side(groups))
+        return _with_loadings(rows, self)
 
 
 def learn_design(
@@ -140,11 +190,43 @@ def learn_design(
         formula.random_effects, frame, subjects, recurring, mend
     )
     design = Design(*described, strata.labels, formula.inputs, effects, formula, states, strata)
+    design, members = _with_slopes(design, members)
     offset = _offset(formula, plain, states, weights)
     rows = Rows(strata.encode(plain), matrix, frame.index, offset, _side_by_side(members))
     if strata.labels:
         groups[f"strata({strata.name})"] = pd.Categorical.from_codes(rows.strata, strata.labels)
-    return design, rows, groups
+    return design, _with_loadings(rows, design), groups
+
+
+def _with_slopes(design: Design, members: list[np.ndarray]) -> tuple[Design, list[np.ndarray]]:
+    """After each random intercept, an effect for each column of its slopes."""
+    effects, codes = [], []
+    for effect, own in zip(design.random_effects, members, strict=True):
+        slopes = [
+            name for columns, name in design.formula.random_slopes if columns == effect.columns
+        ]
+        if absent := [x for x in slopes if {x} not in design.reads.values()]:
+            raise ValueError(
+                f"A random slope varies around a fixed one, so add {absent[0]} to the formula as a "
+                f"term too: ~ {absent[0]} + (1 + {absent[0]} | {effect.name})."
+            )
+        terms = [term for name in slopes for term in design.find_terms(name)]
+        columns = [at for term in terms for at in range(len(design.names))[design.terms[term]]]
+        effects.append(effect)
+        effects += [
+            replace(effect, slope=design.names[at], unit=2 * design.scale[at]) for at in columns
+        ]
+        codes += [own] * (1 + len(columns))
+    return replace(design, random_effects=tuple(effects)), codes
+
+
+def _with_loadings(rows: Rows, design: Design) -> Rows:
+    """The rows with what multiplies each random effect, if any is a slope."""
+    if not any(each.slope for each in design.random_effects):
+        return rows
+    centred = dict(zip(design.names, (rows.matrix - design.center).T, strict=True))
+    columns = [centred.get(each.slope, np.ones(len(rows))) for each in design.random_effects]
+    return replace(rows, loadings=np.column_stack(columns))
 
 
 def _offset(

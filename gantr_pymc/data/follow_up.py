@@ -6,6 +6,7 @@ followed as the others were. The same goes for a late start.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -131,6 +132,6 @@ def _factors(rows: Rows, design: Design, frame: pd.DataFrame) -> Iterator[tuple]
 
 def _survival(outcome: Outcome, time: float) -> float:
     """Kaplan-Meier with one more at risk, so that a last event does not take it to zero."""
-    times, events = event_counts(outcome)
+    times, events = event_counts(replace(outcome, event=outcome.absorbed))
     shares = (events / (risk_set_sizes(outcome, times) + 1))[times <= time]
-    return 1.0 if outcome.recurrent else float(np.prod(1 - shares))
+    return float(np.prod(1 - shares))

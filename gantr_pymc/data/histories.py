@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,8 @@ from gantr_pymc.data.formula.parsing import SurvivalFormula
 from gantr_pymc.data.outcome import Outcome
 from gantr_pymc.data.random_effects import ANY_GROUP
 from gantr_pymc.data.rows import Rows
-from gantr_pymc.data.subjects import join_rows, neighbours, read_ids, starts_pair_off
+from gantr_pymc.data.subject_checks import read_ids, starts_pair_off
+from gantr_pymc.data.subjects import join_rows, neighbours
 from gantr_pymc.data.times import merge_near_ties
 from gantr_pymc.guards.messages import listing, refuse_rows
 
@@ -38,6 +39,10 @@ class Histories(Rows):
 
     span: NDArray[np.intp]
     spells: Spells = field(compare=False)
+
+    def with_columns(self, columns: NDArray[np.intp]) -> Self:
+        spells = self.spells._replace(rows=self.spells.rows.with_columns(columns))
+        return replace(super().with_columns(columns), spells=spells)
 
     def by_changes(self) -> dict[tuple[float, ...], list[int]]:
         """The positions of the subjects whose covariates change at each set of times."""
@@ -109,6 +114,12 @@ def read_histories(
         mend = "Average over the groups throughout a history, or not at all."
         fault = "A history switches between one group and the average over groups"
         refuse_rows(mixed, frame.index[later], fault, mend)
+    if rows.groups is not None and rows.loadings is not None:
+        moved = (rows.loadings[earlier] != rows.loadings[later]) & (rows.groups[later] == ANY_GROUP)
+        fault = (
+            "A covariate with a random slope changes, in a history that is averaged over groups,"
+        )
+        refuse_rows(moved.any(axis=1), frame.index[later], fault, "Name a group, or a new one.")
     # As in training, a value that is replaced at once never holds.
     held = np.setdiff1d(np.arange(len(spans)), earlier[~spans.informative[earlier]])
     rows = rows[held]

@@ -24,7 +24,7 @@ class KaplanMeier:
     """
 
     def __init__(self, outcome: Outcome) -> None:
-        self._outcome, (self.times, self.events) = outcome, event_counts(outcome)
+        self.outcome, (self.times, self.events) = outcome, event_counts(outcome)
         self._exposed = risk_set_sizes(outcome, self.times)
         self.survival = np.cumprod(1 - self.events / self._exposed)
         self.drops = -np.diff(self.survival, prepend=1.0)
@@ -34,7 +34,7 @@ class KaplanMeier:
         if np.size(times) == 0:
             return np.empty(np.shape(times))
         flat = times if np.ndim(times) < 2 else np.ravel(times)
-        return self.at(self._outcome.query(flat, extrapolate=True)).reshape(np.shape(times))[()]
+        return self.at(self.outcome.query(flat, extrapolate=True)).reshape(np.shape(times))[()]
 
     def at(self, times: ArrayLike) -> np.ndarray:
         """The estimate at exactly these numbers."""
@@ -42,7 +42,7 @@ class KaplanMeier:
 
     def incidences(self) -> np.ndarray:
         """Aalen and Johansen's estimate at each of `times`, for competing causes: (cause, time)."""
-        events = self._outcome[self._outcome.event]
+        events = self.outcome[self.outcome.event]
         counts = np.zeros((len(events.causes), len(self.times)))
         np.add.at(counts, (events.transition, self.times.searchsorted(events.time)), events.weights)
         return np.cumsum(counts / self.events * self.drops, axis=1)
@@ -54,7 +54,7 @@ class KaplanMeier:
     def confidence(self, time: float, prob: float) -> tuple[float, float, float]:
         """The estimate, and Greenwood's interval on the log(-log) scale. NaN means unknown."""
         estimate = float(self.at(time))
-        if estimate > 0 and time > self._outcome.end:
+        if estimate > 0 and time > self.outcome.end:
             return np.nan, np.nan, np.nan
         if estimate in (0, 1):
             return estimate, np.nan, np.nan

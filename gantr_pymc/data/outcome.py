@@ -11,7 +11,7 @@ from pandas.api.types import infer_dtype
 from gantr_pymc.data.columns import as_numbers, read_columns, select
 from gantr_pymc.data.rows import PerRow
 from gantr_pymc.data.times import DOUBLE_TOLERANCE, snap, tolerance_for
-from gantr_pymc.data.transitions import Transitions
+from gantr_pymc.data.transitions import RECURRENCE, Transitions
 from gantr_pymc.guards.messages import listing
 
 
@@ -43,6 +43,11 @@ class Outcome(PerRow):
     transitions : Transitions
     cause : ndarray of int64, shape (n,), optional
         Where there are several transitions, the position of each row's, and -1 for no event.
+    state, entered : ndarray, shape (n,), optional
+        With ``States``, the state that each row is in, and the time at which its subject entered
+        that, which is NaN if it is unknown.
+    terminal : ndarray of bool, shape (n,), optional
+        Which rows end in the death that stops a recurrence. They may end in an event too.
     lower : ndarray of float64, shape (n,), optional
         With ``Interval``, the last time at which the event had not happened. It is ``time`` where
         that is exact or censored.
@@ -59,6 +64,9 @@ class Outcome(PerRow):
     kind: str = "Surv"
     transitions: Transitions = field(default_factory=Transitions)
     cause: NDArray[np.int64] | None = None
+    state: NDArray[np.int64] | None = None
+    entered: NDArray[np.float64] | None = field(default=None, compare=False)
+    terminal: NDArray[np.bool_] | None = None
     lower: NDArray[np.float64] | None = None
 
     @property
@@ -69,7 +77,7 @@ class Outcome(PerRow):
     @property
     def recurrent(self) -> bool:
         """Whether a subject goes on after an event, as it was before."""
-        return (0, 0) in self.transitions.moves
+        return self.kind in ("recurrent", "terminal")
 
     @property
     def transition(self) -> NDArray[np.int64]:
@@ -78,9 +86,16 @@ class Outcome(PerRow):
 
     @property
     def absorbed(self) -> NDArray[np.bool_]:
-        """Which rows end in a state that nobody leaves."""
-        sources, targets = np.transpose(self.transitions.moves)
-        return self.event & ~np.isin(targets, sources)[self.transition]
+        """Which rows end in a final state."""
+        if self.terminal is not None:
+            return self.terminal
+        table = self.transitions
+        return self.event & np.isin(table.targets, table.final)[self.transition]
+
+    @property
+    def source(self) -> NDArray[np.int64]:
+        """The state that each row is in."""
+        return np.zeros(len(self), np.int64) if self.state is None else self.state
 
     @property
     def left(self) -> NDArray[np.float64]:
@@ -114,7 +129,8 @@ class Outcome(PerRow):
     @property
     def informative(self) -> NDArray[np.bool_]:
         """Which rows add something: all but those censored at their entry."""
-        return self.event | (self.time > self.entry)
+        ends = self.event if self.terminal is None else self.event | self.terminal
+        return ends | (self.time > self.entry)
 
     @property
     def origin(self) -> float:
@@ -141,12 +157,21 @@ class Outcome(PerRow):
         if landmark is None:
             return self
         entry = np.minimum(np.maximum(self.entry, landmark), self.time)
-        return replace(self, entry=entry, event=self.event & (self.time > landmark))
+        later = self.time > landmark
+        terminal = None if self.terminal is None else self.terminal & later
+        return replace(self, entry=entry, event=self.event & later, terminal=terminal)
 
     def of_cause(self, at: int) -> Self:
         """The same rows, in which only that one of the causes is an event."""
-        event = self.transition == at
-        return replace(self, event=event, kind="Surv", transitions=Transitions(), cause=None)
+        plain = replace(self, cause=None, state=None, entered=None, terminal=None)
+        if self.terminal is not None and at == 0:
+            return replace(plain, kind="recurrent", transitions=RECURRENCE)
+        event = self.transition == at if self.terminal is None else self.terminal
+        return replace(plain, event=event, kind="Surv", transitions=Transitions())
+
+    def at_risk_of(self, at: int) -> NDArray[np.intp]:
+        """The positions of the rows that are in the state which that transition leaves."""
+        return np.flatnonzero(self.source == self.transitions.sources[at])
 
     def query(self, times: ArrayLike, *, extrapolate: bool | None = None) -> NDArray[np.float64]:
         """Read the times at which a user asks for a result.

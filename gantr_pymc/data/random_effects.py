@@ -20,12 +20,14 @@ from gantr_pymc.guards.messages import listing, refuse_rows
 AVERAGED = "(averaged)"
 #: Its code. Known groups count up from zero, and new ones have codes below this.
 ANY_GROUP = -1
+#: The label of the effect to expect in a group that was not fitted.
+NEW_GROUP = "(new)"
 _UNINFORMED = "so the data say nothing of how groups differ."
 
 
 @dataclass(frozen=True, eq=False)
 class RandomEffect:
-    """One term ``(1 | g)``.
+    """One term ``(1 | g)``, or one slope of ``(1 + x | g)``.
 
     Attributes
     ----------
@@ -37,17 +39,27 @@ class RandomEffect:
         Whether the groups are the subjects, whose events recur.
     implied : bool
         Whether ``recurrent=True`` alone brought it. New rows are then always averaged over it.
+    borrowed : bool
+        Whether it is a multiple of the same subjects' effects on another hazard.
+    slope : str
+        The column of the design that it multiplies. An intercept has none, and comes first.
+    unit : float
+        Two standard deviations of that column, which for two equal arms is one.
     """
 
     columns: tuple[str, ...]
     combinations: pd.MultiIndex
     is_frailty: bool = False
     implied: bool = False
+    borrowed: bool = False
+    slope: str = ""
+    unit: float = 1.0
 
     @property
     def name(self) -> str:
-        """What stands after the bar."""
-        return ":".join(self.columns)
+        """What stands after the bar, and for a slope what stands before it too."""
+        group = ":".join(self.columns)
+        return f"{self.slope} | {group}" if self.slope else group
 
     @cached_property
     def levels(self) -> pd.Index:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from gantr_pymc.data import response, subjects
+from gantr_pymc.data import response, states, subject_checks
 from gantr_pymc.data.columns import (
     Frame,
     as_frame,
@@ -23,12 +23,13 @@ from gantr_pymc.data.columns import (
 )
 from gantr_pymc.data.design import Design, learn_design
 from gantr_pymc.data.formula import slips
-from gantr_pymc.data.formula.parsing import parse_formula
+from gantr_pymc.data.formula.parsing import SurvivalFormula, parse_flag, parse_formula
 from gantr_pymc.data.identifiability import check_within_strata, prior_notes, refuse_copied_times
 from gantr_pymc.data.labels import refuse_strays
 from gantr_pymc.data.outcome import Outcome
 from gantr_pymc.data.rows import Rows
 from gantr_pymc.data.sample import Sample
+from gantr_pymc.data.subjects import count_once
 from gantr_pymc.data.transitions import RECURRENCE
 from gantr_pymc.guards.messages import listing, refuse_rows, warn
 
@@ -41,13 +42,14 @@ def read_sample(
     missing: Literal["raise", "drop"] = "raise",
     id: str | Literal[False] | None = None,
     recurrent: bool = False,
+    terminal: str | None = None,
     saved: bool = False,
 ) -> Sample:
     """Read and check survival data.
 
     Parameters
     ----------
-    formula, id, recurrent
+    formula, id, recurrent, terminal
         As for `SurvivalModel`.
     frame : DataFrame
         Never changed. Wholly empty rows are ignored.
@@ -73,10 +75,12 @@ def read_sample(
         raise ValueError(f'missing must be "raise" or "drop", not {missing!r}.')
     parsed = parse_formula(formula)
     frame = as_frame(frame)
+    if terminal is not None:
+        parsed = replace(parsed, terminal=parse_flag("terminal", terminal, frame.columns))
     if not saved:
         slips.refuse_lost_terms(formula, frame)
         slips.refuse_outcome_as_covariate(parsed)
-    subjects.refuse_clashes(parsed, id, recurrent)
+    subject_checks.refuse_clashes(parsed, id, recurrent)
     columns = tuple(dict.fromkeys(parsed.outcome_columns + parsed.inputs + ((id,) if id else ())))
     select(frame, columns)
 
@@ -85,37 +89,27 @@ def read_sample(
     filled = np.full(len(frame), only_bounds) | ~empty_rows(frame)
     counts = _read_weights(weights, frame, filled)
     if id and weights is not None:
-        subjects.refuse_uneven_weights(select(frame, [id])[id][filled], counts[filled])
+        subject_checks.refuse_uneven_weights(select(frame, [id])[id][filled], counts[filled])
     incomplete = np.zeros(len(frame), dtype=bool)
     if missing == "drop":
-        incomplete = _find_incomplete(select(frame, parsed.inputs), counts > 0)
+        # A subject's state, and its death, follow from all its rows.
+        whole = frame[id] if id and (parsed.kind == "States" or terminal) else None
+        incomplete = _find_incomplete(select(frame, parsed.inputs), counts > 0, whole)
     keep = (counts > 0) & ~incomplete
     if not keep.any():
         raise ValueError("No rows are left to fit. Give complete rows with weights above zero.")
     kept = keep_rows(frame, keep, parsed.outcome_columns)
 
-    outcome = response.read_outcome(parsed, kept, counts[keep], wary=not saved)
-    ids = subjects.read_ids(kept[id]) if id else None
-    if not saved and ids is not None:
-        subjects.refuse_broken_histories(outcome, ids)
-    if not saved and (ids is None or ids.is_unique):
-        response.refuse_bounds_as_entries(parsed, outcome)
-    if recurrent:
-        outcome = replace(outcome, kind="recurrent", transitions=RECURRENCE)
-    response.refuse_bad_entries(parsed, outcome, kept.index)
-    response.require_events(parsed, kept, outcome)
-    if ids is not None:
-        outcome = subjects.with_subjects(parsed, outcome, ids)
-    elif id is None and not saved:
-        subjects.refuse_split_rows(outcome, kept.drop(columns=list(parsed.outcome_columns)))
+    outcome = _read_histories(parsed, kept, counts[keep], id, recurrent, wary=not saved)
     if not saved:
         slips.refuse_absent_values(parsed, frame[keep])
         for name in (*parsed.inputs, *filter(None, [id])):
             if is_text(kept[name]):
                 refuse_strays(kept[name])
-    once = subjects.count_once(outcome, select(kept, parsed.inputs))
+    once = count_once(outcome, select(kept, parsed.inputs))
     recurring = id if id and recurrent else None
     design, rows, groups = learn_design(parsed, kept, once, outcome.headcount, recurring)
+    rows = replace(rows, state=states.states_at_origin(outcome))
     notes = _notes(outcome, groups, _numeric_columns(design, rows, groups))
     if not saved:
         refuse_copied_times(rows.matrix, design.names, outcome)
@@ -124,7 +118,40 @@ def read_sample(
     weighting = weights if isinstance(weights, str) else weights is not None
     given = pd.Series(counts, frame.index) if weighting is True else None
     reading = int(incomplete.sum()), notes, weighting, missing, id, given
-    return Sample(formula, kept, columns, outcome, design, rows, *reading)
+    return Sample(formula, kept, columns, outcome, design, rows, *reading, terminal)
+
+
+def _read_histories(
+    formula: SurvivalFormula,
+    frame: pd.DataFrame,
+    weights: NDArray[np.int64],
+    id: str | Literal[False] | None,
+    recurrent: bool,
+    *,
+    wary: bool,
+) -> Outcome:
+    """The rows' outcomes, each with its subject and its place in that subject's history."""
+    outcome = response.read_outcome(formula, frame, weights, wary=wary)
+    ids = subject_checks.read_ids(frame[id]) if id else pd.Series(range(len(frame)), frame.index)
+    if wary and id:
+        subject_checks.refuse_broken_histories(outcome, ids)
+    if wary and (not id or ids.is_unique):
+        response.refuse_bounds_as_entries(formula, outcome)
+    if recurrent:
+        outcome = replace(outcome, kind="recurrent", transitions=RECURRENCE)
+    response.refuse_bad_entries(formula, outcome, frame.index)
+    response.require_events(formula, frame, outcome)
+    if id:
+        outcome = subject_checks.with_subjects(formula, outcome, ids)
+    elif id is None and wary:
+        subject_checks.refuse_split_rows(outcome, frame.drop(columns=[*formula.outcome_columns]))
+    if formula.kind == "States":
+        return states.with_states(formula, outcome, frame, ids, wary)
+    if formula.terminal:
+        return states.with_deaths(outcome, response.read_deaths(formula.terminal, frame), ids)
+    if id:
+        subject_checks.refuse_later_rows(outcome, ids)
+    return outcome
 
 
 def read_arrays(
@@ -189,9 +216,13 @@ def _read_weights(
     return counts
 
 
-def _find_incomplete(covariates: pd.DataFrame, counted: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _find_incomplete(
+    covariates: pd.DataFrame, counted: NDArray[np.bool_], subject: pd.Series | None
+) -> NDArray[np.bool_]:
     gaps = {name: is_unusable(column) & counted for name, column in covariates.items()}
     incomplete = np.any([np.zeros_like(counted), *gaps.values()], axis=0)
+    if subject is not None:
+        incomplete = counted & subject.isin(subject[incomplete]).to_numpy()
     if incomplete.any():
         names = listing(name for name, gap in gaps.items() if gap.any())
         warn(

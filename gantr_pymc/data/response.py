@@ -16,7 +16,7 @@ from gantr_pymc.data.columns import (
     as_numbers,
     declared_categories,
     is_blank,
-    is_text,
+    is_flag,
     is_unusable,
     read_columns,
     refuse_text,
@@ -87,6 +87,11 @@ def refuse_bad_entries(formula: SurvivalFormula, outcome: Outcome, index: pd.Ind
     )
     if outcome.recurrent:
         mend += _ONE_EACH
+    if formula.kind == "States":
+        mend = (
+            "Two moves cannot share a time. Keep only the later state, or make the earlier move a "
+            "little sooner. gantr.to_states does either."
+        )
     fault = f"An event at {time!r} falls on the entry {entry!r}"
     refuse_rows(outcome.event & (outcome.start == outcome.time), index, fault, mend)
 
@@ -126,7 +131,7 @@ def _with_causes(
         codes.refuse_false_causes(status, censored, [*map(as_label, declared)])
     labels = status.array
     causes = tuple(each for each in labels.categories if each not in censored)
-    if len(causes) < 2:
+    if len(causes) < 2 and formula.kind == "Causes":
         raise ValueError(
             f"Causes needs two or more kinds of event in {status.name!r}. Its values are "
             f"{listing(labels.categories, 20)}. For one kind, write Surv(time, status == value)."
@@ -222,7 +227,7 @@ def _with_events(
     call = f"{formula.kind}({', '.join(part.source(part.tree) for part in formula.left_side)}"
     reversed_ = codes.may_be_reversed(name)
 
-    miscoded = np.ones(len(column), bool) if is_text(column) else ~as_numbers(column).isin([0, 1])
+    miscoded = ~is_flag(column)
     if miscoded.any():
         values = find_levels(column)
         others = f" For competing causes, write Causes{call.removeprefix('Surv')}, censored=code)."
@@ -242,6 +247,16 @@ def _with_events(
     return replace(outcome, event=events)
 
 
+def read_deaths(part: Expression, frame: pd.DataFrame) -> pd.Series:
+    """The flag of ``terminal=``."""
+    column = _read(part, select(frame, part.columns))
+    mend = "Say which value means death, as in terminal=\"status == 'dead'\"."
+    if codes.may_be_reversed(part.column(part.tree) or ""):
+        raise ValueError(f"In a column called {column.name!r}, 1 may mean no death. {mend}")
+    refuse_rows(~is_flag(column), column.index, f"terminal={column.name!r} is not 0 or 1", mend)
+    return as_numbers(column) == 1
+
+
 def _mend(call: str, values: list, reversed_: bool) -> str:
     """Name a value only where custom settles it, and say what following the advice assumes."""
     deaths = [value for value in values if _DEATH.fullmatch(str(value))]
@@ -259,4 +274,9 @@ def _mend(call: str, values: list, reversed_: bool) -> str:
 
 
 #: For each left side, what completes an outcome that has only its times, (column, row), so far.
-_READERS = {"Surv": _with_events, "Causes": _with_causes, "Interval": _with_bounds}
+_READERS = {
+    "Surv": _with_events,
+    "Causes": _with_causes,
+    "States": _with_causes,
+    "Interval": _with_bounds,
+}

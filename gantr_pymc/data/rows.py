@@ -48,6 +48,12 @@ class Rows(PerRow):
         What ``offset()`` adds to the log hazard, less its mean in the training rows.
     groups : ndarray of int64, shape (n, random effects), optional
         As `RandomEffect.encode` gives them.
+    loadings : ndarray of float64, shape (n, random effects), optional
+        With random slopes, what multiplies each effect: one, or a centred covariate.
+    entered : ndarray of float64, shape (n,), optional
+        In the model of one transition, the `Clock.score` of the time of entering its source.
+    state : ndarray of int64, shape (n,), optional
+        The subject's state at the origin, where subjects differ in that.
     """
 
     strata: NDArray[np.int64]
@@ -55,15 +61,24 @@ class Rows(PerRow):
     index: pd.Index
     offset: NDArray[np.float64] | None = None
     groups: NDArray[np.int64] | None = None
+    loadings: NDArray[np.float64] | None = None
+    entered: NDArray[np.float64] | None = None
+    state: NDArray[np.int64] | None = None
 
     @property
     def is_plain(self) -> bool:
         """Whether the strata and the matrix are all that there is to these rows."""
-        return type(self) is Rows and self.offset is None and self.groups is None
+        return type(self) is Rows and all(
+            x is None for x in (self.offset, self.groups, self.entered)
+        )
 
     def plain(self) -> Rows:
         """The rows with nothing but those."""
         return Rows(self.strata, self.matrix, self.index)
+
+    def with_columns(self, columns: NDArray[np.intp]) -> Self:
+        """The rows with only these columns of the matrix."""
+        return replace(self, matrix=self.matrix.take(columns, axis=1))
 
     @property
     def labels(self) -> NDArray:

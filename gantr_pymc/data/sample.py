@@ -18,6 +18,7 @@ from gantr_pymc.data.histories import first_rows, read_histories
 from gantr_pymc.data.outcome import Outcome
 from gantr_pymc.data.random_effects import ANY_GROUP, GroupTraits, group_traits
 from gantr_pymc.data.rows import Rows, distinct_rows, take_positions
+from gantr_pymc.data.states import count_transitions, read_first_states
 from gantr_pymc.data.subjects import count_once, join_rows, neighbours, whole_follow_up
 
 #: Marks, in a frame's ``attrs``, rows to which a model's weights must not be carried over.
@@ -61,6 +62,10 @@ class Sample:
         The column that tells whose row each is. False says that the rows are separate people.
     given_weights : Series, optional
         Weights that were not a column, for every row that was given.
+    terminal : str, optional
+        As in `SurvivalModel`.
+    imposed : dict
+        In the sample of one transition, fixed values that its links to the others need.
     resolved : dict
         A saved model's `SurvivalModel.settings`, where today's defaults would give others.
     """
@@ -77,6 +82,8 @@ class Sample:
     missing: Literal["raise", "drop"] = "raise"
     id: str | Literal[False] | None = None
     given_weights: pd.Series | None = None
+    terminal: str | None = None
+    imposed: Mapping[str, Any] = field(default_factory=dict)
     resolved: Mapping[str, Any] = field(default_factory=dict)
 
     @cached_property
@@ -152,8 +159,8 @@ class Sample:
     @property
     def needs(self) -> list[str]:
         """What a model's likelihood must provide for, by the names that it has in a formula."""
-        parts = self.rows.groups, self.rows.offset, self.outcome.lower
-        names = "(1 | group)", "offset()", "Interval()"
+        parts = self.rows.groups, self.rows.loadings, self.rows.offset, self.outcome.lower
+        names = "(1 | group)", "(1 + x | group)", "offset()", "Interval()"
         return [name for name, part in zip(names, parts, strict=True) if part is not None]
 
     def describe(self) -> list[str]:
@@ -169,7 +176,11 @@ class Sample:
         if self.dropped:
             data += f"; {self.dropped} incomplete rows dropped"
         effects = [f"{each.name}, {len(each.levels)} groups" for each in self.design.random_effects]
-        return [f"Data: {data}", *(f"Random effect: {each}" for each in effects)]
+        lines = [f"Data: {data}", *(f"Random effect: {each}" for each in effects)]
+        if self.design.formula.kind == "States" and outcome.causes:
+            table = count_transitions(outcome).to_string().splitlines()
+            lines += ["Transitions:", *(f"  {line}".rstrip() for line in table)]
+        return lines
 
     def as_population(self, rows: Rows, chosen: Container[str] = ()) -> Rows:
         """The rows as standing for others like them, unless the subject's column was ``chosen``."""
@@ -179,10 +190,20 @@ class Sample:
             return rows
         return replace(rows, groups=np.where(is_frailty, ANY_GROUP, rows.groups))
 
+    def with_first_states(self, rows: Rows, frame: pd.DataFrame | None) -> Rows:
+        """Encoded rows with their states at the origin: a ``frame``'s, or else these subjects'."""
+        if frame is None or self.rows.state is None:
+            return replace(rows, state=self.rows.state)
+        states = read_first_states(self.design.formula, self.outcome.transitions, frame)
+        if self.id and self.id in frame:  # later rows are in later states
+            subject, first = pd.factorize(frame[self.id])[0], self.first_rows(frame)
+            states = states[first][np.argsort(subject[first])][subject]
+        return replace(rows, state=states)
+
     def read_new(self, newdata: Frame) -> Rows:
         """Encode the subjects to predict for. With ``id=``, each may have a history of rows."""
         frame = as_frame(newdata)
-        rows = self.design.encode(frame)
+        rows = self.with_first_states(self.design.encode(frame), frame)
         if not self.id:
             return rows
         return read_histories(rows, frame, self.id, self.design.formula, self.outcome)

@@ -21,11 +21,12 @@ from numpy.typing import ArrayLike
 
 from gantr_pymc.data import Rows, event_quantiles
 from gantr_pymc.fit.summary import summarise_modes, summarise_parameters
-from gantr_pymc.guards.limits import read_seed
+from gantr_pymc.guards.limits import read_seed, refuse_large
 from gantr_pymc.plots.curves import plot_curves, plot_drawn_curves
 from gantr_pymc.plots.display import Displayed, Shown, Verdict
 from gantr_pymc.plots.estimands import Caption, plot_ranked
 from gantr_pymc.plots.incidence import plot_stacked
+from gantr_pymc.plots.states import plot_occupancies
 from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.estimand import Estimand
 from gantr_pymc.results.estimand.bands import group_curves, moves_subjects, plotted_span
@@ -149,7 +150,9 @@ class Fit(Curves, Displayed):
         {'chain': 1, 'draw': 1000, 'subject': 3, 'time': 2}
         """
         rows, times = self._read_request(newdata, times, extrapolate)
-        draws = self._curves("survival").posterior.survival(rows, times)
+        mend = "Ask for less, or for mean_survival or survival_at, which work in chunks."
+        refuse_large(mend, draws=self.posterior.count, subjects=len(rows), times=len(times))
+        draws = self._curves("survival").first(rows, times)
         return self._named(self.posterior.label(draws, subject=rows.labels, time=times))
 
     def mean_survival(
@@ -214,8 +217,11 @@ class Fit(Curves, Displayed):
         >>> figure.savefig("arms.png")
         """
         given = self._read_time("given", given, None)
-        curves = group_curves(self._curves("survival"), by, until, prob, simultaneous, given)
-        return plot_curves(curves, by, self._kind.labels(given), _band(prob, simultaneous), ax)
+        curves = group_curves(
+            self._curves("survival"), "survival", by, until, prob, simultaneous, given
+        )
+        labels = self._kind.view("survival").labels(given)
+        return plot_curves(curves, by, labels, _band(prob, simultaneous), ax)
 
     def plot_incidence(
         self, by: str | None = None, *, until: float | None = None, ax: Axes | None = None
@@ -225,8 +231,32 @@ class Fit(Curves, Displayed):
         Each group gets a panel. The arguments are as in `plot_survival`. For one cause with its
         band, plot `cumulative_incidence`.
         """
-        curves = group_curves(self._curves("incidence"), by, until, 0.95)
+        curves = group_curves(self._curves("incidence"), "incidence", by, until, 0.95)
         return plot_stacked(curves, by, self.model.sample.outcome, ax)
+
+    def plot_occupancy(
+        self,
+        by: str | None = None,
+        *,
+        state: Any = None,
+        until: float | None = None,
+        prob: float = 0.95,
+        simultaneous: bool = False,
+        ax: Axes | None = None,
+    ) -> Figure:
+        """Plot each state's occupancy and band over Aalen-Johansen, with the numbers at risk.
+
+        ``state`` picks some of the states, each of which gets a panel. The other arguments are as
+        in `plot_survival`.
+        """
+        table, occupancy = self.model.sample.outcome.transitions, self._curves("occupancy")
+        states = table.find_states("state", table.states if state is None else state)
+        curves = group_curves(occupancy, "occupancy", by, until, prob, simultaneous)
+        return plot_occupancies(curves, by, states, _band(prob, simultaneous), ax)
+
+    def plot_states(self, *, ax: Axes | None = None) -> Figure:
+        """Draw the states and their transitions, with the counts in the data."""
+        return self.model.plot_states(ax=ax)
 
     def plot_mean_count(
         self,
@@ -239,9 +269,11 @@ class Fit(Curves, Displayed):
     ) -> Figure:
         """Plot the mean number of recurrent events and its band, over Nelson and Aalen's estimate.
 
-        The arguments are as in `plot_survival`.
+        With ``terminal=`` that is Ghosh and Lin's. The arguments are as in `plot_survival`.
         """
-        curves = group_curves(self._curves("mean_count"), by, until, prob, simultaneous)
+        curves = group_curves(
+            self._curves("mean_count"), "mean_count", by, until, prob, simultaneous
+        )
         return plot_curves(curves, by, self._kind.labels(None), _band(prob, simultaneous), ax)
 
     def plot_hazard(

@@ -54,9 +54,9 @@ def fit_model(
     method = read_choice("method", method, "nuts", "map")
     draws, seed = read_count("draws", draws, 4, MAX_DRAWS), read_seed(random_seed)
     with showing(progressbar):
-        seeds = np.random.SeedSequence(seed).generate_state(len(model.parts)).tolist()
+        seeds = np.random.SeedSequence(seed).generate_state(len(model.blocks)).tolist()
         fits = []
-        for part, own in zip(model.parts, seeds if seeds[1:] else [seed], strict=True):
+        for part, own in zip(model.blocks, seeds if seeds[1:] else [seed], strict=True):
             fits += _fitted(part, own, method, draws, progressbar, options)
     return _concluded(model, fits, method, seed, {"draws": draws, **options})
 
@@ -73,6 +73,8 @@ def _fitted(
     guidance = model.parts[0].guidance()
     if any(x.is_mixture for part in model.parts for x in part.parameters.values()):
         guidance = replace(guidance, objection="A mixture prior can give several modes. Use NUTS.")
+    if model.causes and any(part.guidance().cuts for part in model.parts):
+        raise ValueError("A cut point is not supported where transitions are fitted jointly.")
     if method == "map" and guidance.objection:
         name = type(model).__name__
         raise ValueError(f"MAP makes no sense for this {name}. {guidance.objection}")
@@ -180,7 +182,8 @@ def _concluded(
 ) -> Fit:
     """The fit of the whole model, from those of its hazards."""
     diagnosis = Diagnosis.together(model.causes, [_diagnosed(*each) for each in fits])
-    posterior = together(model, correlate_effects([own for own, _ in fits]), jointly=adopted)
+    jointly = adopted or len(model.blocks) < len(fits)
+    posterior = together(model, correlate_effects([own for own, _ in fits]), jointly)
     if adopted:
         posterior.tree.attrs["adopted"] = 1
     diagnosis = replace(diagnosis, checks=(*diagnosis.checks, *check_averages(posterior)))

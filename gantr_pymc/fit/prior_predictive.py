@@ -13,7 +13,7 @@ from pymc.model.transform.conditioning import remove_value_transforms
 from gantr_pymc.backend.graphs import NUMPY_MODE, building
 from gantr_pymc.backend.settings import arviz_defaults
 from gantr_pymc.core.model import SurvivalModel
-from gantr_pymc.core.posterior import Posterior, together
+from gantr_pymc.core.posterior import Posterior, apart, together
 from gantr_pymc.guards.interrupts import interruptible
 from gantr_pymc.guards.limits import MAX_DRAWS, read_count
 from gantr_pymc.guards.messages import silenced
@@ -41,8 +41,10 @@ class PriorPredictive(Curves):
         ax: Axes | None = None,
     ) -> Figure:
         """Plot some prior curves and their band. The arguments are as in `Fit.plot_survival`."""
-        curves = group_curves(self._curves("survival"), by, until, prob)
-        return plot_drawn_curves(curves, by, self._kind.labels(None), prob, ax, prior=True)
+        curves = group_curves(self._curves("survival"), "survival", by, until, prob)
+        return plot_drawn_curves(
+            curves, by, self._kind.view("survival").labels(None), prob, ax, prior=True
+        )
 
     def __repr__(self) -> str:
         return f"{self.posterior.count} draws from the prior of {self.model!r}"
@@ -81,7 +83,8 @@ def draw_prior(
     model: SurvivalModel, draws: int, rng: np.random.Generator, *, paths: bool = False
 ) -> xr.DataTree:
     """Draws of the model's variables from their prior, in the groups that a posterior has."""
-    priors = (Posterior(_draw_variables(part, draws, rng), part) for part in model.parts)
+    trees = (x for block in model.blocks for x in apart(block, _draw_variables(block, draws, rng)))
+    priors = (Posterior(tree, part) for part, tree in trees)
     parts = [each.with_latent_draws(rng, prior=True) if paths else each for each in priors]
     return together(model, parts).tree
 

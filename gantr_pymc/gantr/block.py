@@ -116,7 +116,9 @@ class BaselineHazard(GANTR):
         if sample.design.strata:
             raise ValueError("BaselineHazard has one baseline, so it does not take strata().")
         if sample.outcome.causes:
-            raise ValueError("BaselineHazard has one baseline, so it does not take Causes().")
+            raise ValueError(
+                "BaselineHazard has one baseline, and no Causes(), States() or terminal=."
+            )
         super().__init__(formula, sample, regression=_OwnRisk.traced(log_risk, sample), **options)
         own = [*self.pymc_model.unobserved_RVs]
         self.reported = (*(each.name for each in own), *self.reported)

@@ -12,7 +12,7 @@ import xarray as xr
 from gantr_pymc.backend.graphs import Tensor, as_data
 from gantr_pymc.core.draws import Draws
 from gantr_pymc.core.model import Guidance, Remedies, SurvivalModel
-from gantr_pymc.core.multipliers import scale_parameters
+from gantr_pymc.core.multipliers import multiplier_parameters
 from gantr_pymc.core.parameters import Parameter, coefficients
 from gantr_pymc.core.priors import format_numbers
 from gantr_pymc.data import Rows
@@ -43,8 +43,9 @@ class GANTR(SurvivalModel):
     ----------
     formula : str
         ``Surv(time, event) ~ terms``, or ``Surv(entry, time, event) ~ terms`` for delayed entry.
-        The left side may also be ``Causes(time, status, censored=code)`` or
-        ``Interval(left, right)``, and the terms may include ``(1 | group)`` and ``offset(x)``.
+        The left side may also be ``Causes(time, status, censored=code)``,
+        ``States(start, stop, state, censored=code)`` or ``Interval(left, right)``. The terms may
+        include ``(1 | group)``, ``(1 + x | group)`` and ``offset(x)``.
     data : DataFrame
         Never changed.
     risks : int, optional
@@ -84,6 +85,16 @@ class GANTR(SurvivalModel):
         rows which start where others stop are nevertheless separate people.
     recurrent : bool
         Whether a subject goes on after an event. Each subject then has a random effect.
+    terminal : str, optional
+        With ``recurrent``, the column that is true where a row ends in death, or a comparison such
+        as ``"state == 'death'"``. Death then has a hazard too, on which a subject's effect acts.
+    clock : {"forward", "reset"} or dict, optional
+        With ``States``, whether risk runs on the time since the origin or on that since entering
+        the state, for all transitions or for each. By default the data choose.
+    terms : dict, optional
+        For a transition or cause, those of the formula's terms that act on it. By default all do.
+    shared : str, list or dict, optional
+        Terms that have one constant effect on all transitions, or for each term a list of those.
 
     Examples
     --------
@@ -101,7 +112,13 @@ class GANTR(SurvivalModel):
     nodes: int | None = None
     recipe: Literal["paper"] | None = None
 
-    takes: ClassVar[tuple[str, ...]] = ("offset()", "(1 | group)", "Interval()")
+    takes: ClassVar[tuple[str, ...]] = (
+        "offset()",
+        "(1 | group)",
+        "(1 + x | group)",
+        "Interval()",
+        "shared=",
+    )
 
     def set_up(self) -> None:
         if self.recipe not in (None, "paper") or (self.recipe and self.base == "learned"):
@@ -155,7 +172,7 @@ class GANTR(SurvivalModel):
     def reported(self) -> tuple[str, ...]:
         """The parameters of the regression, of any random effects, and of the measure."""
         effects = [name for name, each in self._effects.items() if each.variable is None]
-        scales = scale_parameters(self.sample.design)
+        scales = multiplier_parameters(self.sample)
         own = self.likelihood.reported(self.parameters)
         return (*self.structure.regression.derived, *effects, *scales, *own)
 

@@ -32,17 +32,14 @@ class Guess(NamedTuple):
     shares: np.ndarray
 
 
-def normal_effects(
-    name: str, mean: Tensor, sd: Tensor, guess: Guess, dim: str
-) -> tuple[Tensor, Tensor]:
-    """Add Normal(mean, sd) effects to the current model, and their centre, which data never see."""
+def normal_effects(name: str, mean: Tensor, sd: Tensor, guess: Guess, dim: str) -> Tensor:
+    """Add Normal(mean, sd) effects to the current model. Data say little of their weighted mean."""
     # A transform can read only its variable's inputs, so the guess has to be among them.
     arrays = [as_data(each) for each in guess]
     functions = {"logp": _logp, "random": _random, "signature": "(g),(),(g),(g),(g)->(g)"}
-    effects = pm.CustomDist(
+    return pm.CustomDist(
         name, mean, sd, *arrays, dims=dim, default_transform=Shrinking(), **functions
     )
-    return effects, pm.Deterministic(f"{name}_centre", (arrays[-1] * effects).sum())
 
 
 def _logp(value: Tensor, mean: Tensor, sd: Tensor, *guess: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
@@ -10,12 +10,15 @@ import xarray as xr
 from gantr_pymc.backend.batches import chunks
 from gantr_pymc.backend.routines import fast_exp
 from gantr_pymc.core.group_averages import over_groups
+from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import Histories, KaplanMeier, Rows
-from gantr_pymc.outcomes.curves import StateCurves, SurvivalCurves
-from gantr_pymc.outcomes.grids import large_ties, sharing_times
+from gantr_pymc.outcomes.curves import Hazards, StateCurves, SurvivalCurves
+from gantr_pymc.outcomes.grids import large_ties, sharing_times, within
 from gantr_pymc.outcomes.survival import Kind, in_shape
 
 _TINY = 1e-300
+# Where fewer than this are free of events, rounding error swamps the incidences' rises.
+_LEAST_FREE = 1e-11
 
 
 class Incidences(StateCurves):
@@ -82,6 +85,14 @@ class Incidences(StateCurves):
         return sharing_times(self.posterior.model.sample.outcome)
 
 
+class FirstMoves(Incidences):
+    """The same values, read as the occupancies of the first state and of each cause's."""
+
+    def reading(self, values: np.ndarray, given: bool) -> np.ndarray:
+        free = values[..., :1, :-1] / values[..., :1, -1:] if given else values[..., :1, :]
+        return np.concatenate([free, super().reading(values, given)], axis=-2)
+
+
 @dataclass(frozen=True, eq=False)
 class CauseHazards(StateCurves):
     """One cause's cumulative hazard over each of the ``spans``, (2, span), whatever the times.
@@ -121,10 +132,47 @@ class CauseHazards(StateCurves):
 class CompetingCauses(Kind):
     """``Causes(time, status, censored=code)``."""
 
-    offers: ClassVar = {"survival": SurvivalCurves, "incidence": Incidences}
+    offers: ClassVar = {
+        "survival": SurvivalCurves,
+        "occupancy": FirstMoves,
+        "incidence": Incidences,
+    }
     estimators = "Kaplan-Meier", "Aalen-Johansen"
     curve_label = "Probability of no event"
     hazard_label = "Hazard of any cause"
+
+    @property
+    def plots(self) -> dict[str, str]:
+        return {"incidence": self.estimators[1]} | super().plots
+
+    def conditioned(
+        self, curves: StateCurves, given: float | None, entering: Any, free_of: Any = None
+    ) -> StateCurves:
+        """Every state but the first is final, so survival is free of them all."""
+        table = self.outcome.transitions
+        if entering is not None and table.find_states("entering", entering) != [0]:
+            raise ValueError(f"entering= takes one state that is not final, not {entering!r}.")
+        if free_of is not None:
+            table.find_states("free_of", free_of)
+        return curves
+
+    def hazards(
+        self, posterior: Posterior, cause: int, spans: np.ndarray, averaged: bool
+    ) -> Hazards:
+        """A mixture's hazard of one cause is dF_k / S, from its incidences on a fine grid."""
+        if not averaged:
+            return Hazards(CauseHazards(posterior, cause, spans), spans[1], lambda rises: rises)
+        grid = within(sharing_times(self.outcome)[0], spans)
+        inside = (spans[0] < grid[1:, None]) & (grid[1:, None] <= spans[1])
+
+        def reduce(incidences: np.ndarray) -> np.ndarray:
+            free, rises = 1 - incidences.sum(axis=-2), np.diff(incidences).clip(_TINY)
+            shares = rises[..., cause, :] / rises.sum(-2)
+            hazards = -np.diff(np.log(free.clip(_LEAST_FREE))) * shares
+            unknown = (free[..., 1:] < _LEAST_FREE) @ inside
+            return np.where(unknown, np.nan, hazards.clip(0) @ inside)
+
+        return Hazards(Incidences(posterior), grid, reduce)
 
     def rising(self, readings: np.ndarray) -> np.ndarray:
         return readings
@@ -140,3 +188,10 @@ class CompetingCauses(Kind):
 
     def _rising_steps(self, estimate: KaplanMeier) -> np.ndarray:
         return estimate.incidences()
+
+
+def as_competing(rises: np.ndarray) -> np.ndarray:
+    """Survival and the incidences, (row, 1 + cause, time), from the hazards' rises to each time."""
+    total = rises.clip(0).sum(axis=1, keepdims=True) + _TINY
+    free = np.exp(-total.cumsum(axis=-1))
+    return np.hstack([free, (rises.clip(0) / total * -np.diff(free, prepend=1)).cumsum(axis=-1)])

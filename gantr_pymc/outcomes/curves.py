@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
@@ -22,6 +22,10 @@ class StateCurves(ABC):
 
     #: Whether the first state is that of no event, whose curve falls from one. Others rise from 0.
     survives: ClassVar[bool] = True
+    #: Whether the rises of the others add up to that fall.
+    shares_fall: ClassVar[bool] = True
+    #: Why the curves cannot follow covariates that change, if they cannot.
+    refuses_changes: ClassVar[str] = ""
 
     posterior: Posterior
 
@@ -39,6 +43,36 @@ class StateCurves(ABC):
     @abstractmethod
     def reading(self, values: np.ndarray, given: bool) -> np.ndarray:
         """What an estimand reduces. If ``given``, it counts from the last time, and lacks that."""
+
+    @property
+    def condition(self) -> str:
+        """For a title, what the curves start from, if that is not just survival."""
+        return ""
+
+    @property
+    def qualifier(self) -> str:
+        """For a title, what counts as an event, where that is not plain."""
+        return ""
+
+    def plotted(self, values: np.ndarray) -> np.ndarray:
+        """The curves to draw, (..., curve, time)."""
+        return values
+
+    def before_pooling(self, values: np.ndarray) -> np.ndarray:
+        """For a `Cohort`, the values with the chance of being able to enter as their first."""
+        return values
+
+    def after_pooling(self, values: np.ndarray) -> np.ndarray:
+        """The inverse of that."""
+        return values
+
+    def first(self, rows: Rows, times: np.ndarray) -> np.ndarray:
+        """Every draw of the first curve: (draws, subject, time)."""
+
+        def work(draws: xr.Dataset, some: Rows) -> np.ndarray:
+            return self.values(draws, some, times)[:, :, 0]
+
+        return self.posterior.by_rows(work, rows, self.width(times))
 
     def width(self, times: np.ndarray) -> int:
         """How many numbers one subject's curves take to compute, in one draw."""
@@ -81,6 +115,20 @@ class SurvivalCurves(StateCurves):
     ) -> np.ndarray:
         """From the logarithm, which does not underflow."""
         return since(-self.posterior.model.hazards.survival(draws, rows, times, log=True), given)
+
+
+class Hazards(NamedTuple):
+    """Curves, the times to read them at, and from that reading to a hazard's rise in each span."""
+
+    curves: StateCurves
+    times: np.ndarray
+    rises: Reduction
+
+    @classmethod
+    def along(cls, curves: StateCurves, times: np.ndarray, spans: np.ndarray) -> Self:
+        """For a reading that is the cumulative hazard, at sorted times with the spans' ends."""
+        start, end = times.searchsorted(spans)
+        return cls(curves, times, lambda total: np.maximum(total[..., end] - total[..., start], 0))
 
 
 def since(totals: np.ndarray, given: bool) -> np.ndarray:

@@ -9,6 +9,8 @@ from gantr_pymc.data.events import event_counts, event_quantiles, risk_set_sizes
 _LEAST_DROP = 0.004
 #: An extrapolated search goes on for this many lengths of follow-up.
 FARTHEST = 256
+# The cost of a multi-state model's curves grows as the square of its steps.
+_FEWEST_STEPS, _MOST_STEPS = 24, 96
 
 
 def quadrature(
@@ -54,6 +56,45 @@ def sharing_times(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
         np.append(ties, np.nextafter(ties[ties > 0], 0)),
     ]
     return np.unique(np.concatenate(points)), np.append(0, ties)
+
+
+def stepping_times(outcome: Outcome, start: float) -> np.ndarray:
+    """The ends of steps from ``start`` on, over each of which few make any transition.
+
+    They are even on a scale that mixes each transition's events, time and log time. Their number
+    grows as the root of the events, so their second-order error stays well below the noise.
+    """
+    count = int(np.clip(np.sqrt(outcome.events), _FEWEST_STEPS, _MOST_STEPS))
+    each = [outcome[outcome.at_risk_of(at)].of_cause(at) for at in range(len(outcome.causes))]
+    each, whole = each or [outcome], outcome.end - outcome.origin
+    span = max(outcome.end - start, whole / 100)
+    share = np.union1d(np.linspace(0, 1, 257), np.geomspace(2**-14, 1, 113))
+    times, events = start + span * share, np.zeros(len(share))
+    ties = np.unique(np.concatenate([large_ties(own) for own in each]))
+    sizes = np.zeros(len(ties))
+    for own in each:
+        moments, counts = event_counts(own)
+        totals = np.append(0, counts.cumsum())
+        events += totals[moments.searchsorted(times, "right")] / np.sqrt(max(own.events, 1))
+        sizes += totals[moments.searchsorted(ties, "right")] - totals[moments.searchsorted(ties)]
+    events = (events - events[0]) / max(np.ptp(events), 1e-9)
+    scale = 5 * events + 3 * share + 2 * np.log1p(200 * share) / np.log(201)
+    inner = np.interp(np.linspace(0, scale[-1], count + 1), scale, times)
+    beyond = start + span + whole * np.geomspace(2**-5, FARTHEST, 40)
+    points = outcome.query(np.append(inner[1:], beyond), extrapolate=True)
+    ties = ties[np.argsort(-sizes, kind="stable")[: 2 * count]]
+    ties = ties[ties > start]
+    return np.unique(np.r_[start, points[points > start], ties, np.nextafter(ties, 0)])
+
+
+def ends_tie(begins: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Which steps have no length, and so hold only a jump."""
+    return ends - begins <= np.spacing(ends)
+
+
+def within(grid: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """The ends of the ``spans``, and the times of the grid from the first to the last of them."""
+    return np.union1d(grid[(spans.min() < grid) & (grid < spans.max())], spans)
 
 
 def large_ties(outcome: Outcome) -> np.ndarray:

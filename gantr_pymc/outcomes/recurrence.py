@@ -7,7 +7,8 @@ import numpy as np
 import xarray as xr
 
 from gantr_pymc.core.group_averages import mean_multipliers, mixed_survival, over_groups
-from gantr_pymc.data import KaplanMeier, Rows
+from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.data import KaplanMeier, Rows, Sample
 from gantr_pymc.outcomes.curves import StateCurves, since
 from gantr_pymc.outcomes.grids import large_ties
 from gantr_pymc.outcomes.survival import Kind
@@ -73,12 +74,12 @@ class Recurrence(Kind):
     def labels(self, given: float | None) -> Labels:
         return super().labels(0)._replace(ceiling=None)
 
-    def scored_curves(self, means: np.ndarray) -> np.ndarray:
+    def predictions(self, posterior: Posterior, test: Sample, times: np.ndarray) -> np.ndarray:
         """The chance of no event in a Poisson process with that mean count."""
-        return np.exp(-means)
+        return np.exp(-super().predictions(posterior, test, times))
 
     def _main_steps(self, estimate: KaplanMeier) -> np.ndarray:
-        return np.append(0, estimate.mean_counts())
+        return np.append(0, self._rising_steps(estimate))
 
     def _rising_steps(self, estimate: KaplanMeier) -> np.ndarray:
         return estimate.mean_counts()[None]

@@ -2,27 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from gantr_pymc.backend.batches import thin
 from gantr_pymc.core.posterior import Posterior
-from gantr_pymc.data import KaplanMeier, Outcome, event_quantiles, risk_set_sizes
+from gantr_pymc.data import KaplanMeier, Outcome, Sample, event_quantiles, risk_set_sizes
 from gantr_pymc.data.transitions import ONE_KIND
 from gantr_pymc.outcomes import metrics
-from gantr_pymc.outcomes.curves import StateCurves, SurvivalCurves
+from gantr_pymc.outcomes.curves import Hazards, StateCurves, SurvivalCurves
+from gantr_pymc.outcomes.grids import quadrature, tracing_times
 from gantr_pymc.plots.curves import Labels, ModelFree
 
 #: The normal law of a model-free estimate needs so many events, and subjects at risk.
 FEWEST = 10
 # In shorter intervals a step curve such as Cox's often gives an event no chance at all.
 _LOG_SCORE_TIMES = 6
+_NO_STATES = "needs several states. Write States(start, stop, state, censored=code), with id=."
 _LACKING = {
     "survival": "These events recur, so the model gives counts and rates of events. "
-    "Use mean_count, plot_mean_count, hazard or hazard_ratio.",
+    "Use mean_count, plot_mean_count, hazard or hazard_ratio. If death ends them, give terminal=.",
     "mean_count": "A mean count needs events that recur: pass recurrent=True and id=.",
     "incidence": ONE_KIND,
+    "occupancy": f"An occupancy {_NO_STATES}",
 }
 
 
@@ -30,9 +33,10 @@ _LACKING = {
 class Kind:
     """One event at most, at a known time or after censoring."""
 
-    #: The curves that can be asked for, each of which has a method ``plot_<name>`` in `Fit`.
-    #: The first is the main one, and the last is checked and scored.
+    #: The curves that can be asked for. The first is the main one, and the last is checked.
     offers: ClassVar[dict[str, Callable[[Posterior], StateCurves]]] = {"survival": SurvivalCurves}
+    #: What to say of one that it lacks, where the usual advice would mislead.
+    lacking: ClassVar[dict[str, str]] = {}
     #: Whether it is known who is at risk at each time, which at-risk tables and calibration need.
     has_risk_sets: ClassVar[bool] = True
     #: The model-free estimates that go with `main_curve` and with `curves`.
@@ -41,6 +45,10 @@ class Kind:
     hazard_label: ClassVar[str] = "Hazard"
     #: What stands before the time from which a curve counts.
     since: ClassVar[str] = "given survival to"
+    #: The transition whose hazard is meant if none is named. By default it is the main curve's.
+    main_cause: ClassVar[int | None] = None
+    #: Whether held-out rows are always scored one by one, each on its own span.
+    scored_by_row: ClassVar[bool] = False
 
     outcome: Outcome
 
@@ -49,12 +57,44 @@ class Kind:
     def curves(self, posterior: Posterior, name: str | None = None) -> StateCurves:
         """The curves of that name, or by default those that are checked and scored."""
         if name is not None and name not in self.offers:
-            raise ValueError(_LACKING[name])
+            raise ValueError(self.lacking.get(name) or _LACKING[name])
         return self.offers[name or [*self.offers][-1]](posterior)
 
     def main_curve(self, posterior: Posterior) -> StateCurves:
         """The one curve from which the hazard of any event is read."""
         return self.curves(posterior, next(iter(self.offers)))
+
+    def conditioned(
+        self, curves: StateCurves, given: float | None, entering: Any, free_of: Any = None
+    ) -> StateCurves:
+        """The curves of one who is ``entering`` a state, or who stays ``free_of`` some."""
+        if entering is not None or free_of is not None:
+            raise ValueError(f"{'free_of' if entering is None else 'entering'}= {_NO_STATES}")
+        return curves
+
+    def reaching(self, posterior: Posterior, cause: Any) -> tuple[StateCurves, list[int], str]:
+        """Curves, those of them that add up to the incidence of ``cause``, and its name."""
+        curves, table = self.curves(posterior, "incidence"), self.outcome.transitions
+        at = table.find(cause)
+        return curves, [at], table.states[table.targets[at]]
+
+    def hazards(
+        self, posterior: Posterior, cause: int, spans: np.ndarray, averaged: bool
+    ) -> Hazards:
+        """How to read a transition's hazard, for single rows or for an ``averaged`` curve."""
+        return Hazards.along(self.main_curve(posterior), np.unique(spans), spans)
+
+    def events_of(self, cause: int | None) -> Outcome:
+        """The outcome whose events set the spans of that hazard."""
+        return self.outcome
+
+    def tracing_times(self, start: float, end: float, smooth: bool) -> np.ndarray:
+        """Times between which the curves are nearly straight."""
+        return tracing_times(self.outcome, start, end, smooth)
+
+    def quadrature(self, start: float, end: float, smooth: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Nodes and weights that integrate them."""
+        return quadrature(self.outcome, start, end, smooth)
 
     def rising(self, readings: np.ndarray) -> np.ndarray:
         """From readings of `curves` to those that rise from zero: (..., curve, time)."""
@@ -71,6 +111,15 @@ class Kind:
 
     # Its model-free estimate.
 
+    @property
+    def plots(self) -> dict[str, str]:
+        """The curves that a report shows through ``Fit.plot_<name>``, and their estimators."""
+        return {next(iter(self.offers)): self.estimators[0]}
+
+    def view(self, name: str) -> Kind:
+        """The kind whose main curve is the one of that name."""
+        return self
+
     def labels(self, given: float | None) -> Labels:
         """The words on a plot of the `main_curve`."""
         start = self.outcome.origin if given is None else given
@@ -81,11 +130,16 @@ class Kind:
         """The estimate of the `main_curve`, to draw."""
         outcome = self.outcome.after(given)
         estimate = KaplanMeier(outcome)
-        values = self._main_steps(estimate)
-        censored = np.unique(outcome.time[~outcome.event & outcome.informative])
-        marks = censored, values[estimate.times.searchsorted(censored, "right")]
-        times = np.r_[outcome.origin, estimate.times, outcome.end]
-        return ModelFree(times, np.append(values, values[-1]), "steps-post", marks)
+        return self._as_steps(outcome, estimate.times, self._main_steps(estimate))
+
+    @staticmethod
+    def _as_steps(outcome: Outcome, times: np.ndarray, values: np.ndarray) -> ModelFree:
+        """``values`` are those before the first of the ``times``, and at each."""
+        ended = outcome.event | outcome.absorbed
+        censored = np.unique(outcome.time[~ended & outcome.informative])
+        marks = censored, values[times.searchsorted(censored, "right")]
+        line = np.r_[outcome.origin, times, outcome.end], np.append(values, values[-1])
+        return ModelFree(*line, "steps-post", marks)
 
     def checked_times(self, given: float | None) -> np.ndarray:
         """Where to hold a fit to the estimate: event times at which enough are at risk."""
@@ -119,9 +173,9 @@ class Kind:
 
     # Its scores.
 
-    def scored_curves(self, means: np.ndarray) -> np.ndarray:
-        """From the mean `curves` to survival and any incidences, which is what is scored."""
-        return means
+    def predictions(self, posterior: Posterior, test: Sample, times: np.ndarray) -> np.ndarray:
+        """What is scored: each held-out row's survival and any incidences, (row, curve, time)."""
+        return self.curves(posterior).mean(test.as_population(test.rows), times)
 
     def predicted_curves(self, given: np.ndarray, rows: int, times: int) -> np.ndarray:
         """The same from what a user's own predictor gives, which is survival, (row, time)."""

@@ -35,6 +35,7 @@ class Labels(NamedTuple):
     estimator: str
     has_risk_sets: bool
     ceiling: float | None
+    counted: str = "At risk"
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +66,10 @@ def plot_curves(
         draw_line(ax, curve.times, curve.mean[0], curve.times > curve.reach, colour)
     if any(curve.times[-1] > curve.reach for curve in curves):
         band += "; dashed is extrapolated"
-    thin = f"{labels.estimator}; | is censored" if labels.has_risk_sets else labels.estimator
+    thin = f"{labels.estimator}; | is censored" if curves[0].model_free.marks else labels.estimator
     _finish(ax, curves, title, labels, band, thin)
     if labels.has_risk_sets:
-        _add_at_risk_table(ax, curves)
+        _add_at_risk_table(ax, curves, labels.counted)
     return figure_of(ax)
 
 
@@ -118,7 +119,7 @@ def _finish(
     ax.set(xlim=(start, end), xlabel=as_typed(labels.time), ylim=(0, top), ylabel=labels.curve)
 
 
-def _add_at_risk_table(ax: Axes, curves: Sequence[GroupCurve]) -> None:
+def _add_at_risk_table(ax: Axes, curves: Sequence[GroupCurve], title: str) -> None:
     start, end = ax.get_xlim()
     ticks = [tick for tick in ax.get_xticks() if start <= tick <= end]
     ax.set_xticks(ticks)
@@ -128,7 +129,7 @@ def _add_at_risk_table(ax: Axes, curves: Sequence[GroupCurve]) -> None:
         style |= {**place, "fontsize": 9, "annotation_clip": False}
         ax.annotate(text, (x, 0), (shift, -42 - 13 * line), **style)  # type: ignore[arg-type]
 
-    write("At risk", start, 0, -22, ha="right", weight="bold")
+    write(title, start, 0, -22, ha="right", weight="bold")
     for line, (curve, colour) in enumerate(zip(curves, COLOURS, strict=False), start=1):
         write(as_typed(curve.label), start, line, -22, ha="right", color=colour)
         for tick, count in zip(ticks, at_risk(curve.outcome, ticks), strict=True):

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from gantr_pymc.data.random_effects import NEW_GROUP
 from gantr_pymc.plots import canvas
 
 # With fewer times than this, joining them up would suggest a curve that was not computed.
@@ -92,14 +93,19 @@ def plot_forests(forests: list[tuple[pd.DataFrame, list[str], list[bool], Captio
 
 def plot_ranked(table: pd.DataFrame, named: bool, caption: Caption, ax: Axes | None) -> Figure:
     """The rows of a summary from the highest estimate down, as a forest if they are few."""
-    table = table.sort_values("estimate", ascending=False)
+    new = table[table.index == NEW_GROUP]
+    table = table.drop(new.index).sort_values("estimate", ascending=False)
     if named and len(table) <= _MOST_NAMED:
+        table = pd.concat([table, new])
         return plot_forest(table, list(table.index), [True] * len(table), caption, ax)
     ax, ranks = canvas.new_axes(ax, 7, 4.2), np.arange(1, len(table) + 1)
     width = min(1.5, 200 / len(table))
     ax.vlines(ranks, table["lower"], table["upper"], color=canvas.COLOURS[0], lw=width, alpha=0.5)
     ax.plot(ranks, table["estimate"], ".", color=canvas.COLOURS[0], ms=4)
     ax.axhline(0, **canvas.GUIDE)
+    for lower, upper in new[["lower", "upper"]].to_numpy():
+        span = ax.axhspan(lower, upper, color=canvas.COLOURS[1], alpha=0.15, lw=0)
+        canvas.add_legend(ax, [span], ["To expect in a new group"])
     ax.set_title(canvas.as_typed(caption.title), fontsize="medium")
     ax.set(xlabel="Rank", ylabel=f"Estimate and {caption.note}")
     return canvas.figure_of(ax)

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gantr_pymc.core.model import SurvivalModel
+from gantr_pymc.core.model import LAYOUT, SurvivalModel
 from gantr_pymc.core.part import Part
 from gantr_pymc.data import Coding, Sample
 from gantr_pymc.gantr.regressions.regression import Regression
@@ -38,13 +38,14 @@ class Blueprint(NamedTuple):
         except ValueError:
             pass  # today's defaults need not suit what was saved
         options = {name: self.settings[name] for name in self.given if name in self.settings}
-        options["priors"] = self.given["priors"]
+        options |= {name: self.given[name] for name in (*LAYOUT, "priors") if name in self.given}
         return self.kind(sample.formula, sample.as_saved(self.coding, self.settings), **options)
 
 
 def write_blueprint(model: SurvivalModel) -> dict[str, Any]:
     """A `Blueprint` as JSON."""
-    given = {name: getattr(model, name) for name in model.options} | {"priors": model.priors}
+    stated = [name for name in LAYOUT if getattr(model, name) is not None]
+    given = {name: getattr(model, name) for name in (*model.options, *stated, "priors")}
     parts = {
         "given": given,
         "settings": model.hazards.settings(),

@@ -39,7 +39,9 @@ def save(fit: Fit, path: str | os.PathLike[str], keep: str | Sequence[str]) -> N
             f"A {type(fit.model).__name__} is part of your own PyMC model, so it cannot be saved. "
             "Save the result of pm.sample with to_netcdf."
         )
-    if sample.design.formula.censored is not None and not sample.outcome.causes:
+    if (
+        sample.design.formula.censored is not None or sample.terminal
+    ) and not sample.outcome.causes:
         raise ValueError("This is the fit of one cause. Save that of the model of them all.")
     asked = [each for names in (sample.weighting, keep) for each in _names(names)]
     columns = select(sample.frame, dict.fromkeys([*sample.columns, *asked]))
@@ -54,7 +56,11 @@ def save(fit: Fit, path: str | os.PathLike[str], keep: str | Sequence[str]) -> N
         "formula": sample.formula,
         "frame": frame,
         "reading": {name: getattr(sample, name) for name in ("dropped", "weighting", "missing")},
-        "subjects": {"id": sample.id, "recurrent": sample.outcome.recurrent},
+        "subjects": {
+            "id": sample.id,
+            "recurrent": sample.outcome.recurrent,
+            "terminal": sample.terminal,
+        },
         "model": write_blueprint(fit.model),
         "method": fit.method,
         "random_seed": fit.random_seed,

@@ -93,7 +93,11 @@ def _add_curves(page: Page, fit: Fit, by: str | None) -> None:
     sample, outcome = fit.model.sample, fit.model.sample.outcome
     page.heading("Curves")
     kind = kind_of(outcome)
-    for name, estimator in zip(kind.offers, kind.estimators, strict=False):
+    if sample.design.formula.kind == "States":
+        page.figure(fit.plot_states(), "The states, and the number of each transition.")
+    if refusal := sample.changes and kind.curves(fit.posterior).refuses_changes:
+        page.text(refusal)
+    for name, estimator in () if refusal else kind.plots.items():
         caption = f"Each group's average fitted curves, over {estimator}."
         page.figure(getattr(fit, f"plot_{name}")(by), caption)
     for effect, cause in product(sample.design.random_effects, outcome.causes or [None]):

@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gantr_pymc.core.model import SurvivalModel
+from gantr_pymc.core.model import LAYOUT, SurvivalModel
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.plots.display import Displayed, Shown
 from gantr_pymc.plots.estimands import Caption, plot_forest, plot_forests
@@ -138,7 +138,7 @@ def run_scenarios(
 
 def _changed(model: SurvivalModel, name: str, changes: Mapping[str, Any]) -> SurvivalModel:
     """The model with these changes, and all its other priors kept, coefficient by coefficient."""
-    options = {*model.options, "formula"} - model.parameters.keys()
+    options = {*model.options, *LAYOUT, "formula"} - model.parameters.keys()
     structure = {key: value for key, value in changes.items() if key in options}
     try:
         if structure and model.sample.resolved:

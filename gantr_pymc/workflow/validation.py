@@ -88,7 +88,9 @@ def validate_all(
     split = make_folds(sample, folds, seed)
     whole = split.spread(sample)
     models = [model for model, _ in refitted.values() if isinstance(model, SurvivalModel)]
-    by_row = any(model.sample.is_dynamic for model in models)
+    by_row = kind_of(sample.outcome).scored_by_row or any(
+        model.sample.is_dynamic for model in models
+    )
     throughout = by_row or not kind_of(sample.outcome).has_risk_sets
     grid = scoring_times(whole.outcome, split, times, throughout)
     if throughout and len(grid) < 2:
@@ -168,8 +170,7 @@ def _hold_out(
         if options.get("method") == "map":  # the curves are the mode's, so draws serve only checks
             options = options | {"draws": min(options.get("draws", _MAP_DRAWS), _MAP_DRAWS)}
         fit = model.replace(data=training).fit(progressbar=False, **options)
-        rows = test.as_population(test.rows)
-        curves = kind.scored_curves(kind.curves(fit.posterior).mean(rows, times))
+        curves = kind.predictions(fit.posterior, test, times)
         diagnosis = fit.diagnose()
     else:
         given = model(training.repeated().frame, test.frame.copy(), times.copy())

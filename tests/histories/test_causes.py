@@ -79,7 +79,7 @@ def test_the_joint_density_is_the_sum_of_the_causes(transplant):
 def test_pymc_s_results_for_the_joint_model_make_a_fit(transplant):
     model = Weibull(f"{NAMED} + sex", transplant.eval("time = time / 500"))
     with model.pymc_model:
-        mode = pm.find_MAP(progressbar=False, return_inferencedata=True)
+        mode = pm.find_MAP(jitter=False, progressbar=False, return_inferencedata=True)
         chains = pm.sample(500, tune=500, chains=4, random_seed=1, progressbar=False)
     with warnings.catch_warnings(action="ignore", category=gantr.FitWarning):  # hazards fall
         apart, *joint = model.fit("map"), model.fit_from(mode), model.fit_from(chains)

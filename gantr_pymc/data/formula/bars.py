@@ -7,8 +7,10 @@ GROUPED_BY = "grouped_by_"
 
 _TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[\w.]\s*\(|[(){}|]""")
 _NAME = r"\s*[^\W\d][\w.]*\s*"
-_INTERCEPTS = re.compile(rf"\s*1\s*\|\|?({_NAME}(?:[:/]{_NAME})*)")
-FORMS = "Write (1 | g), (1 | g) + (1 | h), (1 | g:h) or (1 | g/h), where g and h are columns."
+_EFFECTS = re.compile(
+    rf"(?:\s*1\s*\|?|(?:\s*1\s*\+)?({_NAME}(?:\+{_NAME})*))\|({_NAME}(?:[:/]{_NAME})*)"
+)
+FORMS = "Write (1 | g), (1 | g:h), (1 | g/h) or (1 + x | g), where g, h and x are columns."
 
 
 def replace_bars(text: str) -> str:
@@ -30,10 +32,13 @@ def replace_bars(text: str) -> str:
 
 
 def _calls(inside: str) -> str:
-    if not (found := _INTERCEPTS.fullmatch(inside)):
+    if not (found := _EFFECTS.fullmatch(inside)):
         raise ValueError(
-            f"({inside}) is not supported: there are random intercepts, and no random slopes. "
-            f'{FORMS} For "or", write I(a | b).'
+            f"({inside}) is not supported. {FORMS} A slope always has its intercept, and "
+            'priors={"correlation": 0} makes them independent. For "or", write I(a | b).'
         )
-    nested = [part.replace(":", ",") for part in found[1].split("/")]
-    return " + ".join(f"{GROUPED_BY}({','.join(nested[: at + 1])})" for at in range(len(nested)))
+    nested = [part.replace(":", ",") for part in found[2].split("/")]
+    slopes = found[1].split("+") if found[1] else []
+    named = "".join(f", slope{at}={name}" for at, name in enumerate(slopes))
+    groups = (",".join(nested[: at + 1]) for at in range(len(nested)))
+    return " + ".join(f"{GROUPED_BY}({each}{named})" for each in groups)

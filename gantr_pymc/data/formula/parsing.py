@@ -20,6 +20,7 @@ from gantr_pymc.guards.limits import MAX_FORMULA_LENGTH, MAX_TERMS, refuse_over
 USAGE = {
     "Surv": "Surv({}time, event)",
     "Causes": 'Causes({}time, status, censored="code")',
+    "States": 'States({}time, state, censored="code")',
     "Interval": "Interval({}left, right)",
 }
 _SHAPE = "Write Surv(time, event) ~ terms, or Surv(entry, time, event) ~ terms. The left side may "
@@ -37,7 +38,8 @@ class SurvivalFormula:
 
     ``kind`` is the function on the left side.
     ``Surv`` and ``Causes`` have an ``event``. ``Interval`` has a ``lower`` bound in its place, and
-    ``time`` is the upper one. ``censored`` holds the codes that are no cause, for ``Causes`` alone.
+    ``time`` is the upper one. ``censored`` holds the codes that are no cause, or no state.
+    ``initial`` and ``final`` are those of ``States``, and ``terminal`` is the model's argument.
     """
 
     kind: str
@@ -46,10 +48,14 @@ class SurvivalFormula:
     event: Expression | None = None
     lower: Expression | None = None
     censored: tuple[Any, ...] | None = None
+    initial: Expression | Any = "initial"
+    final: tuple[Any, ...] | None = None
+    terminal: Expression | None = None
     terms: tuple[tuple[Expression, ...], ...] = ()
     strata: tuple[Expression, ...] = ()
     offsets: tuple[Expression, ...] = ()
     random_effects: tuple[tuple[str, ...], ...] = ()
+    random_slopes: tuple[tuple[tuple[str, ...], str], ...] = ()
 
     @property
     def left_side(self) -> list[Expression]:
@@ -59,7 +65,13 @@ class SurvivalFormula:
     @property
     def outcome_columns(self) -> tuple[str, ...]:
         """The data columns that the left side reads."""
-        return _columns(self.left_side)
+        columns = _columns([*self.left_side, *filter(None, [self.terminal])])
+        return tuple(dict.fromkeys(columns + self.initial_columns))
+
+    @property
+    def initial_columns(self) -> tuple[str, ...]:
+        """The column of the states that rows start in, if there is one."""
+        return self.initial.columns if isinstance(self.initial, Expression) else ()
 
     @property
     def factors(self) -> dict[str, Expression]:
@@ -132,9 +144,44 @@ def _read_left(trees: list[ast.expr], quoted: dict[str, str]) -> SurvivalFormula
             return SurvivalFormula(name, entry, second, lower=first)
         case "Causes", [ast.keyword(arg="censored", value=codes)]:
             return SurvivalFormula(name, entry, first, second, censored=_read_codes(codes))
-        case "Causes", _:
-            raise ValueError(_CODES)
+        case "States", [_, *_] if "censored" in (given := {x.arg: x.value for x in named}):
+            found = SurvivalFormula(name, entry, first, second)
+            return _with_state_options(found, given, quoted)
+        case "Causes" | "States", _:
+            raise ValueError(_CODES.replace("Causes", name))
     return None
+
+
+def _with_state_options(
+    formula: SurvivalFormula, given: dict[Any, ast.expr], quoted: dict[str, str]
+) -> SurvivalFormula:
+    formula = replace(formula, censored=_read_codes(given.pop("censored")))
+    match given.pop("initial", None):
+        case ast.Constant(value=name):
+            formula = replace(formula, initial=name)
+        case ast.Name() | ast.Attribute() as column:
+            formula = replace(formula, initial=Expression(column, quoted))
+        case ast.expr():
+            raise ValueError("initial= takes a column, or the name of a state in quotes.")
+    if "final" in given:
+        formula = replace(formula, final=_read_codes(given.pop("final")))
+    if given:
+        raise ValueError(
+            f"States() takes censored=, initial= and final=, not {next(iter(given))}=."
+        )
+    return formula
+
+
+def parse_flag(name: str, text: object, columns: Iterable[object]) -> Expression:
+    """An argument that is the name of one of the ``columns``, or a comparison of some."""
+    fault = f"{name} must be a column's name, or a comparison such as \"state == 'death'\""
+    if not isinstance(text, str):
+        raise ValueError(f"{fault}, not {text!r}.")
+    plain, quoted = hide_backticks(f"`{text}`" if text in set(columns) else text)
+    try:
+        return Expression(ast.parse(plain.strip(), mode="eval").body, quoted)
+    except SyntaxError as error:
+        raise ValueError(f"{fault}, not {text!r}.") from error
 
 
 def _read_codes(tree: ast.expr) -> tuple[Any, ...]:
@@ -148,7 +195,8 @@ def _read_codes(tree: ast.expr) -> tuple[Any, ...]:
 def _read_right(
     outcome: SurvivalFormula, right: SimpleFormula, quoted: dict[str, str]
 ) -> SurvivalFormula:
-    terms, strata, offsets, random_effects = [], [], [], {}
+    terms, strata, offsets, slopes = [], [], [], []
+    random_effects: dict[frozenset[str], tuple[str, ...]] = {}
     for term in right:
         match [_tree(factor) for factor in term.factors]:
             case [ast.Constant(value=1)]:
@@ -161,7 +209,8 @@ def _read_right(
                 offsets.append(Expression(part, quoted))
             case [ast.Call() as call] if function_name(call) == GROUPED_BY:
                 columns = _columns(Expression(argument, quoted) for argument in call.args)
-                random_effects[frozenset(columns)] = columns
+                columns = random_effects.setdefault(frozenset(columns), columns)
+                slopes += [(columns, Expression(x.value, quoted).columns[0]) for x in call.keywords]
             case trees:
                 terms.append(tuple(Expression(tree, quoted) for tree in trees))
     return replace(
@@ -170,6 +219,7 @@ def _read_right(
         strata=tuple(strata),
         offsets=tuple(offsets),
         random_effects=tuple(random_effects.values()),
+        random_slopes=tuple(dict.fromkeys(slopes)),
     )
 
 

@@ -50,6 +50,7 @@ def refuse_outcome_as_covariate(formula: SurvivalFormula) -> None:
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub)
     ]
     known = {name for part in [formula.entry, *subtracted] if part for name in part.columns}
+    known |= set(formula.initial_columns)
     exits = (set(time.columns) - known) or set(time.columns)
     exits |= set(formula.outcome_columns) - known
     if used := [name for name in formula.inputs if name in exits]:
@@ -62,7 +63,7 @@ def refuse_outcome_as_covariate(formula: SurvivalFormula) -> None:
 
 def refuse_absent_values(formula: SurvivalFormula, frame: pd.DataFrame) -> None:
     """Refuse a comparison with a value that never occurs, which is nearly always misspelt."""
-    for part in [*formula.left_side, *formula.right_side]:
+    for part in filter(None, [*formula.left_side, formula.terminal, *formula.right_side]):
         for node, values in _comparisons(part.tree):
             compared = Expression(node, part.quoted)
             given = select(frame, compared.columns).dropna()

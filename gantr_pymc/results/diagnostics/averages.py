@@ -38,6 +38,8 @@ class _Gap(NamedTuple):
 def check_averages(posterior: Posterior) -> list[Check]:
     """The largest gap, for everyone and in the levels of the factors that matter most."""
     curves = kind_of(posterior.model.sample.outcome).curves(posterior.at_least(_DRAWS))
+    if curves.refuses_changes and posterior.model.sample.changes:
+        return []
     sample = _some_subjects(posterior.model.sample)
     few, middle = curves.posterior.thinned(4), sample.probe[1][[len(sample.probe[1]) // 2]]
     logs = posterior.model.hazards.survival(few, sample.rows, middle, log=True)

@@ -93,6 +93,8 @@ class Population:
 
     def averages(self, curves: StateCurves, times: np.ndarray) -> list[Average]:
         """For each variant, the average of the curves at these times."""
+        if curves.refuses_changes and self.changes:
+            raise ValueError(curves.refuses_changes)
         if self.sample is None or not self._is_cohort(curves):
             variants = [rows[self.first] for rows in self.variants]
             weights, clustered = self.weights[self.first], self._clusters is not None

@@ -9,7 +9,6 @@ from gantr_pymc.data.subjects import join_rows
 from gantr_pymc.guards.limits import check_prob
 from gantr_pymc.outcomes import kind_of
 from gantr_pymc.outcomes.curves import StateCurves
-from gantr_pymc.outcomes.grids import tracing_times
 from gantr_pymc.plots.canvas import COLOURS
 from gantr_pymc.plots.curves import GroupCurve
 from gantr_pymc.results.estimand.intervals import holding, limits
@@ -43,6 +42,7 @@ def plotted_span(outcome: Outcome, given: float | None, until: float | None) -> 
 
 def group_curves(
     curves: StateCurves,
+    name: str,
     by: str | None,
     until: float | None,
     prob: float,
@@ -52,6 +52,7 @@ def group_curves(
     """The curves of ``standardise(by=by)`` and their bands, each over its group's follow-up."""
     check_prob(prob)
     posterior, whole = curves.posterior, curves.posterior.model.sample
+    kind = kind_of(whole.outcome).view(name)
     start, end = plotted_span(whole.outcome, given, until)
     labels, found = training_groups(whole, by), []
     _, populations, spans = standardise(by=by).resolve(whole)
@@ -59,16 +60,16 @@ def group_curves(
         assert population.sample is not None
         outcome = population.sample.outcome
         last = min(end, max(outcome.end, start))
-        times = tracing_times(whole.outcome, start, last, posterior.model.hazards.smooth)
+        times = kind.tracing_times(start, last, posterior.model.hazards.smooth)
         work = len(distinct_rows(*population.variants)[0]) * curves.width(times)
         affordable = posterior.at_least(max(_MOST_WORK // work, _FEWEST_DRAWS))
         [average] = population.averages(replace(curves, posterior=affordable), times)
-        draws = average.draws()
-        mode = draws if posterior.peak is None else average.at_mode()[None]
+        draws = curves.plotted(average.draws())
+        mode = draws if posterior.peak is None else curves.plotted(average.at_mode())[None]
         with np.errstate(invalid="ignore"):
             draws, mode = (x if given is None else x / x[..., :1] for x in (draws, mode))
-        mean, observed = mode.mean(axis=0), join_rows(outcome)[0]
+        mean, observed = mode.mean(axis=0), kind_of(join_rows(outcome)[0]).view(name)
         lower, upper = holding(mean, *limits(draws, draws, prob, simultaneous))
-        data = observed.after(given), kind_of(observed).model_free(given)
+        data = observed.outcome.after(given), observed.model_free(given)
         found.append(GroupCurve(label, times, mean, lower, upper, *data, draws, reach))
     return found

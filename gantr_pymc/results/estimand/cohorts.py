@@ -84,6 +84,7 @@ class Cohort:
         ``weights`` is (draws, member), or one such row for all draws.
         """
         count, survives = draws.sizes["sample"], self.curves.survives
+        most = 1.0 if survives and self.curves.shares_fall else np.inf
         totals = np.zeros((count, self.curves.states, 1 + len(self.points)))
         sizes = np.zeros((count, len(self._ends)))
         for at in chunks(len(members), 2 * count * self.curves.width(self.points)):
@@ -95,7 +96,9 @@ class Cohort:
                 some, places = np.unique(self._alike[held.take(run, 1)], return_inverse=True)
                 curves = [self._read(draws, x[some], span, mean) for x in self._both]
                 shares = np.where(present.take(run, 1), 1, _ABSENT), lived.take(run, 1)
-                pooled = _pool(curves[0], curves[-1], places, *shares, bounds, running, survives)
+                pooled = _pool(
+                    curves[0], curves[-1], places, *shares, bounds, running, survives, most
+                )
                 totals[..., span] += pooled[0]
                 sizes[:, run] += pooled[1]
         return totals[..., 1:] / np.maximum(sizes[:, None, self._epoch], 1e-300)
@@ -104,15 +107,15 @@ class Cohort:
         """The curves that these `changes` add up to: (draws, state, time)."""
         free = np.ones((len(changes), 1, len(self._ends)))
         if self.curves.survives:
-            # The causes share the fall, which rounding error spares where few are left.
-            fall, shares = -changes[:, :1].clip(-1, 0), changes[:, 1:].clip(_TINY)
-            changes = np.hstack([-fall, fall * shares / shares.sum(axis=1, keepdims=True)])
+            if self.curves.shares_fall:  # rounding error spares the fall where few are left
+                fall, shares = -changes[:, :1].clip(-1, 0), changes[:, 1:].clip(_TINY)
+                changes = np.hstack([-fall, fall * shares / shares.sum(axis=1, keepdims=True)])
             free[..., 1:] = np.cumprod(1 + changes[:, :1, self._closing[:-1]], axis=2)
         steps = free * changes[..., self._closing]
         curves = (steps.cumsum(axis=2) - steps)[..., self._epoch] + free[..., self._epoch] * changes
         if self.curves.survives:
             curves[:, 0] = free[:, 0, self._epoch] * (1 + changes[:, 0])
-        return curves[..., self._asked]
+        return self.curves.after_pooling(curves[..., self._asked])
 
     def _membership(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each (member, epoch): its row, whether it counts, and the share that it surely lived."""
@@ -141,6 +144,7 @@ class Cohort:
         """Curves at a span of the points, led by one before time: (draws, row, state, any)."""
         times = np.append(0, self.points)[span]
         values = np.require(self.curves.values(draws, rows, times, mean), float, ["C", "W"])
+        values = self.curves.before_pooling(values)
         if span.start == 0:
             values[..., 0] = 0
             values[:, :, 0, 0] = self.curves.survives
@@ -157,11 +161,13 @@ def _pool(
     bounds: np.ndarray,
     weights: np.ndarray,
     survives: bool,
+    most: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The members' weighted changes, (draws, curve, time), and their weight, (draws, epoch).
 
     Epoch k runs from time ``bounds[k]`` to the next, and member i then has the row ``places[i, k]``
     of S, which is ``curves``, and of O. ``weights``, (draws, member), are carried on in place.
+    No member's change counts for more than ``most``.
     """
     (count, _, layers, times), bounds = curves.shape, bounds - bounds[0]
     totals, sizes = np.zeros((count, layers, times)), np.zeros((count, len(bounds) - 1))
@@ -177,7 +183,7 @@ def _pool(
                         change = (
                             curves[draw, row, layer, at] - curves[draw, row, layer, first]
                         ) / free
-                        totals[draw, layer, at] += weight * (min(change, 1) if survives else change)
+                        totals[draw, layer, at] += weight * min(change, most)
                 if survives:
                     own = _kept(observed[draw, row, 0, first], observed[draw, row, 0, last])
                     share = lived[member, epoch]

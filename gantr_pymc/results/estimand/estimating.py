@@ -64,7 +64,7 @@ def estimate(
         return Block(np.minimum(high, end), np.where(high > end, np.inf, high), mode)
 
     since = f", {kind_of(sample.outcome).since} {start:g}" if start > 0 else ""
-    title = about.title + since + groups.described
+    title = about.title + curves.qualifier + (curves.condition or since) + groups.described
     estimand = labelled(posterior, about._replace(title=title), groups.labels, source, horizon)
     if horizon is not None:  # a quantile rests on the curve up to itself
         if not extrapolate:

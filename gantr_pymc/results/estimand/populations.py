@@ -15,7 +15,7 @@ from gantr_pymc.data import Design, Rows, Sample
 from gantr_pymc.data.columns import Frame, as_frame, as_numbers, per_row, read_columns, select
 from gantr_pymc.data.labels import as_categories, crossed_names, find_levels
 from gantr_pymc.data.random_effects import ANY_GROUP
-from gantr_pymc.data.subjects import refuse_uneven_weights
+from gantr_pymc.data.subject_checks import refuse_uneven_weights
 from gantr_pymc.guards.limits import MAX_ROWS, refuse_over
 from gantr_pymc.guards.messages import listing, refuse_rows
 from gantr_pymc.outcomes.curves import Reduction, StateCurves
@@ -72,6 +72,8 @@ def _new_groups(design: Design, *parts: Rows) -> str:
     """For a title, so that a misspelt group does not pass for a known one."""
     found = ""
     for at, effect in enumerate(design.random_effects):
+        if effect.slope:
+            continue
         codes = np.concatenate([rows.groups[:, at] for rows in parts if rows.groups is not None])
         new = len(np.unique(codes[codes < ANY_GROUP]))
         if new:
@@ -129,7 +131,10 @@ class Standardisation:
         for one in combinations:
             for name, value in zip(values, one, strict=True):
                 used[name] = value
-            variants.append(sample.as_population(sample.design.encode(used), values))
+            rows = sample.with_first_states(
+                sample.design.encode(used), None if self.over is None else frame
+            )
+            variants.append(sample.as_population(rows, values))
         names = _labels(combinations) if values else ["All"]
         labels = pd.Index(names, name=", ".join(values) or "group")
         if self.over is None:

@@ -130,6 +130,8 @@ def why_not_replicated(sample: Sample) -> str:
     """What keeps studies like this one from being simulated, if anything does."""
     if not kind_of(sample.outcome).has_risk_sets:
         return "Studies with Interval() cannot be simulated, since their visits are not known."
+    if kind_of(sample.outcome).scored_by_row:
+        return "Studies with States() are simulated by gantr.simulate, one at a time."
     if sample.is_dynamic:
         return "Studies with recurrent events, gaps or covariates that change are not simulated."
     return ""

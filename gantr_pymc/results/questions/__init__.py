@@ -1,14 +1,15 @@
-"""The questions that can be put to draws of curves: of `survival`, `hazards` and `histories`.
+"""The questions for draws of curves: of `survival`, `hazards`, `histories` and `states`.
 
 Each says at which times it needs the curves and how it reduces them, which `estimate` then does.
 """
 
 from gantr_pymc.results.questions.hazards import HazardQuestions
 from gantr_pymc.results.questions.histories import HistoryQuestions
+from gantr_pymc.results.questions.states import StateQuestions
 from gantr_pymc.results.questions.survival import SurvivalQuestions
 
 __all__ = ["Curves"]
 
 
-class Curves(SurvivalQuestions, HazardQuestions, HistoryQuestions):
+class Curves(SurvivalQuestions, HazardQuestions, HistoryQuestions, StateQuestions):
     """Draws of a model's curves, and all their estimands. `Fit` is one, as is a prior."""

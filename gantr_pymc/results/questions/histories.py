@@ -1,13 +1,13 @@
 """Incidences of competing causes, counts of recurrent events, and the effects of groups."""
 
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gantr_pymc.core.multipliers import effect_names
-from gantr_pymc.guards.limits import read_choice
-from gantr_pymc.outcomes.recurrence import Recurrence
+from gantr_pymc.core.multipliers import effect_names, random_normals
+from gantr_pymc.data.random_effects import NEW_GROUP
 from gantr_pymc.results.estimand.estimand import Block, Estimand
 from gantr_pymc.results.estimand.estimating import About, estimate, labelled
 from gantr_pymc.results.estimand.populations import Subjects
@@ -22,39 +22,41 @@ class HistoryQuestions(Questions):
         newdata: Subjects,
         times: ArrayLike,
         *,
-        cause: Hashable = None,
+        cause: Any = None,
         given: float | None = None,
+        entering: Any = None,
         extrapolate: bool = False,
     ) -> Estimand:
         """F_k(t), the probability of an event of one of the competing causes by each time.
 
-        In every draw, survival and the causes' incidences add up to one.
+        In every draw, survival and the causes' incidences add up to one. With ``States`` it is the
+        probability of having ever reached a state, or any of a list of them.
 
         Parameters
         ----------
         cause : label
             As the data name it.
-        newdata, times, given, extrapolate
+        newdata, times, given, entering, extrapolate
             As in `survival_at`.
 
         Returns
         -------
         Estimand
         """
-        outcome, curves = self.model.sample.outcome, self._curves("incidence")
         times, given = self._read_times(times, given, extrapolate)
-        at = outcome.transitions.find(cause)
-        title = f"Cumulative incidence of {outcome.causes[at]}"
-        about = self._at_times("incidence", title, times, given)
-        return estimate(curves, about, newdata, times, lambda f: f[..., at, :], given, extrapolate)
+        curves, own, name = self._kind.reaching(self.posterior, cause)
+        curves = self._kind.conditioned(curves, given, entering)
+        about = self._at_times("incidence", f"Cumulative incidence of {name}", times, given)
+        return estimate(curves, about, newdata, times, self._any_of(own), given, extrapolate)
 
     def time_lost(
         self,
         newdata: Subjects,
         tau: float,
         *,
-        cause: Hashable = None,
+        cause: Any = None,
         given: float | None = None,
+        entering: Any = None,
         extrapolate: bool = False,
     ) -> Estimand:
         """The mean time before ``tau`` that is lost to one cause: the integral of its incidence.
@@ -65,23 +67,19 @@ class HistoryQuestions(Questions):
         ----------
         cause : label
             As the data name it.
-        newdata, tau, given, extrapolate
+        newdata, tau, given, entering, extrapolate
             As in `rmst`.
 
         Returns
         -------
         Estimand
         """
-        outcome = self.model.sample.outcome
-        at = outcome.transitions.find(cause)
+        curves, own, name = self._kind.reaching(self.posterior, cause)
         span, nodes, weights, given = self._read_area(tau, given, extrapolate)
-        title = f"Time lost to {outcome.causes[at]} from {span[0]:g} to {span[1]:g}"
-        about = About("time_lost", title, None, span[:, None])
-
-        def area(incidences: np.ndarray) -> np.ndarray:
-            return incidences[..., at, :] @ weights[:, None]
-
-        return estimate(self._curves("incidence"), about, newdata, nodes, area, given, extrapolate)
+        curves = self._kind.conditioned(curves, given, entering)
+        title = f"Time lost to {name} from {span[0]:g} to {span[1]:g}"
+        about, area = About("time_lost", title, None, span[:, None]), self._any_of(own, weights)
+        return estimate(curves, about, newdata, nodes, area, given, extrapolate)
 
     def mean_count(
         self,
@@ -93,12 +91,13 @@ class HistoryQuestions(Questions):
     ) -> Estimand:
         """The expected number of recurrent events by each time, over subjects like these.
 
-        Death counts as censoring, so this is the count that they would have if none died.
+        With ``terminal=`` it counts only the events that happen before death. Otherwise death is
+        censoring, so this is the count that they would have if none died.
 
         Parameters
         ----------
         given : float, optional
-            Count from this time.
+            Count from this time, among those who are alive then.
         newdata, times, extrapolate
             As in `survival_at`.
 
@@ -107,35 +106,42 @@ class HistoryQuestions(Questions):
         Estimand
         """
         times, given = self._read_times(times, given, extrapolate)
-        about = self._at_times("mean_count", Recurrence.curve_label, times, given)
+        about = self._at_times("mean_count", self._kind.curve_label, times, given)
         curves = self._curves("mean_count")
         return estimate(curves, about, newdata, times, lambda n: n, given, extrapolate)
 
     def group_effects(self, name: str | None = None, *, cause: Hashable = None) -> Estimand:
         """Each training group's random effect: its log hazard ratio to the median of all groups.
 
+        For a random slope it is the covariate's whole log hazard ratio in each group, and a last
+        row gives the one to expect in a new group.
+
         Parameters
         ----------
         name : str, optional
-            What stands after the bar, if there are several random effects.
+            What stands after the bar for an intercept, and the covariate for a slope. By default,
+            the only slope, or else the only intercept.
         cause : label, optional
-            With competing causes, each has effects of its own.
+            With several transitions, each has effects of its own.
 
         Returns
         -------
         Estimand
         """
         sample, draws, of = self.model.sample, self.posterior.draws, ""
-        names = [each.name for each in sample.design.random_effects]
-        if not names:
-            raise ValueError("This model has no random effect. Add one as in ~ arm + (1 | centre).")
-        name = names[0] if not name and not names[1:] else name
-        at = names.index(read_choice("name", name, *names))
+        at = sample.design.find_random_effect(name)
+        effect = sample.design.random_effects[at]
         if cause is not None or sample.outcome.causes:
             own = sample.outcome.transitions.find(cause)
             draws = [*self.posterior.transitions.split(draws)][own][1]
             of = f" on {sample.outcome.causes[own]}"
-        effects = draws[effect_names(sample.design)[at]].to_numpy()[..., None]
-        about = About("effect", f"Effect of {names[at]}{of}, as a log hazard ratio")
-        levels = sample.design.random_effects[at].levels.rename(names[at])
-        return labelled(self.posterior, about, levels, Block(effects, effects, None).take)
+        values, levels = draws[effect_names(sample.design)[at]].to_numpy(), effect.levels
+        title = f"Effect of {effect.name}{of}, as a log hazard ratio"
+        if effect.slope:
+            new = draws["sd"].to_numpy()[:, [at]] * random_normals(draws, np.array([at]))
+            values, levels = np.hstack([values, new]), levels.insert(len(levels), NEW_GROUP)
+            if "beta" in draws and effect.slope in draws["covariate"]:
+                values += draws["beta"].sel(covariate=[effect.slope]).to_numpy()
+            title = f"Log hazard ratio of {effect.slope}{of}, by {':'.join(effect.columns)}"
+        source = Block(values[..., None], values[..., None], None).take
+        return labelled(self.posterior, About("effect", title), levels.rename(effect.name), source)

@@ -1,6 +1,7 @@
 """What all questions share: the curves that they are put to, and reading their times."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,7 @@ from numpy.typing import ArrayLike
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.outcomes import Kind, kind_of
-from gantr_pymc.outcomes.curves import StateCurves
-from gantr_pymc.outcomes.grids import quadrature
+from gantr_pymc.outcomes.curves import Reduction, StateCurves
 from gantr_pymc.results.estimand.estimating import About
 
 
@@ -29,8 +29,21 @@ class Questions:
     def _kind(self) -> Kind:
         return kind_of(self.model.sample.outcome)
 
-    def _curves(self, name: str) -> StateCurves:
-        return self._kind.curves(self.posterior, name)
+    def _curves(
+        self, name: str, given: float | None = None, entering: Any = None, free_of: Any = None
+    ) -> StateCurves:
+        curves = self._kind.curves(self.posterior, name)
+        return self._kind.conditioned(curves, given, entering, free_of)
+
+    @staticmethod
+    def _any_of(curves: list[int], weights: np.ndarray | None = None) -> Reduction:
+        """The sum of some of a reading's curves, or with quadrature ``weights`` its area."""
+
+        def reduce(reading: np.ndarray) -> np.ndarray:
+            total = reading[..., curves, :].sum(axis=-2)
+            return total if weights is None else total @ weights[:, None]
+
+        return reduce
 
     def _at_times(self, name: str, title: str, times: np.ndarray, given: float | None) -> About:
         start = np.minimum(given or self.model.sample.outcome.origin, times)
@@ -54,7 +67,7 @@ class Questions:
         end = self._read_time("tau", tau, extrapolate)
         if end is None or end <= start:
             raise ValueError(f"tau must be a time after {start:g}, not {tau}.")
-        rule = quadrature(outcome, start, end, self.model.hazards.smooth)
+        rule = self._kind.quadrature(start, end, self.model.hazards.smooth)
         return np.array([start, end]), *rule, given
 
     def _read_time(self, name: str, time: float | None, extrapolate: bool | None) -> float | None:

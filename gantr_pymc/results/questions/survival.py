@@ -1,11 +1,13 @@
 """Survival at a time, its restricted mean and its quantiles."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from gantr_pymc.backend.routines import fast_exp
-from gantr_pymc.outcomes.grids import FARTHEST, crossing_times, tracing_times
+from gantr_pymc.outcomes.grids import FARTHEST, crossing_times
 from gantr_pymc.results.estimand.estimand import Estimand
 from gantr_pymc.results.estimand.estimating import About, estimate
 from gantr_pymc.results.estimand.populations import Subjects
@@ -21,6 +23,8 @@ class SurvivalQuestions(Questions):
         times: ArrayLike,
         *,
         given: float | None = None,
+        entering: Any = None,
+        free_of: Any = None,
         extrapolate: bool = False,
     ) -> Estimand:
         """S(t), the probability of surviving past each time.
@@ -33,6 +37,11 @@ class SurvivalQuestions(Questions):
         times : array_like
         given : float, optional
             Condition on survival to this time. An average is then over its survivors.
+        entering : label, optional
+            With ``States``, predict for someone who enters this state at the time ``given``.
+        free_of : label or list of labels, optional
+            With ``States``, count entering any of these as an event too, for event-free survival.
+            Otherwise only the final states count, which gives overall survival.
         extrapolate : bool
             Whether to accept times outside the follow-up of such rows, where only the prior speaks.
 
@@ -47,7 +56,7 @@ class SurvivalQuestions(Questions):
         """
         times, given = self._read_times(times, given, extrapolate)
         about = self._at_times("survival", "Survival", times, given)
-        curves = self._curves("survival")
+        curves = self._curves("survival", given, entering, free_of)
         return estimate(curves, about, newdata, times, lambda h: fast_exp(-h), given, extrapolate)
 
     def rmst(
@@ -56,6 +65,8 @@ class SurvivalQuestions(Questions):
         tau: float,
         *,
         given: float | None = None,
+        entering: Any = None,
+        free_of: Any = None,
         extrapolate: bool = False,
     ) -> Estimand:
         """The restricted mean survival time: the integral of S(t) up to ``tau``.
@@ -66,7 +77,7 @@ class SurvivalQuestions(Questions):
         ----------
         tau : float
             Has no default, since it is part of the question.
-        newdata, given, extrapolate
+        newdata, given, entering, free_of, extrapolate
             As in `survival_at`.
 
         Returns
@@ -86,7 +97,15 @@ class SurvivalQuestions(Questions):
         def area(hazards: np.ndarray) -> np.ndarray:
             return fast_exp(-hazards) @ weights[:, None]
 
-        return estimate(self._curves("survival"), about, newdata, nodes, area, given, extrapolate)
+        return estimate(
+            self._curves("survival", given, entering, free_of),
+            about,
+            newdata,
+            nodes,
+            area,
+            given,
+            extrapolate,
+        )
 
     def quantile(
         self,
@@ -94,6 +113,8 @@ class SurvivalQuestions(Questions):
         levels: ArrayLike,
         *,
         given: float | None = None,
+        entering: Any = None,
+        free_of: Any = None,
         extrapolate: bool = False,
     ) -> Estimand:
         """The first time by which each share of such subjects has had the event.
@@ -107,7 +128,7 @@ class SurvivalQuestions(Questions):
             Between 0 and 1. At 0.25, survival has fallen to 0.75.
         extrapolate : bool
             Whether to search past the last follow-up, where only the prior speaks.
-        newdata, given
+        newdata, given, entering, free_of
             As in `survival_at`.
 
         Returns
@@ -119,10 +140,16 @@ class SurvivalQuestions(Questions):
             raise ValueError(f"levels must be between 0 and 1, such as 0.25, not {levels}.")
         points = pd.Index(levels, name="quantile")
         about = About("quantile_time", "Quantiles of survival time", points)
-        return self._quantiles(about, newdata, levels, given, extrapolate)
+        return self._quantiles(about, newdata, levels, (given, entering, free_of), extrapolate)
 
     def median(
-        self, newdata: Subjects, *, given: float | None = None, extrapolate: bool = False
+        self,
+        newdata: Subjects,
+        *,
+        given: float | None = None,
+        entering: Any = None,
+        free_of: Any = None,
+        extrapolate: bool = False,
     ) -> Estimand:
         """The median survival time: `quantile` at one half.
 
@@ -133,23 +160,26 @@ class SurvivalQuestions(Questions):
         110.0
         """
         about = About("median", "Median survival time")
-        return self._quantiles(about, newdata, np.array([0.5]), given, extrapolate)
+        return self._quantiles(
+            about, newdata, np.array([0.5]), (given, entering, free_of), extrapolate
+        )
 
     def _quantiles(
         self,
         about: About,
         newdata: Subjects,
         levels: np.ndarray,
-        given: float | None,
+        conditions: tuple[float | None, Any, Any],
         extrapolate: bool,
     ) -> Estimand:
+        given, entering, free_of = conditions
         outcome, given = self.model.sample.outcome, self._read_time("given", given, extrapolate)
         start = outcome.origin if given is None else given
         end = max(outcome.end, start) + extrapolate * FARTHEST * (outcome.end - outcome.origin)
-        times = tracing_times(outcome, start, end, self.model.hazards.smooth)
+        times = self._kind.tracing_times(start, end, self.model.hazards.smooth)
 
         def reduce(hazards: np.ndarray) -> np.ndarray:
             return np.stack([crossing_times(times, hazards, -np.log1p(-q)) for q in levels], -1)
 
-        curves = self._curves("survival")
+        curves = self._curves("survival", given, entering, free_of)
         return estimate(curves, about, newdata, times, reduce, given, extrapolate, end)

@@ -1,0 +1,112 @@
+"""The time scale of a transition out of a state that is entered after the origin.
+
+For a subject who entered that state at s, the hazard at t is
+
+    h(t | x) exp(c g(s))        on the forward clock, or
+    h(t - s | x) exp(c g(s))    on the clock that is reset,
+
+where g is the rank of s among the entries, in standard units, and c is ``entry_effect``. A fixed
+clock has c = 0, which gives a Markov and a semi-Markov model. By default a pilot chooses the clock,
+and c takes up what the other would have explained (Putter, Fiocco and Geskus, 2007).
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import xlogy
+
+from gantr_pymc.core.part import Part
+from gantr_pymc.core.pilot import relative_risks
+from gantr_pymc.data import Outcome, Sample, event_quantiles
+from gantr_pymc.data.times import merge_near_ties
+from gantr_pymc.guards.limits import read_choice
+
+# More points follow the entries' ranks more closely, and make a saved fit larger.
+_RANKS = 33
+# The forward clock must gain this much in log-likelihood. It has no hazard before the first entry.
+_MARGIN = 1.0
+# The pilot's hazard is constant in so many pieces. More follow its shape, and add noise.
+_FEWEST_PIECES, _MOST_PIECES = 3, 30
+
+
+@dataclass(frozen=True, eq=False)
+class Clock(Part):
+    """Whether time is ``reset`` at entry, and g as ``scores`` at some ``entries``, if c is free."""
+
+    reset: bool = False
+    entries: np.ndarray | None = None
+    scores: np.ndarray | None = None
+
+    def score(self, entered: np.ndarray) -> np.ndarray | None:
+        """g(s). An unknown time of entry counts as typical."""
+        if self.entries is None or self.scores is None:
+            return None
+        return np.nan_to_num(np.interp(entered, self.entries, self.scores))
+
+    def read(self, outcome: Outcome) -> Outcome:
+        """The same rows, with their times on this clock."""
+        if not self.reset or outcome.entered is None:
+            return outcome
+        durations = np.array([outcome.entry, outcome.time]) - outcome.entered
+        entry, time = merge_near_ties(durations.clip(0), tolerance=outcome.tolerance)
+        return replace(outcome, entry=entry, time=time, label=f"{outcome.label} in the state")
+
+    def describe(self) -> str:
+        """A line for printing the model."""
+        since = "reset on entering the state" if self.reset else "forward, from the origin"
+        effect = "" if self.entries is None else ", with an effect of the time of entering"
+        return f"Clock: {since}{effect}"
+
+
+def choose_clocks(sample: Sample, given: Any) -> list[Clock]:
+    """A clock for each transition, given the argument ``clock`` of `SurvivalModel`."""
+    outcome, table = sample.outcome, sample.outcome.transitions
+    stated = dict.fromkeys(range(len(table.moves)), None if isinstance(given, Mapping) else given)
+    if isinstance(given, Mapping):
+        stated |= {table.find(name): each for name, each in given.items()}
+    clocks = []
+    for at, choice in stated.items():
+        choice = choice and read_choice("clock", choice, "forward", "reset")
+        rows = outcome.at_risk_of(at)
+        entered = np.zeros(1) if outcome.entered is None else outcome.entered[rows]
+        if choice == "reset" and np.isnan(entered).any():
+            raise ValueError(
+                f'clock="reset" needs the time of entering the state, and for {table.names[at]!r} '
+                'some subjects were in it when they were first seen. Use clock="forward".'
+            )
+        if choice or not (entered > 0).any():
+            clocks.append(Clock(choice == "reset" and bool(entered.any())))
+        else:
+            clocks.append(_best_clock(sample.subset(rows), at, entered))
+    return clocks
+
+
+def _best_clock(sample: Sample, cause: int, entered: np.ndarray) -> Clock:
+    known, weights = ~np.isnan(entered), sample.counts + 1e-9
+    levels = np.linspace(0, 1, _RANKS)
+    times = np.quantile(entered[known], levels, weights=weights[known], method="inverted_cdf")
+    entries, place = np.unique(times, return_inverse=True)
+    scores = np.sqrt(12) * (np.bincount(place, levels) / np.bincount(place) - 0.5)
+    forward, reset = (Clock(each, entries, scores) for each in (False, True))
+    if not known.all():
+        return forward
+    rows = replace(sample.rows, entered=forward.score(entered))
+    if not sample.outcome.of_cause(cause).events:
+        return reset
+
+    def log_likelihood(clock: Clock) -> float:
+        """That of a piecewise-exponential model, less Akaike's penalty."""
+        outcome = clock.read(sample.outcome).of_cause(cause)
+        risks = relative_risks(outcome, rows, sample.design)
+        pieces = int(np.clip(2 * outcome.events ** (1 / 3), _FEWEST_PIECES, _MOST_PIECES))
+        inner = event_quantiles(outcome, np.arange(1, pieces) / pieces)
+        edges = np.r_[0, inner[(inner > outcome.origin) & (inner < outcome.end)], np.inf]
+        lived = np.diff(edges.clip(outcome.entry[:, None], outcome.time[:, None]))
+        observed = outcome.weights * outcome.event
+        counts = np.bincount(edges[1:].searchsorted(outcome.time), observed, len(edges) - 1)
+        baseline = xlogy(counts, counts / np.maximum(outcome.weights * risks @ lived, 1e-300))
+        return baseline.sum() + observed @ np.log(risks) - len(counts)
+
+    return forward if log_likelihood(forward) > log_likelihood(reset) + _MARGIN else reset

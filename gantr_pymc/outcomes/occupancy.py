@@ -1,0 +1,265 @@
+"""The curves of a multi-state model: who is in which state, and who has made which move."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import xarray as xr
+
+from gantr_pymc.backend.lanes import WIDTH
+from gantr_pymc.backend.routines import as_doubles
+from gantr_pymc.core.clocks import Clock
+from gantr_pymc.core.group_averages import over_groups
+from gantr_pymc.core.multipliers import ENTRY_EFFECT
+from gantr_pymc.data import Histories, Rows
+from gantr_pymc.data.states import AS_OTHERS
+from gantr_pymc.data.transitions import Transitions
+from gantr_pymc.kernel.occupancy import Steps, expected_moves
+from gantr_pymc.outcomes.curves import StateCurves, since
+from gantr_pymc.outcomes.grids import ends_tie, stepping_times
+
+CHANGING = (
+    "With States(), curves along covariates that change are not supported. Give each subject one "
+    "row, set those covariates in standardise(), or hold them as at entry with over=data."
+)
+# A late entrant is weighed by one over its chance of entering. A lower floor would add noise.
+_LEAST_CHANCE = 0.02
+# A relative nudge that keeps a difference of two tied times on its side of a jump.
+_NUDGE = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Occupancies(StateCurves):
+    """Its reading is the chance of being in each state, (..., state, time).
+
+    Its values all rise or fall steadily, so that they can be averaged in any way. They are the
+    chance of being in no absorbing state, each transition's expected count, and then, if subjects
+    differ in it, the chance of starting in each state.
+
+    Attributes
+    ----------
+    absorbing : tuple of int
+        States that nobody is to leave, besides the final ones.
+    entering : int, optional
+        The state that everyone enters at the time ``given``, in place of starting at the origin.
+    """
+
+    absorbing: tuple[int, ...] = ()
+    entering: int | None = None
+    given: float | None = None
+
+    shares_fall = False
+    refuses_changes = CHANGING
+
+    @property
+    def survives(self) -> bool:  # type: ignore[override]
+        """After a stated entry there is no selection to undo."""
+        return self.entering is None
+
+    @property
+    def condition(self) -> str:
+        if self.entering is None:
+            return ""
+        return f", on entering {self._table.states[self.entering]} at {self._start:g}"
+
+    @property
+    def states(self) -> int:
+        return 1 + len(self._table.moves) + self._mixed * len(self._table.states)
+
+    def values(
+        self, draws: xr.Dataset, rows: Rows, times: np.ndarray, mean: bool = False
+    ) -> np.ndarray:
+        if isinstance(rows, Histories):
+            raise ValueError(CHANGING)
+        asked, order = np.unique(np.maximum(times, self._start), return_inverse=True)
+        steps, points, scores = self._plan(asked)
+        causes, logs = self.posterior.transitions.cause_logs(draws, rows, points, mean=mean)
+        logs[np.isin(self._table.sources, self.absorbing)] = 0
+        effects = [np.broadcast_to(x.get(ENTRY_EFFECT, 0.0), len(logs[0])) for x in causes]
+        scales = as_doubles(np.exp(np.transpose(effects)[..., None] * scores))
+        found = np.empty((*logs.shape[1:3], self.states, len(asked)))
+        moves = found[:, :, 1 : 1 + len(logs)]
+        starts = np.full(len(rows), rows.state if self._mixed else self.entering or 0)
+        for state in np.unique(starts):
+            own, initial = np.flatnonzero(starts == state), self._initial(state)
+            some = logs if len(own) == len(rows) else logs[:, :, own]
+
+            def solve(logs: np.ndarray, initial: np.ndarray = initial) -> np.ndarray:
+                return expected_moves(as_doubles(logs), scales, initial, steps)
+
+            moves[:, own] = solve(some)
+            for averaged, average in over_groups(causes, rows[own], some, solve):
+                moves[:, own[averaged]] = average
+            if self._mixed:
+                found[:, own, 1 + len(logs) :] = initial[:, None]
+        return self.after_pooling(found)[..., order]
+
+    def reading(self, values: np.ndarray, given: bool) -> np.ndarray:
+        found = self._occupancies(values)
+        if not given:
+            return found
+        gone = found[..., -1:] * ~self._open[:, None]
+        return (found[..., :-1] - gone).clip(0) / (self._open @ found[..., -1:])[..., None]
+
+    def plotted(self, values: np.ndarray) -> np.ndarray:
+        return self._occupancies(values)
+
+    def before_pooling(self, values: np.ndarray) -> np.ndarray:
+        """Late entrants were selected for being in the first state, if they all were."""
+        found = self._occupancies(values)
+        chance = found[..., 0, :] if self._enter_first else values[..., 0, :]
+        values[..., 0, :] = chance.clip(_LEAST_CHANCE)
+        return values
+
+    def after_pooling(self, values: np.ndarray) -> np.ndarray:
+        values[..., 0, :] = self._open @ self._occupancies(values)
+        return values
+
+    def width(self, times: np.ndarray) -> int:
+        """Each pair of a step and a cohort takes no memory, but about half a number's time."""
+        cohorts = self._grid.searchsorted(times.max(initial=0)) + 1
+        pairs = (cohorts + len(times)) * cohorts // 2 * self._tracked[self._table.sources].sum()
+        return self.posterior.transitions.width(cohorts + len(times)) + int(pairs) // 2
+
+    def _occupancies(self, values: np.ndarray) -> np.ndarray:
+        count = 1 + len(self._table.moves)
+        initial = (
+            values[..., count:, :] if self._mixed else self._initial(self.entering or 0)[:, None]
+        )
+        found = (initial + self._table.net @ values[..., 1:count, :]).clip(0)
+        return found / found.sum(axis=-2, keepdims=True)
+
+    def _initial(self, state: int) -> np.ndarray:
+        count = len(self._table.states)
+        if state != AS_OTHERS:
+            return np.eye(count)[state]
+        subjects = self.posterior.model.sample.subjects
+        states = np.asarray(subjects.rows.state)
+        sizes = np.bincount(states - AS_OTHERS, subjects.outcome.weights, count + 1)[1:]
+        return sizes / sizes.sum()
+
+    def _plan(self, asked: np.ndarray) -> tuple[Steps, np.ndarray, np.ndarray]:
+        """The steps to these times, each transition's own times, and its g for each cohort."""
+        grid = self._grid[self._grid <= asked[-1]]
+        # From the origin, the first step is that of any events at zero.
+        grid = grid if self._start == 0 and self.entering is None else grid[1:]
+        ends = np.union1d(grid, asked)
+        cohort, kept = grid.searchsorted(ends) + 1, np.isin(ends, grid)
+        begins = np.append(self._start, grid)[cohort - 1]
+        at_tie = ends_tie(begins, ends)
+        arrivals = np.where(at_tie, ends, (begins + ends) / 2)
+        began = 0.0 if self.entering is None else self._start
+        entered = np.r_[began, arrivals[kept], arrivals[-1]]
+        entries = np.where(np.arange(len(entered)) < cohort[:, None], entered, arrivals[:, None])
+        nudge = 1 + _NUDGE * np.where(np.append(at_tie[1:], False), -1, 1)[:, None]
+
+        points, places, openings, scores = [], [], [], []
+        padded = np.pad(entered, (0, -len(entered) % WIDTH))
+        for clock, durations in zip(self._clocks, self._durations, strict=True):
+            if clock.reset:
+                own = np.union1d(
+                    durations[: durations.searchsorted(ends[-1] - began) + 2], asked - began
+                )
+                read, opened = (
+                    (ends[:, None] - entries) * nudge,
+                    np.append(0 * ends, self._start - began),
+                )
+            else:
+                own = np.union1d(ends, self._start)
+                read, opened = ends[:, None] + 0 * entries, np.append(arrivals, self._start)
+            points.append(own)
+            places.append(np.interp(read, own, 1 + np.arange(len(own))))
+            openings.append(np.interp(opened, own, 1 + np.arange(len(own))))
+            score = clock.score(padded)
+            scores.append(0 * padded if score is None else score)
+        opening = np.array(openings)
+        if self._start == 0 and self.entering is None:
+            opening[:, -1] = 0
+        slot = np.where(np.isin(ends, asked), asked.searchsorted(ends), -1)
+        moves = self._table.sources.copy(), self._table.targets.copy(), self._tracked
+        longest = max(map(len, points))
+        times = np.array([np.pad(each, (0, longest - len(each)), "edge") for each in points])
+        return Steps(*moves, np.array(places), opening, cohort, kept, slot), times, np.array(scores)
+
+    @property
+    def _table(self) -> Transitions:
+        return self.posterior.model.sample.outcome.transitions
+
+    @property
+    def _clocks(self) -> list[Clock]:
+        return [*self.posterior.transitions.clocks]
+
+    @property
+    def _mixed(self) -> bool:
+        return self.entering is None and self.posterior.model.sample.rows.state is not None
+
+    @cached_property
+    def _start(self) -> float:
+        restarts = self.entering is not None and self.given is not None
+        return float(self.given or 0) if restarts else self.posterior.model.sample.outcome.origin
+
+    @cached_property
+    def _open(self) -> np.ndarray:
+        return ~np.isin(np.arange(len(self._table.states)), [*self._table.final, *self.absorbing])
+
+    @cached_property
+    def _tracked(self) -> np.ndarray:
+        timed = [each.reset or each.entries is not None for each in self._clocks]
+        return np.isin(np.arange(len(self._table.states)), self._table.sources[timed])
+
+    @cached_property
+    def _enter_first(self) -> bool:
+        sample = self.posterior.model.sample
+        first = sample.outcome[sample.first_rows(None)]
+        return not first.source[first.entry > 0].any()
+
+    @cached_property
+    def _grid(self) -> np.ndarray:
+        return stepping_times(self.posterior.model.sample.outcome, self._start)
+
+    @cached_property
+    def _durations(self) -> list[np.ndarray]:
+        """The times at which the hazard of each transition is read, if its clock is reset."""
+        pairs = zip(self._clocks, self.posterior.model.parts, strict=True)
+        return [
+            stepping_times(x.sample.outcome, 0) if clock.reset else np.empty(0)
+            for clock, x in pairs
+        ]
+
+
+class OverallSurvival(Occupancies):
+    """The chance of being in no absorbing state. Its reading is minus its logarithm."""
+
+    @property
+    def qualifier(self) -> str:
+        ends = sorted({*self.absorbing, *self._table.final})
+        return f", free of {self._table.listed(ends)}" if ends[1:] or self.absorbing else ""
+
+    def reading(self, values: np.ndarray, given: bool) -> np.ndarray:
+        return since(-np.log(values[..., 0, :]), given)
+
+    def plotted(self, values: np.ndarray) -> np.ndarray:
+        return values[..., :1, :]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TransitionHazard(Occupancies):
+    """Its reading is one transition's cumulative hazard along ``times``, among all in its source.
+
+    If p of them become q over a step while a arrive, their hazards rise by H, where
+    q = p e^-H + a e^(-H / 2). At a tie the arrivals cannot leave, so q = p e^-H + a.
+    """
+
+    cause: int
+    times: np.ndarray
+
+    def reading(self, values: np.ndarray, given: bool) -> np.ndarray:
+        table, state = self._table, self._table.sources[self.cause]
+        moves = np.diff(values[..., 1 : 1 + len(table.moves), :]).clip(0)
+        before = self._occupancies(values)[..., state, :-1]
+        arrived, left = ((each == state) @ moves for each in (table.targets, table.sources))
+        arrived *= ~ends_tie(self.times[:-1], self.times[1:])
+        after = (before + arrived - left).clip(0)
+        halves = 2 * after / (arrived + np.sqrt(arrived**2 + 4 * before * after))
+        rises = np.where(left > 0, -2 * np.log(halves) * moves[..., self.cause, :] / left, 0)
+        return np.insert(rises.clip(0).cumsum(axis=-1), 0, 0, axis=-1)

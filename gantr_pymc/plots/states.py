@@ -1,0 +1,98 @@
+"""A multi-state model's diagram, and its occupancies over Aalen and Johansen's estimates."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from gantr_pymc.data import Outcome
+from gantr_pymc.data.aalen_johansen import aalen_johansen
+from gantr_pymc.data.states import count_transitions
+from gantr_pymc.plots.canvas import COLOURS, as_typed, figure_of, new_axes
+from gantr_pymc.plots.curves import GroupCurve, Labels, ModelFree, plot_curves
+
+# How far an arrow bows if another runs against it, and how far along it its count stands.
+_BOW, _ALONG = 0.14, 0.38
+
+
+def plot_diagram(outcome: Outcome, ax: Axes | None) -> Figure:
+    """The states around an ellipse, each with its number censored, and the transitions' counts."""
+    table, counts = outcome.transitions, count_transitions(outcome)
+    size = len(table.states)
+    ax = new_axes(ax, 4.5 + 0.6 * size, min(1.3 * size, 2.6 + 0.5 * size))
+    turns = np.pi - 2 * np.pi * np.arange(size) / size + (np.pi / 6 if size == 3 else 0)
+    places, boxes = np.column_stack([np.cos(turns), np.sin(turns)]), []
+    for at, (name, place) in enumerate(zip(table.states, places, strict=True)):
+        own = counts.reindex([name], fill_value=0).iloc[0]
+        notes = [
+            f"{own[x]:,} {word}"
+            for x, word in ((name, "re-entries"), ("(censored)", "censored"))
+            if own.get(x)
+        ]
+        colour = "0.88" if at in table.final else "#DCECF7"
+        box = {"boxstyle": "round,pad=0.5", "fc": colour, "ec": "0.4"}
+        text = as_typed("\n".join([name, *notes]))
+        boxes.append(
+            ax.text(place[0], place[1], text, ha="center", va="center", bbox=box).get_bbox_patch()
+        )
+    for source, target in table.moves:
+        if source == target:
+            continue
+        start, end, bow = places[source], places[target], _BOW * ((target, source) in table.moves)
+        arrow = {"arrowstyle": "-|>", "color": COLOURS[0], "connectionstyle": f"arc3,rad={bow}"}
+        ends = {"patchA": boxes[source], "patchB": boxes[target], "shrinkA": 3, "shrinkB": 3}
+        ax.annotate("", end, start, arrowprops=arrow | ends)
+        sideways = 2 * _ALONG * (1 - _ALONG) * bow * (end - start)[::-1] * [1, -1]
+        count = f"{counts.at[table.states[source], table.states[target]]:,}"
+        style: dict[str, Any] = {
+            "ha": "center",
+            "va": "center",
+            "bbox": {"fc": "white", "lw": 0, "pad": 1},
+        }
+        x, y = start + _ALONG * (end - start) + sideways
+        ax.text(x, y, count, **style)
+    low, high = places.min(axis=0) - 0.3, places.max(axis=0) + 0.3
+    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
+    ax.set_axis_off()
+    return figure_of(ax)
+
+
+def plot_occupancies(
+    curves: Sequence[GroupCurve], by: str | None, states: list[int], band: str, ax: Axes | None
+) -> Figure:
+    """A panel for each state, over the number of subjects who were being followed in it."""
+    if ax is not None and len(states) > 1:
+        raise ValueError("One ax= holds one state. Give state=, or leave out ax=.")
+    axes: Any = [ax]
+    if ax is None:
+        columns = min(len(states), 2 if len(states) == 4 else 3)
+        rows = -(-len(states) // columns)
+        size = 2 + 4 * columns, (3.9 + 0.2 * len(curves)) * rows
+        axes = plt.subplots(rows, columns, figsize=size, squeeze=False, layout="constrained")[
+            1
+        ].ravel()
+    for spare in axes[len(states) :]:
+        spare.remove()
+    whole, estimates = curves[0].outcome, [aalen_johansen(each.outcome) for each in curves]
+    for state, own in zip(states, axes, strict=False):
+        name, is_final = as_typed(whole.transitions.states[state]), state in whole.transitions.final
+        counted = "At risk" if is_final else "In state"
+        labels = Labels(whole.label, f"Occupancy of {name}", "Aalen-Johansen", True, None, counted)
+        panel = [_of_state(*each, state, is_final) for each in zip(curves, estimates, strict=True)]
+        plot_curves(panel, by, labels, band, own)
+        if state != states[0]:
+            own.get_legend().remove()
+    return figure_of(axes[0])
+
+
+def _of_state(curve: GroupCurve, estimate: tuple, state: int, is_final: bool) -> GroupCurve:
+    (times, found), outcome = estimate, curve.outcome
+    values = np.append(found[state], found[state, -1])
+    plain = ModelFree(np.r_[outcome.origin, times, outcome.end], values, "steps-post")
+    mean, lower, upper = (each[[state]] for each in (curve.mean, curve.lower, curve.upper))
+    outcome = outcome if is_final else outcome[outcome.source == state]
+    return replace(curve, mean=mean, lower=lower, upper=upper, outcome=outcome, model_free=plain)
