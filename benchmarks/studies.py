@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
+from scipy.special import expit, exprel, logit
 
 EDGES = np.r_[0, np.geomspace(1e-4, 1 / 150, 10), np.arange(1, 121) / 120]
 MIDDLES = (EDGES[1:] + EDGES[:-1]) / 2
@@ -24,6 +24,24 @@ class Hazard(NamedTuple):
     baseline: np.ndarray
     arm: np.ndarray
     slopes: np.ndarray
+    #: The multiple of the frailty that acts on it.
+    association: float = 1.0
+
+
+class AfterRelapse(NamedTuple):
+    """The hazard of death after the cause a, which is then no longer final.
+
+    It is proportional to a mixture of the baseline on the forward clock, and on that since a.
+    """
+
+    hazard: Hazard
+    reset: float
+
+    def total(self, entered: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """The cumulative baseline from the relapse to these times."""
+        baseline, times = np.append(0, self.hazard.baseline.cumsum()), np.maximum(times, entered)
+        forward = np.interp(times, EDGES, baseline) - np.interp(entered, EDGES, baseline)
+        return (1 - self.reset) * forward + self.reset * np.interp(times - entered, EDGES, baseline)
 
 
 @dataclass
@@ -48,6 +66,9 @@ class Study:
     group_sizes: Callable | None = None
     arm_by_group: bool = False
     group_confounding: float = 0.0
+    #: The sd of the arm's effect among groups, and its correlation with their frailty.
+    random_slope: tuple[float, float] | None = None
+    after_relapse: AfterRelapse | None = None
     #: Each stratum's log hazard ratio in each cell.
     strata: np.ndarray | None = None
     marker_effect: float = 0.0
@@ -64,19 +85,26 @@ class Study:
         return [f"x{at}" for at in range(len(self.hazards[0].slopes))]
 
     @property
+    def has_terminal(self) -> bool:
+        """Whether death, which is the second hazard, ends the recurrences."""
+        return self.outcome == "recurrent" and len(self.hazards) > 1
+
+    @property
     def call(self) -> tuple[str, dict]:
         """The formula and the options that a user would write."""
         left = {"causes": "Causes(start, stop, status, censored='none')"}.get(
             self.outcome,
             "Interval(start, left, right)" if self.visits else "Surv(start, stop, event)",
         )
+        left = "States(start, stop, status, censored='none')" if self.after_relapse else left
         terms = ["arm", *self.columns]
         terms += ["marker"] if self.marker_effect else []
         terms += ["strata(stratum)"] if self.strata is not None else []
-        terms += ["(1 | group)"] if self.group_sizes else []
+        terms += [f"({'1 + arm' if self.random_slope else 1} | group)"] if self.group_sizes else []
         return f"{left} ~ {' + '.join(terms)}", {
             "id": "id",
             "recurrent": self.outcome == "recurrent",
+            "terminal": "died" if self.has_terminal else None,
         }
 
     def people(self, rng: np.random.Generator, count: int, *, grouped: bool) -> pd.DataFrame:
@@ -94,6 +122,8 @@ class Study:
             arm = (rng.random(count) < self.treated)[group]
         steps = rng.normal(0.25, 0.35, (len(group), _MARKER_VISITS + 1))
         path = {f"marker {at}": each for at, each in enumerate(steps.cumsum(axis=1).T - 0.8)}
+        if self.random_slope:
+            path["own slope"] = rng.normal(size=count)[group]
         return pd.DataFrame(x, columns=self.columns).assign(
             id=np.arange(len(group)),
             arm=1 * arm,
@@ -105,17 +135,35 @@ class Study:
             **path,
         )
 
+    def slopes(self, people: pd.DataFrame) -> np.ndarray:
+        """What each one's group adds to the arm's effect."""
+        sd, rho = self.random_slope or (0, 0)
+        own = people.get("own slope", 0) * np.sqrt(1 - rho**2)
+        return sd * (rho * people["frailty"] + own).to_numpy()
+
+    def after_risks(self, people: pd.DataFrame) -> np.ndarray:
+        """Each one's relative risk of death after a relapse."""
+        hazard, arm = self.after_relapse.hazard, people["arm"].to_numpy()
+        frailty = people["frailty"].to_numpy() * np.take(self.frailty_sd, arm)
+        return np.exp(
+            frailty + arm * hazard.arm[0] + people[self.columns].to_numpy() @ hazard.slopes
+        )
+
     def rises(self, people: pd.DataFrame) -> np.ndarray:
         """Each one's cumulative hazard over each cell: (cause, person, cell)."""
         arm = people["arm"].to_numpy()
-        shared = (people["frailty"].to_numpy() * np.take(self.frailty_sd, arm))[:, None]
+        frailty = (people["frailty"].to_numpy() * np.take(self.frailty_sd, arm))[:, None]
+        shared = ((arm - 0.5) * self.slopes(people))[:, None]
         if self.strata is not None:
             shared = shared + self.strata[people["stratum"]]
         if self.marker_effect:
             shared = shared + self.marker_effect * _markers(people)
         x = people[self.columns].to_numpy()
         logs = [
-            shared + np.outer(arm, each.arm) + np.outer(x @ each.slopes, self.fading)
+            shared
+            + each.association * frailty
+            + np.outer(arm, each.arm)
+            + np.outer(x @ each.slopes, self.fading)
             for each in self.hazards
         ]
         return np.exp(logs) * np.array([each.baseline for each in self.hazards])[:, None]
@@ -123,30 +171,57 @@ class Study:
     def curves(self, people: pd.DataFrame, weights: np.ndarray) -> np.ndarray:
         """Average curves at the `EDGES` for each row of weights: (average, curve, edge).
 
-        They are the mean count, or else survival and then each cause's incidence.
+        They are the mean count and any survival, or else survival and each cause's incidence.
+        With deaths after a, they are overall survival, the occupancy of a, and its incidence.
         """
         rises, shares = self.rises(people), weights / weights.sum(axis=1, keepdims=True)
         total = rises.sum(axis=0)
+        if self.has_terminal:
+            alive = np.exp(-np.insert(rises[1].cumsum(axis=1), 0, 0, axis=1))
+            counts = (shares @ (rises[0] * alive[:, :-1] * exprel(-rises[1]))).cumsum(axis=1)
+            return np.stack([np.insert(counts, 0, 0, axis=1), shares @ alive], axis=1)
         if self.outcome == "recurrent":
             return np.insert((shares @ total).cumsum(axis=1), 0, 0, axis=1)[:, None]
         falls = -np.diff(np.exp(-total.cumsum(axis=1)), prepend=1) / np.maximum(total, 1e-300)
         incidences = np.insert((shares @ (falls * rises)).cumsum(axis=2), 0, 0, axis=2)
-        return np.stack([1 - incidences.sum(axis=0), *incidences], axis=1)
+        free = 1 - incidences.sum(axis=0)
+        if not self.after_relapse:
+            return np.stack([free, *incidences], axis=1)
+        relapsed = self._in_relapse(people, shares, falls * rises[0])
+        return np.stack([free + relapsed, relapsed, incidences[0]], axis=1)
+
+    def _in_relapse(
+        self, people: pd.DataFrame, shares: np.ndarray, entries: np.ndarray
+    ) -> np.ndarray:
+        """The convolution of the ``entries`` in each cell, with people on a grid of risks."""
+        logs = np.log(self.after_risks(people))
+        grid = np.linspace(logs.min(), logs.max() + 1e-9, 100)
+        near = (1 - np.abs(logs[:, None] - grid) / (grid[1] - grid[0])).clip(0)
+        entered = EDGES[:-1] + np.outer([1 / 8, 3 / 8, 5 / 8, 7 / 8], np.diff(EDGES))
+        totals = self.after_relapse.total(entered[..., None], EDGES)
+        staying = np.exp(-np.exp(grid)[:, None, None, None] * totals).mean(axis=1)
+        staying *= MIDDLES[:, None] < EDGES
+        return np.array([np.tensordot(near.T * each @ entries, staying, 2) for each in shares])
 
     def draw(self, rng: np.random.Generator, size: int) -> pd.DataFrame:
         """The data on about ``size`` people who live to enter."""
         people = self.people(rng, 3 * size, grouped=True)
         rises = self.rises(people)
         totals = np.insert(rises.sum(axis=0).cumsum(axis=1), 0, 0, axis=1)
+        if self.has_terminal:
+            counts, totals = np.insert(rises.cumsum(axis=2), 0, 0, axis=2)
         death = _reaching(totals, rng.exponential(size=len(people)))
         cell = (EDGES.searchsorted(death) - 1).clip(0, len(MIDDLES) - 1)
         own = rises[:, people.index, cell]
         first = rng.random(len(people)) * own.sum(axis=0) <= own[0]
         start, limit = self.entry(rng, len(people)), self.censoring(rng, people).clip(max=1)
+        people["exact"] = death
         if self.steps:
             start, limit, death = (
                 np.ceil(t * self.steps) / self.steps for t in (start, limit, death)
             )
+        if self.has_terminal:
+            people["died"], limit, totals = death <= limit, np.minimum(limit, death), counts
         death = np.inf if self.outcome == "recurrent" else death
         people = people.assign(start=start, stop=np.minimum(death, limit), event=death <= limit)
         people["status"] = np.where(people["event"], np.where(first, *CAUSES), "none")
@@ -154,9 +229,28 @@ class Study:
         people = people[people["group"] <= people["group"].iloc[:size].max()]
         if self.outcome == "recurrent":
             return _recurrences(rng, people, totals[people.index])
+        if self.after_relapse:
+            return self._with_later_deaths(rng, people)
         if self.visits:
             return _between_visits(people, self.visits(rng, len(people)))
         return _marker_rows(people) if self.marker_effect else people
+
+    def _with_later_deaths(self, rng: np.random.Generator, people: pd.DataFrame) -> pd.DataFrame:
+        """A further row after each relapse. On coarse times a quick death takes its place."""
+        relapsed = people[people["status"] == CAUSES[0]]
+        entered, risks = relapsed["exact"].to_numpy(), self.after_risks(relapsed)
+        totals = risks[:, None] * self.after_relapse.total(
+            entered[:, None], entered[:, None] + EDGES
+        )
+        death = entered + _reaching(totals, rng.exponential(size=len(relapsed)))
+        death = np.ceil(death * self.steps) / self.steps if self.steps else death
+        died = death <= relapsed["limit"]
+        later = relapsed.assign(
+            start=relapsed["stop"], stop=np.minimum(death, relapsed["limit"]), event=died
+        )
+        later["status"] = np.where(died, CAUSES[1], "none")
+        people.loc[later.index[died & (later["start"] == later["stop"])], "status"] = CAUSES[1]
+        return pd.concat([people, later.query("stop > start")], ignore_index=True)
 
 
 def _reaching(totals: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -192,7 +286,9 @@ def _recurrences(
 ) -> pd.DataFrame:
     who = np.arange(len(people)).repeat(rng.poisson(totals[:, -1]))
     times = _reaching(totals[who], totals[who, -1] * rng.random(len(who)))
-    events = people.iloc[who].assign(stop=times, event=True).query("start < stop < limit")
+    events = (
+        people.iloc[who].assign(stop=times, event=True, died=False).query("start < stop < limit")
+    )
     rows = pd.concat([events, people]).sort_values(["id", "stop"], ignore_index=True)
     return rows.assign(start=rows.groupby("id")["stop"].shift().fillna(rows["start"]))
 

@@ -9,11 +9,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy.special import logit
+from scipy.special import logit, ndtri
 from studies import CAUSES, EDGES, Study
 
 import gantr_pymc as gantr
-from gantr_pymc.data import KaplanMeier, Turnbull
+from gantr_pymc.outcomes import kind_of
 
 _POPULATION, _OTHERS = 40_000, 4000
 _LIMITS = ["estimate", "lower", "upper"]
@@ -56,7 +56,10 @@ class Analysis:
         rows[[*rows.filter(like="marker ")]] = 0.0
         # Where the frailty is all that is unknown, its quantiles stand for the population.
         frailty = self.people["frailty"].quantile((np.arange(_OTHERS) + 0.5) / _OTHERS).to_numpy()
-        others = (rows.loc[[at] * _OTHERS].assign(frailty=frailty) for at in rows.index)
+        # A lattice pairs them with those of a random slope.
+        slopes = ndtri((np.arange(_OTHERS) * 1533 % _OTHERS + 0.5) / _OTHERS)
+        unknown = {"frailty": frailty, "own slope": slopes}
+        others = (rows.loc[[at] * _OTHERS].assign(**unknown) for at in rows.index)
         truth = np.vstack([self.study.curves(each, np.ones((1, _OTHERS))) for each in others])
         return rows.assign(marker=0.0, group=gantr.AVERAGED), truth
 
@@ -87,6 +90,12 @@ def scored(kind: str, table, truth, *, ratio=False, chance=False) -> pd.DataFram
     return found[np.abs(truth - 0.5) < 0.5 - _MARGIN] if chance else found[np.isfinite(truth)]
 
 
+def _names(study: Study) -> tuple[str, ...]:
+    if study.after_relapse:
+        return "initial -> a", "initial -> b", "a -> b"
+    return ("recurrence", "death") if study.has_terminal else CAUSES
+
+
 def coefficients(analysis: Analysis) -> Iterator[pd.DataFrame]:
     """Only a hazard ratio that is constant, given what the model sees, is a true coefficient."""
     study, (first, second) = analysis.study, analysis.study.frailty_sd
@@ -94,13 +103,18 @@ def coefficients(analysis: Analysis) -> Iterator[pd.DataFrame]:
         return
     table = analysis.fit.summary()
     table = table.assign(estimate=table.iloc[:, 0], lower=table["2.5%"], upper=table["97.5%"])
-    for cause, hazard in zip(CAUSES, study.hazards, strict=False):
+    if study.after_relapse and study.steps:  # a quick death then hides its relapse
+        return
+    later = [study.after_relapse.hazard] if study.after_relapse else []
+    for cause, hazard in zip(_names(study), [*study.hazards, *later], strict=False):
         truth = {"arm": hazard.arm[0]} if np.ptp(hazard.arm) == 0 else {}
         if np.ptp(study.fading) == 0:
             truth |= dict(zip(study.columns[:3], hazard.slopes, strict=False))
         if study.marker_effect:
             truth["marker"] = study.marker_effect
-        of = f"{cause}, " if study.outcome == "causes" else ""
+        of = f"{cause}, " if analysis.fit.model.causes else ""
+        # A transition that is rare may never be seen.
+        truth = {} if of and cause not in analysis.fit.model.causes else truth
         yield scored("coefficient", table.loc[[f"beta[{of}{x}]" for x in truth]], [*truth.values()])
 
 
@@ -122,13 +136,17 @@ def curves(analysis: Analysis) -> Iterator[pd.DataFrame]:
         yield scored("contrast", found.difference(), truth[1] - truth[0])
 
 
+def _areas(curves: np.ndarray, tau: float, steps: int | None) -> np.ndarray:
+    fine = (np.arange(6000) + 0.5) / 6000 * tau
+    fine = np.floor(fine * steps) / steps if steps else fine
+    return np.array([tau * np.interp(fine, EDGES, each).mean() for each in curves])
+
+
 def restricted_means(analysis: Analysis) -> Iterator[pd.DataFrame]:
     if analysis.recurrent:
         return
-    tau, steps, truth = analysis.times[-1], analysis.study.steps, analysis.averages["set"][:, 0]
-    fine = (np.arange(6000) + 0.5) / 6000 * tau
-    fine = np.floor(fine * steps) / steps if steps else fine
-    areas = np.array([tau * np.interp(fine, EDGES, each).mean() for each in truth])
+    tau = analysis.times[-1]
+    areas = _areas(analysis.averages["set"][:, 0], tau, analysis.study.steps)
     found = analysis.fit.rmst(gantr.standardise("arm"), tau, extrapolate=True)
     yield scored("restricted mean", found, areas)
     yield scored("contrast", found.difference(), areas[1] - areas[0])
@@ -140,6 +158,9 @@ def hazard_ratios(analysis: Analysis) -> Iterator[pd.DataFrame]:
         (rows[:2], truth[:2]),
         (gantr.standardise("arm"), analysis.averages["set"]),
     ):
+        if analysis.study.has_terminal:  # the rate is among the living
+            rates = np.diff(true[:, :1]) / np.sqrt(true[:, 1:, 1:] * true[:, 1:, :-1])
+            true = np.insert(rates.cumsum(axis=2), 0, 0, axis=2)
         true = at(true[:, 0], breaks)
         if not analysis.recurrent and true.min() < _MARGIN:
             continue
@@ -149,7 +170,7 @@ def hazard_ratios(analysis: Analysis) -> Iterator[pd.DataFrame]:
 
 
 def incidences(analysis: Analysis) -> Iterator[pd.DataFrame]:
-    if analysis.study.outcome != "causes":
+    if analysis.study.outcome != "causes" or analysis.study.after_relapse:
         return
     times, both = analysis.times, (gantr.standardise("arm"), analysis.averages["set"])
     for layer, (cause, (newdata, truth)) in enumerate(
@@ -158,6 +179,56 @@ def incidences(analysis: Analysis) -> Iterator[pd.DataFrame]:
         found = analysis.fit.cumulative_incidence(newdata, times, cause=cause, extrapolate=True)
         kind = "population incidence" if newdata is both[0] else "row incidence"
         yield scored(kind, found, at(truth[:, layer], times), chance=True)
+
+
+def occupancies(analysis: Analysis) -> Iterator[pd.DataFrame]:
+    study, fit, times, arms = analysis.study, analysis.fit, analysis.times, gantr.standardise("arm")
+    if not study.after_relapse:
+        return
+    asked, truth = {"state": "a", "extrapolate": True}, analysis.averages["set"]
+    for whom, (newdata, true) in {"row": analysis.rows, "population": (arms, truth)}.items():
+        found = fit.occupancy(newdata, times, **asked)
+        yield scored(f"{whom} occupancy", found, at(true[:, 1], times), chance=True)
+    areas, found = (
+        _areas(truth[:, 1], times[-1], study.steps),
+        fit.time_in_state(arms, times[-1], **asked),
+    )
+    yield scored("time in state", found, areas)
+    yield scored("contrast", found.difference(), areas[1] - areas[0])
+    # Coarse times hide some relapses, and an unseen frailty tells who has one.
+    if study.steps or (study.frailty_sd[0] and not study.group_sizes):
+        return
+    found = fit.cumulative_incidence(arms, times, cause="a", extrapolate=True)
+    yield scored("population incidence", found, at(truth[:, 2], times), chance=True)
+    # For one who relapses when a third of those who do have, and as long as most are followed.
+    stays = fit.model.sample.frame.groupby("id").nth(1)
+    given = stays["start"].quantile(1 / 3)
+    later = given + (stays["stop"] - stays["start"]).quantile([0.4, 0.8]).to_numpy()
+    later, people = later[later < 1], analysis.people
+    totals = study.after_relapse.total(np.array(given), later)
+    risks = [study.after_risks(people.assign(arm=arm)) for arm in (0, 1)]
+    true = [np.average(np.exp(-np.outer(x, totals)), 0, people["size"]) for x in risks]
+    found = fit.survival_at(arms, later, given=given, entering="a", extrapolate=True)
+    yield scored("survival on entering", found, true, chance=True)
+
+
+def terminal_survival(analysis: Analysis) -> Iterator[pd.DataFrame]:
+    if analysis.study.has_terminal:
+        found = analysis.fit.survival_at(gantr.standardise("arm"), analysis.times, extrapolate=True)
+        truth = at(analysis.averages["set"][:, 1], analysis.times)
+        yield scored("survival beside recurrences", found, truth, chance=True)
+
+
+def random_slopes(analysis: Analysis) -> Iterator[pd.DataFrame]:
+    """The arm's effect in each centre, and in one new centre."""
+    study, fit, hazard = analysis.study, analysis.fit, analysis.study.hazards[0]
+    if not study.random_slope or np.ptp(hazard.arm) or np.ptp(study.frailty_sd) or study.steps:
+        return
+    centres = fit.model.sample.frame.groupby("group").first()
+    truth = hazard.arm[0] + np.append(study.slopes(centres), study.slopes(analysis.people[:1]))
+    found = fit.group_effects("arm", cause=next(iter(fit.model.causes), None)).summary()
+    yield scored("effect in a centre", found[:-1], truth[:-1])
+    yield scored("effect in a new centre", found[-1:], truth[-1:])
 
 
 def plotted_lines(analysis: Analysis) -> Iterator[pd.DataFrame]:
@@ -182,12 +253,11 @@ def plotted_lines(analysis: Analysis) -> Iterator[pd.DataFrame]:
 
 
 def _model_free(outcome, times):
-    if outcome.lower is not None:
-        bounds = Turnbull(outcome)
-        return np.interp(times, bounds.times, bounds.survival)
-    steps = KaplanMeier(outcome)
-    counts = np.append(0, steps.mean_counts())[steps.times.searchsorted(times, "right")]
-    return counts if outcome.recurrent else steps.at(times)
+    line = kind_of(outcome).model_free(None)
+    if line.drawstyle == "default":
+        return np.interp(times, line.times, line.values)
+    return line.values[(line.times.searchsorted(times, "right") - 1).clip(0)]
 
 
-QUESTIONS = [coefficients, curves, restricted_means, hazard_ratios, incidences, plotted_lines]
+QUESTIONS = [coefficients, curves, restricted_means, hazard_ratios, incidences, occupancies]
+QUESTIONS += [terminal_survival, random_slopes, plotted_lines]

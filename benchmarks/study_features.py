@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy import special, stats
-from studies import EDGES, MIDDLES, Hazard, Study
+from studies import EDGES, MIDDLES, AfterRelapse, Hazard, Study
 
 FEATURES: dict[str, tuple[Callable, dict[str, float]]] = {}
 
@@ -227,3 +227,41 @@ def rounding(study, level, rng):
     if study.outcome not in ("survival", "causes"):
         return "none"
     study.steps = {"none": None, "fine": 120, "coarse": rng.choice([6, 12, 24])}[level]
+
+
+def _another_hazard(study, rng, total):
+    """One that is proportional in the arm and the covariates."""
+    rises, slopes = (
+        np.diff(_cumulative(rng.choice(_SHAPES), rng)),
+        rng.normal(size=len(study.columns)),
+    )
+    slopes *= rng.uniform(0.1, 0.7) / max(np.linalg.norm(slopes), 1e-9)
+    return Hazard(
+        total * rises / rises.sum(), _effect(rng.choice(["none", "proportional"]), rng), slopes
+    )
+
+
+@feature(none=3, forward=2, reset=2, both=1)
+def clock(study, level, rng):
+    """Some competing causes become illness and death."""
+    if study.outcome != "causes" or level == "none":
+        return "none"
+    reset = {"forward": 0, "reset": 1, "both": 0.5}[level]
+    study.after_relapse = AfterRelapse(_another_hazard(study, rng, log_uniform(rng, 1, 6)), reset)
+
+
+@feature(none=3, independent=1, dependent=3)
+def death(study, level, rng):
+    """It ends the recurrences, and may come sooner to the frail."""
+    if study.outcome != "recurrent" or level == "none":
+        return "none"
+    association = rng.uniform(0.5, 1.5) if level == "dependent" else 0
+    hazard = _another_hazard(study, rng, log_uniform(rng, 0.3, 1.5))
+    study.hazards = [*study.hazards, hazard._replace(association=association)]
+
+
+@feature(none=1, varying=2)
+def random_slope(study, level, rng):
+    if study.features["groups"] != "centres" or level == "none":
+        return "none"
+    study.random_slope = rng.uniform(0.1, 0.7), rng.uniform(-0.6, 0.6)

@@ -36,17 +36,26 @@ def over_groups(
     ``causes`` has each cause's draws, and ``logs``, (cause, draws, row, time), is minus their
     cumulative hazards with no effect. ``curves`` turns those into (draws, row, any).
     """
+    for some, masses, scales in group_nodes(causes, rows):
+        own, nodes = logs[:, :, some], zip(masses, scales, strict=True)
+        yield some, np.asarray(sum(mass * curves(own * scale[..., None]) for mass, scale in nodes))
+
+
+def group_nodes(causes: Sequence[xr.Dataset], rows: Rows) -> Iterator[tuple[np.ndarray, ...]]:
+    """The positions of such rows, and a rule for their average: masses, and hazard ratios.
+
+    Those are (node, cause, draws, row), with one row for all unless there are random slopes.
+    """
     if rows.groups is None or not (averaged := rows.groups == ANY_GROUP).any():
         return
     patterns, which = np.unique(averaged, axis=0, return_inverse=True)
     for at in np.flatnonzero(patterns.any(axis=1)):
-        own, effects = logs[:, :, which == at], np.flatnonzero(patterns[at])
+        some, effects = np.flatnonzero(which == at), np.flatnonzero(patterns[at])
         loadings = np.ones((1, 1))
         if slopes := [each for each in effects.tolist() if is_slope(causes[0], each)]:
-            loadings = np.insert(np.asarray(rows.loadings)[which == at][:, slopes].T, 0, 1, axis=0)
-        nodes = ((mass, np.exp(node @ loadings)) for mass, node in _rule(causes, effects))
-        total = sum(mass * curves(own * scale[..., None]) for mass, scale in nodes)
-        yield np.flatnonzero(which == at), np.asarray(total)
+            loadings = np.insert(np.asarray(rows.loadings)[some][:, slopes].T, 0, 1, axis=0)
+        masses, nodes = map(np.array, zip(*_rule(causes, effects), strict=True))
+        yield some, masses, np.exp(nodes @ loadings)
 
 
 def mixed_survival(causes: Sequence[xr.Dataset], rows: Rows, logs: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import xarray as xr
 
@@ -59,6 +60,18 @@ def own_part(dataset: xr.Dataset, at: int) -> xr.Dataset:
     names = [x for x in _names(dataset) if re.match(r"cause\d+_", x)]
     own = {name: name.removeprefix(prefix(at)) for name in names if name.startswith(prefix(at))}
     return dataset.drop_vars({*names} - {*own}, errors="ignore").rename(own)
+
+
+def own_draws(draws: xr.Dataset, at: int, numbers: np.ndarray) -> xr.Dataset:
+    """One hazard's variables, in draws with these numbers. Renaming them takes far longer."""
+    start, coords = prefix(at), {"sample": xr.Variable("sample", numbers)}
+    variables: dict[str, xr.Variable] = {}
+    for name, each in draws.variables.items():
+        if str(name).startswith(start):
+            dims = [str(dim).removeprefix(start) for dim in each.dims]
+            kind = variables if "sample" in dims else coords
+            kind[str(name).removeprefix(start)] = xr.Variable(dims, each.values, fastpath=True)
+    return xr.Dataset(variables, xr.Coordinates(coords, indexes={}))
 
 
 def paired(models: Mapping[str, HazardModel], parts: Sequence[Draws], jointly: bool) -> xr.DataTree:

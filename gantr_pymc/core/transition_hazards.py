@@ -15,7 +15,7 @@ from gantr_pymc.core.cause_samples import Ties, cause_samples
 from gantr_pymc.core.clocks import Clock, choose_clocks
 from gantr_pymc.core.group_averages import mixed_survival
 from gantr_pymc.core.hazard import HazardModel
-from gantr_pymc.core.joint import add_jointly, own_part, prefix
+from gantr_pymc.core.joint import add_jointly, own_draws
 from gantr_pymc.core.links import Links
 from gantr_pymc.data import Rows, Sample
 from gantr_pymc.data.subjects import join_rows
@@ -81,11 +81,10 @@ class TransitionHazards:
 
     def split(self, draws: xr.Dataset) -> Iterator[tuple[HazardModel, xr.Dataset]]:
         """Each cause's model, and its draws under their own names."""
+        numbers = draws["sample"].to_numpy()
         for at, part in enumerate(self.causes.values()):
-            own = draws[["sample", *(x for x in draws.data_vars if str(x).startswith(prefix(at)))]]
             # A new group's effect goes by the number of the draw, and each cause needs its own.
-            own = own.assign_coords(sample=own["sample"].to_numpy() + at * MAX_DRAWS)
-            yield part, own_part(own, at)
+            yield part, own_draws(draws, at, numbers + at * MAX_DRAWS)
 
     def survival(
         self,

@@ -35,10 +35,43 @@ def with_outcome(
             "Compute the time and the event as columns, and name those in the formula."
         )
     columns = plain | (written or {})
+    return _as_study(sample, frame, columns, stale)
+
+
+def with_histories(sample: Sample, frame: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+    """The same for `draw_histories`' rows of those subjects, in the formula's own columns alone."""
+    outcome, formula = sample.outcome, sample.design.formula
+    frame = frame.iloc[rows["who"]].reset_index(drop=True)
+    # Each row takes its codes from a training row that ends alike, of a survivor if there is one.
+    ends = (
+        outcome.transition
+        if outcome.terminal is None
+        else np.where(outcome.terminal, 1 + outcome.event, outcome.transition)
+    )
+    order = np.argsort(np.isin(outcome.owner, outcome.owner[outcome.absorbed]), kind="stable")
+    examples = pd.Series(order, ends[order]).groupby(level=0).first().reindex(rows["transition"])
+    times, columns = rows[["start", "stop"]].to_numpy().T, None
+    if examples.notna().all():
+        chosen = examples.to_numpy(int)
+        columns = _inverted(sample, frame, times[0], times[1], outcome.event[chosen], chosen)
+    if columns is None:
+        raise ValueError(
+            "The formula's left side could not read the simulated rows. Name plain columns in it, "
+            "and give data in which some rows are censored."
+        )
+    for name in formula.initial_columns:
+        columns[name] = np.array(outcome.transitions.states)[rows["source"]]
+    if sample.id and sample.id not in sample.design.inputs:
+        columns[sample.id] = rows["who"].to_numpy()
+    return _as_study(sample, frame, columns, [])
+
+
+def _as_study(sample: Sample, frame: pd.DataFrame, columns: dict, stale: list[str]) -> pd.DataFrame:
+    inputs = sample.design.inputs
     if isinstance(sample.weighting, str) and sample.weighting not in inputs:
         columns[sample.weighting] = np.ones(len(frame), int)  # each row is now one subject
     if sample.id and sample.id not in frame:
-        columns[sample.id] = np.arange(len(frame))
+        columns.setdefault(sample.id, np.arange(len(frame)))
     dropped = [name for name in stale if name not in columns]
     study = frame.drop(columns=dropped, errors="ignore").assign(**columns)
     study.attrs[ONE_SUBJECT_EACH] = True
@@ -46,18 +79,27 @@ def with_outcome(
 
 
 def _inverted(
-    sample: Sample, frame: pd.DataFrame, entry: np.ndarray, time: np.ndarray, event: np.ndarray
+    sample: Sample,
+    frame: pd.DataFrame,
+    entry: np.ndarray,
+    time: np.ndarray,
+    event: np.ndarray,
+    examples: np.ndarray | None = None,
 ) -> dict | None:
     """Values of the left side's columns from which it reads this outcome, if any are found."""
     formula, fixed = sample.design.formula, set(sample.design.inputs)
-    # Each subject starts as a training row of the same status, which has the right code for it.
-    examples = np.where(event, sample.outcome.event.argmax(), sample.outcome.event.argmin())
+    coded = examples is not None
+    if examples is None:
+        # Each subject starts as a training row of the same status, which has the right code for it.
+        examples = np.where(event, sample.outcome.event.argmax(), sample.outcome.event.argmin())
     trial = select(sample.frame, formula.outcome_columns).iloc[examples].reset_index(drop=True)
     covariates = [name for name in trial if name in fixed]
     trial[covariates] = select(frame, covariates).reset_index(drop=True)
-    if formula.event and (name := formula.event.column(formula.event.tree)):
+    if formula.event and not coded and (name := formula.event.column(formula.event.tree)):
         trial[name] = event.astype(bool if trial[name].dtype == bool else int)
-    elif formula.event:  # a code that no subject drew would be taken for a slip in the formula
+    elif (
+        formula.event and not coded
+    ):  # a code that no subject drew would be taken for a slip in the formula
         for name in set(formula.event.columns) - fixed:
             codes = sample.frame[name].dropna().drop_duplicates()
             if trial[name].nunique() < len(codes) <= MAX_CAUSES and codes.dtype != "category":

@@ -5,7 +5,7 @@ living subjects' summed <f, V>, and b = 1 + <R_j, V> for the training data, thos
 log1p(A / b) for each node V. So the simulation goes from one event time to the next.
 """
 
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -16,14 +16,17 @@ from numpy.typing import ArrayLike
 from gantr_pymc.backend.graphs import NUMPY_MODE, building
 from gantr_pymc.backend.pymc_models import labelled
 from gantr_pymc.core.multipliers import multipliers
-from gantr_pymc.data import at_risk_after
+from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.data import Rows, at_risk_after
 from gantr_pymc.data.columns import as_frame
 from gantr_pymc.data.random_effects import ANY_GROUP
 from gantr_pymc.data.reading import refuse_unaligned
-from gantr_pymc.data.writing import with_outcome
+from gantr_pymc.data.writing import with_histories, with_outcome
 from gantr_pymc.fit.fit import Fit
+from gantr_pymc.fit.prior_predictive import draw_prior
 from gantr_pymc.gantr.likelihood.integrated import MarginalLikelihood
 from gantr_pymc.gantr.model import GANTR
+from gantr_pymc.gantr.simulated_histories import draw_histories
 from gantr_pymc.guards.interrupts import interruptible
 from gantr_pymc.kernel.exact_paths import add_jumps
 from gantr_pymc.kernel.timeline import Timeline
@@ -44,7 +47,8 @@ def simulate(
 ) -> pd.DataFrame:
     """Draw one data set: parameters, then a path of the measure, then everybody's event time.
 
-    The draw is exact, ties included.
+    The draw is exact, ties included. With causes, states or recurrences, whole histories are drawn
+    from a path on its grid, so only the larger ties are kept.
 
     Parameters
     ----------
@@ -67,6 +71,7 @@ def simulate(
         The covariates, and the outcome in the columns that the formula reads, so that
         ``model.replace(data=...)`` refits it. Where the formula leaves these names free, the
         outcome is also in ``time`` and ``event``, and in ``entry`` if any is delayed.
+        Histories have the formula's columns alone.
         ``attrs["parameters"]`` holds the values that made the data.
 
     Examples
@@ -74,13 +79,9 @@ def simulate(
     >>> list(gantr.simulate(fit, censoring=365, random_seed=1))
     ['arm', 'karno', 'time', 'event']
     """
-    model: Any = getattr(source, "model", source)
-    likelihood = getattr(model, "likelihood", None)
-    if not isinstance(likelihood, MarginalLikelihood) or model.sample.outcome.recurrent:
-        raise ValueError(
-            "simulate takes a GANTR model or a fit of one, with no Causes(), Interval() or "
-            "recurrent=True."
-        )
+    model = getattr(source, "model", source)
+    if not isinstance(model, GANTR) or model.sample.outcome.lower is not None:
+        raise ValueError("simulate takes a GANTR model or a fit of one, with no Interval().")
     sample, outcome = model.sample.subjects, model.sample.outcome
     rng = np.random.default_rng(random_seed)
     newdata = None if newdata is None else as_frame(newdata)
@@ -88,10 +89,14 @@ def simulate(
     if count > _MOST_ROWS:
         raise ValueError(f"At most {_MOST_ROWS:,} subjects can be simulated, not {count:,}.")
     if newdata is None:
-        newdata = sample.repeated().frame[list(sample.design.inputs)]
+        starts = () if sample.rows.state is None else sample.design.formula.initial_columns
+        newdata = sample.repeated().frame[[*dict.fromkeys((*sample.design.inputs, *starts))]]
     refuse_unaligned(newdata=newdata, censoring=censoring, entry=entry)
     rows = model.sample.read_new(newdata)
-    if len(rows) < count or (rows.groups is not None and (rows.groups == ANY_GROUP).any()):
+    named = [not each.is_frailty for each in sample.design.random_effects]
+    if len(rows) < count or (
+        rows.groups is not None and (rows.groups[:, named] == ANY_GROUP).any()
+    ):
         raise ValueError("simulate takes one row for each subject, each in a group with a name.")
 
     def per_row(name: str, given: ArrayLike | None, default: np.ndarray) -> np.ndarray:
@@ -107,6 +112,10 @@ def simulate(
     if (limit < start).any():
         raise ValueError("censoring must not come before entry.")
 
+    if outcome.causes or outcome.recurrent:
+        return _with_histories(source, newdata, rows, start, limit, rng)
+
+    likelihood = cast(MarginalLikelihood, model.likelihood)
     measure = likelihood.measure([limit.max()])
     if isinstance(source, GANTR):
         draw, measure = _prior_draw(model, rng), measure.without_data()
@@ -123,6 +132,27 @@ def simulate(
     data = with_outcome(model.sample, newdata, start, np.minimum(times, limit), np.isfinite(times))
     names = (*model.reported, "alpha")
     data.attrs["parameters"] = {name: draw[name].values[0].tolist() for name in names}
+    return data
+
+
+def _with_histories(
+    source: GANTR | Fit,
+    newdata: pd.DataFrame,
+    rows: Rows,
+    start: np.ndarray,
+    limit: np.ndarray,
+    rng: np.random.Generator,
+) -> pd.DataFrame:
+    if isinstance(source, Fit):
+        posterior = source.posterior
+    else:
+        posterior = Posterior(draw_prior(source, 1, rng, paths=True), source)
+    model, draw = posterior.model, posterior.draws.isel(sample=[rng.integers(posterior.count)])
+    # The number of a draw decides the effects of its new groups.
+    draw = draw.assign_coords(sample=[rng.integers(2**31)])
+    histories = draw_histories(model, draw, rows, start, limit, rng)
+    data = with_histories(model.sample, newdata, histories)
+    data.attrs["parameters"] = {k: draw[k].values[0].tolist() for k in model.hazards.reported}
     return data
 
 

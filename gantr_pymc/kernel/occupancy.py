@@ -12,7 +12,7 @@ import numpy as np
 
 from gantr_pymc.backend.elementary import expm1
 from gantr_pymc.backend.jit import borrowing, compiled, inlined
-from gantr_pymc.backend.lanes import WIDTH, load, store, total
+from gantr_pymc.backend.lanes import WIDTH, Lanes, add, load, maximum, splat, store
 
 # Moves that may follow one another within a step. Any further one waits for the next step.
 _MOST_MOVES = 4
@@ -53,119 +53,166 @@ class Steps(NamedTuple):
     slot: np.ndarray
 
 
+class _Work(NamedTuple):
+    """Working arrays, with lanes last.
+
+    Attributes
+    ----------
+    mass : (states, cohorts)
+        The chance of being in each.
+    last : (transitions, cohorts)
+        The cumulative hazards at the end of the last step.
+    moves : (4, transitions)
+        The moves so far and in this step, a cohort's rise, and an arrival's chance of moving on.
+    arrivals : (3, states)
+        Those who stay, those who are arriving, and those who will arrive next.
+    """
+
+    mass: np.ndarray
+    last: np.ndarray
+    moves: np.ndarray
+    arrivals: np.ndarray
+
+
+_SO_FAR, _MADE, _RISE, _CHANCE = range(4)
+
+
 @compiled
 def expected_moves(
     logs: np.ndarray, scales: np.ndarray, initial: np.ndarray, steps: Steps
 ) -> np.ndarray:
     """The expected number of each transition by the requested times: (draw, row, transition, time).
 
-    ``logs``, (transition, draw, row, any), are minus the cumulative hazards. ``scales``, (draw,
-    transition, cohort), multiply them, with a whole number of lanes on the last axis. ``initial``
-    has the occupancies at the start.
+    ``logs``, (transition, draw, row, any), are minus the cumulative hazards, and ``scales``, (draw,
+    transition, cohort), multiply them. ``initial`` has the occupancies at the start. The pairs of
+    a draw and a row lie along lanes.
     """
-    (count, draws, rows, points), states, width = logs.shape, len(initial), scales.shape[2]
-    found = np.zeros((draws, rows, count, steps.slot.max() + 1))
-    hazards, moves = np.zeros((count, points + 2)), np.zeros((2, count))
-    by_move, by_state = np.zeros((3, count, width)), np.zeros((3, states, width))
-    arrivals = np.zeros((3, states))
-    for draw in range(draws):
-        for row in range(rows):
+    (count, draws, rows, points), states, cohorts = logs.shape, len(initial), scales.shape[2]
+    found = np.empty((draws, rows, count, steps.slot.max() + 1))
+    hazards, own = np.zeros((count, points + 2, WIDTH)), np.zeros((count, cohorts, WIDTH))
+    work = _Work(
+        np.zeros((states, cohorts, WIDTH)),
+        np.zeros((count, cohorts, WIDTH)),
+        np.zeros((4, count, WIDTH)),
+        np.zeros((3, states, WIDTH)),
+    )
+    totals = np.zeros((count, found.shape[3], WIDTH))
+    for first in range(0, draws * rows, WIDTH):
+        lanes = min(WIDTH, draws * rows - first)
+        for lane in range(lanes):
+            draw, row = divmod(first + lane, rows)
             for k in range(count):
                 for at in range(points):
-                    hazards[k, at + 1] = min(-logs[k, draw, row, at], _CERTAIN)
-            work = hazards, scales[draw], by_move, by_state, arrivals, moves
-            _solve(work, initial, steps, found[draw, row])
+                    hazards[k, at + 1, lane] = min(-logs[k, draw, row, at], _CERTAIN)
+                for j in range(cohorts):
+                    own[k, j, lane] = scales[draw, k, j]
+        _solve(hazards, own, initial, steps, work, totals)
+        for lane in range(lanes):
+            draw, row = divmod(first + lane, rows)
+            for k in range(count):
+                for at in range(found.shape[3]):
+                    found[draw, row, k, at] = totals[k, at, lane]
     return found
 
 
 @borrowing
-def _solve(work: tuple, initial: np.ndarray, steps: Steps, found: np.ndarray) -> None:
-    hazards, scales, by_move, by_state, arrivals, moves = work
-    last, now, rise = by_move[0], by_move[1], by_move[2]
-    mass, rises, exposed = by_state[0], by_state[1], by_state[2]
-    moved, so_far = moves[0], moves[1]
-    source, tracked, places, openings = steps.source, steps.tracked, steps.places, steps.openings
-    for state in range(len(mass)):
-        for j in range(mass.shape[1]):
-            mass[state, j] = 0.0
-        mass[state, 0] = initial[state]
-    for k in range(len(source)):
-        last[k, 0], so_far[k] = _read(hazards, k, openings[k, -1]), 0.0
-
+def _solve(
+    hazards: np.ndarray,
+    scales: np.ndarray,
+    initial: np.ndarray,
+    steps: Steps,
+    work: _Work,
+    totals: np.ndarray,
+) -> None:
+    count = len(steps.source)
+    for state in range(len(initial)):
+        store(work.mass, (state, 0), initial[state])
+    for k in range(count):
+        store(work.last, (k, 0), _read(hazards, k, steps.openings[k, -1]))
+        store(work.moves, (_SO_FAR, k), 0.0)
     for step in range(len(steps.cohort)):
         # Transitions are in the order of their sources, so each state's lie together.
         first = 0
-        while first < len(source):
-            state, stop = source[first], first
-            new = steps.cohort[step] if tracked[state] else 1
-            while stop < len(source) and source[stop] == state:
-                last[stop, new] = _read(hazards, stop, openings[stop, step])
-                for j in range(new + 1):
-                    now[stop, j] = _read(hazards, stop, places[stop, step, j])
-                    rise[stop, j] = max(now[stop, j] - last[stop, j], 0.0) * scales[stop, j]
-                rise[stop, new] *= 2.0  # from the step's second half to all of it
-                moved[stop], stop = 0.0, stop + 1
-            for j in range(0, new + 1, WIDTH):
-                summed = load(rise, (first, j)) + _NONE
-                for k in range(first + 1, stop):
-                    summed += load(rise, (k, j))
-                mean = (0.0 - expm1(0.0 - summed)) / summed
-                store(rises, (state, j), summed)
-                store(exposed, (state, j), mean)
-                for k in range(first, stop):
-                    moved[k] += total(load(mass, (state, j)) * mean * load(rise, (k, j)))
-                if steps.kept[step]:
-                    store(mass, (state, j), load(mass, (state, j)) * (1.0 - mean * summed))
-                    for k in range(first, stop):
-                        store(last, (k, j), load(now, (k, j)))
-            first = stop
-
-        _pass_on(steps, step, rise, rises, exposed, arrivals, moved)
-        slot = steps.slot[step]
-        if slot >= 0:
-            for k in range(len(source)):
-                found[k, slot] = so_far[k] + moved[k]
-        if steps.kept[step]:
-            for k in range(len(source)):
-                so_far[k] += moved[k]
-            for state in range(len(mass)):
-                mass[state, steps.cohort[step] if tracked[state] else 0] += arrivals[0, state]
+        for stop in range(1, count + 1):
+            if stop == count or steps.source[stop] != steps.source[first]:
+                _leave(hazards, scales, steps, step, first, stop, work)
+                first = stop
+        _pass_on(steps, work)
+        for k in range(count):
+            total = load(work.moves, (_SO_FAR, k)) + load(work.moves, (_MADE, k))
+            if steps.slot[step] >= 0:
+                store(totals, (k, steps.slot[step]), total)
+            if steps.kept[step]:
+                store(work.moves, (_SO_FAR, k), total)
+        for state in range(len(initial) if steps.kept[step] else 0):
+            if steps.tracked[state]:
+                store(work.mass, (state, steps.cohort[step]), load(work.arrivals, (0, state)))
+            else:
+                add(work.mass, (state, 0), load(work.arrivals, (0, state)))
 
 
 @inlined
-def _pass_on(
+def _leave(
+    hazards: np.ndarray,
+    scales: np.ndarray,
     steps: Steps,
     step: int,
-    rise: np.ndarray,
-    rises: np.ndarray,
-    exposed: np.ndarray,
-    arrivals: np.ndarray,
-    moved: np.ndarray,
+    first: int,
+    stop: int,
+    work: _Work,
 ) -> None:
-    """Add the further moves of a step's arrivals, and leave in ``arrivals[0]`` those who stay."""
-    staying, arriving, onward = arrivals[0], arrivals[1], arrivals[2]
-    for state in range(len(staying)):
-        staying[state], onward[state] = 0.0, 0.0
-    for k in range(len(moved)):
-        onward[steps.target[k]] += moved[k]
-    for _ in range(min(_MOST_MOVES, len(staying)) - 1):
-        for state in range(len(staying)):
-            staying[state] += onward[state]
-            arriving[state], onward[state] = onward[state], 0.0
-        for k in range(len(moved)):
-            state = steps.source[k]
-            if arriving[state] > 0.0:
-                new = steps.cohort[step] if steps.tracked[state] else 1
-                share = max(1.0 - exposed[state, new], 0.0) * rise[k, new] / rises[state, new]
-                moved[k] += arriving[state] * share
-                staying[state] -= arriving[state] * share
-                onward[steps.target[k]] += arriving[state] * share
-    for state in range(len(staying)):
-        staying[state] += onward[state]
+    """The moves out of one state by those who were in it, and the chances of those who arrive."""
+    state, moves, last = steps.source[first], work.moves, work.last
+    new = steps.cohort[step] if steps.tracked[state] else 1
+    for k in range(first, stop):
+        store(last, (k, new), _read(hazards, k, steps.openings[k, step]))
+        store(moves, (_MADE, k), 0.0)
+    for j in range(new + 1):
+        summed = splat(_NONE)
+        for k in range(first, stop):
+            now = _read(hazards, k, steps.places[k, step, j])
+            rise = maximum(now - load(last, (k, j)), 0.0) * load(scales, (k, j))
+            store(moves, (_RISE, k), rise)
+            summed += rise
+            if steps.kept[step]:
+                store(last, (k, j), now)
+        if j < new:
+            mass = load(work.mass, (state, j))
+            change = mass * expm1(0.0 - summed)
+            exposed = (0.0 - change) / summed
+            for k in range(first, stop):
+                add(moves, (_MADE, k), exposed * load(moves, (_RISE, k)))
+            if steps.kept[step]:
+                store(work.mass, (state, j), mass + change)
+        else:  # their rise is over half of the step
+            leaving = maximum(1.0 + expm1(-2.0 * summed) / (2.0 * summed), 0.0) / summed
+            for k in range(first, stop):
+                store(moves, (_CHANCE, k), leaving * load(moves, (_RISE, k)))
 
 
 @inlined
-def _read(hazards: np.ndarray, k: int, place: float) -> float:
-    at = np.uint64(place)
-    low = hazards[k, at]
-    return low + (place - at) * (hazards[k, at + np.uint64(1)] - low)
+def _pass_on(steps: Steps, work: _Work) -> None:
+    """Add the further moves of a step's arrivals, and leave in ``arrivals[0]`` those who stay."""
+    moves, arrivals, states = work.moves, work.arrivals, len(steps.tracked)
+    for state in range(states):
+        store(arrivals, (0, state), 0.0)
+        store(arrivals, (2, state), 0.0)
+    for k in range(len(steps.source)):
+        add(arrivals, (2, steps.target[k]), load(moves, (_MADE, k)))
+    for further in range(min(_MOST_MOVES, states), 0, -1):
+        for state in range(states):
+            add(arrivals, (0, state), load(arrivals, (2, state)))
+            store(arrivals, (1, state), load(arrivals, (2, state)))
+            store(arrivals, (2, state), 0.0)
+        for k in range(len(steps.source) if further > 1 else 0):
+            onward = load(arrivals, (1, steps.source[k])) * load(moves, (_CHANCE, k))
+            add(moves, (_MADE, k), onward)
+            add(arrivals, (0, steps.source[k]), 0.0 - onward)
+            add(arrivals, (2, steps.target[k]), onward)
+
+
+@inlined
+def _read(hazards: np.ndarray, k: int, place: float) -> Lanes:
+    at = int(place)
+    low = load(hazards, (k, at))
+    return low + (place - at) * (load(hazards, (k, at + 1)) - low)

@@ -78,6 +78,10 @@ class StateCurves(ABC):
         """How many numbers one subject's curves take to compute, in one draw."""
         return self.posterior.model.hazards.width(len(times))
 
+    def cost(self, times: np.ndarray) -> int:
+        """The time that they take, in the same unit. It decides when to do with less."""
+        return self.width(times)
+
     def mean(self, rows: Rows, times: np.ndarray) -> np.ndarray:
         """The posterior mean, or the curves at the mode: (subject, state, time)."""
         return self.posterior.mean_of(partial(self.values, times=times), rows, self.width(times))

@@ -63,6 +63,7 @@ def stepping_times(outcome: Outcome, start: float) -> np.ndarray:
 
     They are even on a scale that mixes each transition's events, time and log time. Their number
     grows as the root of the events, so their second-order error stays well below the noise.
+    A tie gets a step of its own if it moves an occupancy by about half its standard error.
     """
     count = int(np.clip(np.sqrt(outcome.events), _FEWEST_STEPS, _MOST_STEPS))
     each = [outcome[outcome.at_risk_of(at)].of_cause(at) for at in range(len(outcome.causes))]
@@ -82,9 +83,16 @@ def stepping_times(outcome: Outcome, start: float) -> np.ndarray:
     inner = np.interp(np.linspace(0, scale[-1], count + 1), scale, times)
     beyond = start + span + whole * np.geomspace(2**-5, FARTHEST, 40)
     points = outcome.query(np.append(inner[1:], beyond), extrapolate=True)
-    ties = ties[np.argsort(-sizes, kind="stable")[: 2 * count]]
-    ties = ties[ties > start]
+    largest = np.argsort(-sizes, kind="stable")[: 2 * count]
+    ties = ties[largest][(ties > start)[largest] & (sizes[largest] > np.sqrt(outcome.events) / 4)]
     return np.unique(np.r_[start, points[points > start], ties, np.nextafter(ties, 0)])
+
+
+def counted_ties(outcome: Outcome) -> np.ndarray:
+    """Where one event at most matters to a count: on coarse times, at every one of them."""
+    times, _ = event_counts(outcome)
+    coarse = len(times) <= min(outcome.events / 2, 2 * _MOST_STEPS)
+    return times if coarse else large_ties(outcome)
 
 
 def ends_tie(begins: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -139,6 +147,14 @@ def hazard_spans(outcome: Outcome, times: np.ndarray, width: float | None) -> np
     inside, _, closes = gap_around(stop * (1 - 1e-9))
     ends = np.r_[start, np.where(inside, closes, stop)]
     return outcome.query(ends, extrapolate=True).reshape(2, -1)
+
+
+def hazards_at(times: np.ndarray, hazards: np.ndarray, entry: np.ndarray) -> np.ndarray:
+    """Each row's cumulative hazard at its own `Outcome.start`."""
+    place = np.interp(entry, times, np.arange(len(times)))
+    rows, left = np.arange(len(entry)), np.minimum(place.astype(int), len(times) - 2)
+    low, high = hazards[rows, left], hazards[rows, left + 1]
+    return np.where(entry >= times[0], low + (place - left) * (high - low), 0)
 
 
 def crossing_times(times: np.ndarray, hazards: np.ndarray, levels: np.ndarray) -> np.ndarray:

@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
-from gantr_pymc.backend.lanes import WIDTH
 from gantr_pymc.backend.routines import as_doubles
 from gantr_pymc.core.clocks import Clock
 from gantr_pymc.core.group_averages import over_groups
@@ -116,10 +115,15 @@ class Occupancies(StateCurves):
         return values
 
     def width(self, times: np.ndarray) -> int:
-        """Each pair of a step and a cohort takes no memory, but about half a number's time."""
-        cohorts = self._grid.searchsorted(times.max(initial=0)) + 1
-        pairs = (cohorts + len(times)) * cohorts // 2 * self._tracked[self._table.sources].sum()
-        return self.posterior.transitions.width(cohorts + len(times)) + int(pairs) // 2
+        return self.posterior.transitions.width(self._steps_to(times) + len(times))
+
+    def cost(self, times: np.ndarray) -> int:
+        """Each step is taken for each cohort so far."""
+        steps, tracked = self._steps_to(times), int(self._tracked[self._table.sources].sum())
+        return 4 * self.width(times) + (steps + len(times)) * steps * tracked // 2
+
+    def _steps_to(self, times: np.ndarray) -> int:
+        return int(self._grid.searchsorted(times.max(initial=0))) + 1
 
     def _occupancies(self, values: np.ndarray) -> np.ndarray:
         count = 1 + len(self._table.moves)
@@ -154,7 +158,6 @@ class Occupancies(StateCurves):
         nudge = 1 + _NUDGE * np.where(np.append(at_tie[1:], False), -1, 1)[:, None]
 
         points, places, openings, scores = [], [], [], []
-        padded = np.pad(entered, (0, -len(entered) % WIDTH))
         for clock, durations in zip(self._clocks, self._durations, strict=True):
             if clock.reset:
                 own = np.union1d(
@@ -170,8 +173,8 @@ class Occupancies(StateCurves):
             points.append(own)
             places.append(np.interp(read, own, 1 + np.arange(len(own))))
             openings.append(np.interp(opened, own, 1 + np.arange(len(own))))
-            score = clock.score(padded)
-            scores.append(0 * padded if score is None else score)
+            score = clock.score(entered)
+            scores.append(0 * entered if score is None else score)
         opening = np.array(openings)
         if self._start == 0 and self.entering is None:
             opening[:, -1] = 0

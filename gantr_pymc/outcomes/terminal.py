@@ -12,14 +12,16 @@ from typing import ClassVar
 import numpy as np
 import xarray as xr
 
-from gantr_pymc.backend.routines import fast
-from gantr_pymc.core.group_averages import mean_multipliers, over_groups
+from gantr_pymc.backend.lanes import WIDTH
+from gantr_pymc.backend.routines import as_doubles
+from gantr_pymc.core.group_averages import group_nodes, mean_multipliers
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import KaplanMeier, Outcome, Rows, Sample
 from gantr_pymc.data.subjects import join_rows
+from gantr_pymc.kernel.mean_counts import counts_until_death
 from gantr_pymc.outcomes.causes import CompetingCauses, as_competing
 from gantr_pymc.outcomes.curves import Hazards, StateCurves, since
-from gantr_pymc.outcomes.grids import ends_tie, stepping_times, within
+from gantr_pymc.outcomes.grids import counted_ties, ends_tie, stepping_times, within
 from gantr_pymc.outcomes.metrics import HeldOut, Metric
 from gantr_pymc.outcomes.recurrence import Recurrence
 from gantr_pymc.outcomes.survival import Kind
@@ -48,29 +50,24 @@ class CountsUntilDeath(StateCurves):
         self, draws: xr.Dataset, rows: Rows, times: np.ndarray, mean: bool = False
     ) -> np.ndarray:
         hazards, grid = self.posterior.transitions, self._cells(times)
-        smooth = ~ends_tie(np.append(0, grid[:-1]), grid)
-
-        def curves(rises: np.ndarray) -> np.ndarray:
-            events, deaths = rises
-            # A jump brings one event at most, and to all who were alive just before it.
-            events[..., ~smooth] = -np.expm1(-events[..., ~smooth])
-            fall = fast("expm1", -deaths)
-            alive = np.cumprod(1 + fall, axis=-1)
-            events[..., 1:] *= alive[..., :-1]
-            events *= np.where(smooth, -fall / deaths, 1)
-            return np.stack([alive[..., asked], events.cumsum(axis=-1)[..., asked]], axis=2)
-
-        asked = grid.searchsorted(times)
+        at_tie, asked = ends_tie(np.append(0, grid[:-1]), grid), grid.searchsorted(times)
         causes, logs = hazards.cause_logs(draws, rows, grid, mean=mean)
-        rises = -np.diff(logs.clip(-1e100), prepend=0).clip(max=-1e-200)
-        # The frailties' mean is read from the subjects, as it is where nobody dies.
-        first, unit = self.posterior.model.parts[0].sample, np.ones((*logs.shape[:3], 1))
-        scale = mean_multipliers(causes[0], first.design.narrow(rows), first)[..., None]
-        for some, plain in over_groups(causes, rows, unit, lambda each: each[0]):
-            rises[0][:, some] *= scale[:, some] / plain
-        found = curves(rises.copy())
-        for some, average in over_groups(causes, rows, rises, curves):
-            found[:, some] = average
+        first, found = (
+            self.posterior.model.parts[0].sample,
+            np.empty((*logs.shape[1:3], 2, len(times))),
+        )
+        means = mean_multipliers(causes[0], first.design.narrow(rows), first)
+        rules = [*group_nodes(causes, rows)]
+        named = np.setdiff1d(np.arange(len(rows)), [at for some, *_ in rules for at in some])
+        for some, masses, ratios in [(named, np.ones(1), np.ones((1, 2, 1, 1))), *rules]:
+            size = -(-len(masses) // WIDTH) * WIDTH
+            scales = np.ones((2, len(means), len(some), size))
+            scales[..., : len(masses)] = np.moveaxis(ratios, 0, -1)
+            masses = np.pad(masses, (0, size - len(masses)))
+            # The frailties' mean is read from the subjects, as it is where nobody dies.
+            scales[0] *= (means[:, some] / (scales[0] @ masses))[..., None]
+            own = as_doubles(logs.take(some, axis=2).clip(-1e100))
+            found[:, some] = counts_until_death(own, scales, masses, at_tie)[..., asked]
         return found
 
     def reading(self, values: np.ndarray, given: bool) -> np.ndarray:
@@ -81,16 +78,23 @@ class CountsUntilDeath(StateCurves):
         return values[..., 1:, :]
 
     def width(self, times: np.ndarray) -> int:
+        return 128 + 2 * self.posterior.transitions.width(len(self._cells(times)))
+
+    def cost(self, times: np.ndarray) -> int:
         """The curves are worked out at each of several dozen frailties."""
-        return 16 * self.posterior.transitions.width(len(self._cells(times)))
+        return 64 * len(self._cells(times))
 
     def _cells(self, times: np.ndarray) -> np.ndarray:
-        return np.union1d(self._grid[self._grid < times.max(initial=0)], times)
+        return np.union1d(self.grid[self.grid < times.max(initial=0)], times)
 
     @cached_property
-    def _grid(self) -> np.ndarray:
+    def grid(self) -> np.ndarray:
+        """The ends of the steps."""
         outcome = self.posterior.model.sample.outcome
-        return stepping_times(outcome, outcome.origin)
+        ties = counted_ties(outcome)
+        return np.unique(
+            np.r_[stepping_times(outcome, outcome.origin), ties, np.nextafter(ties, 0)]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +132,7 @@ class RecurrenceWithDeath(Recurrence):
     ) -> Hazards:
         if cause:
             return Hazards.along(Deaths(posterior), np.unique(spans), spans)
-        times = within(stepping_times(self.outcome, self.outcome.origin), spans)
+        times = within(CountsUntilDeath(posterior).grid, spans)
         return Hazards.along(RateAmongLiving(posterior, times), times, spans)
 
     def events_of(self, cause: int | None) -> Outcome:

@@ -8,6 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy.spatial.distance import cdist
 
 from gantr_pymc.data import Outcome
 from gantr_pymc.data.aalen_johansen import aalen_johansen
@@ -15,8 +16,9 @@ from gantr_pymc.data.states import count_transitions
 from gantr_pymc.plots.canvas import COLOURS, as_typed, figure_of, new_axes
 from gantr_pymc.plots.curves import GroupCurve, Labels, ModelFree, plot_curves
 
-# How far an arrow bows if another runs against it, and how far along it its count stands.
-_BOW, _ALONG = 0.14, 0.38
+# How far an arrow bows if another runs against it.
+_BOW = 0.14
+_ALONG = np.linspace(0.2, 0.8, 31)
 
 
 def plot_diagram(outcome: Outcome, ax: Axes | None) -> Figure:
@@ -39,26 +41,35 @@ def plot_diagram(outcome: Outcome, ax: Axes | None) -> Figure:
         boxes.append(
             ax.text(place[0], place[1], text, ha="center", va="center", bbox=box).get_bbox_patch()
         )
-    for source, target in table.moves:
-        if source == target:
-            continue
-        start, end, bow = places[source], places[target], _BOW * ((target, source) in table.moves)
+    arrows = {
+        (a, b): _arc(places[a], places[b], (b, a) in table.moves) for a, b in table.moves if a != b
+    }
+    for (source, target), line in arrows.items():
+        bow = _BOW * ((target, source) in table.moves)
         arrow = {"arrowstyle": "-|>", "color": COLOURS[0], "connectionstyle": f"arc3,rad={bow}"}
         ends = {"patchA": boxes[source], "patchB": boxes[target], "shrinkA": 3, "shrinkB": 3}
-        ax.annotate("", end, start, arrowprops=arrow | ends)
-        sideways = 2 * _ALONG * (1 - _ALONG) * bow * (end - start)[::-1] * [1, -1]
+        ax.annotate("", places[target], places[source], arrowprops=arrow | ends)
+        # Its count stands near its middle, where no other arrow is close.
+        others = np.vstack([places, *(each for each in arrows.values() if each is not line)])
+        room = cdist(line, others).min(axis=1).clip(max=0.15) - 0.1 * np.abs(_ALONG - 0.5)
         count = f"{counts.at[table.states[source], table.states[target]]:,}"
         style: dict[str, Any] = {
             "ha": "center",
             "va": "center",
             "bbox": {"fc": "white", "lw": 0, "pad": 1},
         }
-        x, y = start + _ALONG * (end - start) + sideways
+        x, y = line[room.argmax()]
         ax.text(x, y, count, **style)
     low, high = places.min(axis=0) - 0.3, places.max(axis=0) + 0.3
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
     ax.set_axis_off()
     return figure_of(ax)
+
+
+def _arc(start: np.ndarray, end: np.ndarray, bowed: bool) -> np.ndarray:
+    """Points along an arrow, as Matplotlib's arc3 lays it."""
+    sideways = 2 * bowed * _BOW * (end - start)[::-1] * [1, -1]
+    return start + np.outer(_ALONG, end - start) + np.outer(_ALONG * (1 - _ALONG), sideways)
 
 
 def plot_occupancies(

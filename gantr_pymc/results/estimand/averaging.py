@@ -177,7 +177,10 @@ class Population:
 
         def in_draws() -> np.ndarray:
             members, shares, correction = everyone, weights[everyone], np.ones(1)
-            most = max(_LITTLE_WORK // (posterior.count * width), _FEWEST_MEMBERS)
+            most = max(
+                _LITTLE_WORK // (posterior.count * cohort.curves.cost(cohort.points)),
+                _FEWEST_MEMBERS,
+            )
             if len(everyone) > 1.5 * most and self._clusters is None:
                 # A systematic sample, with the whole in a few draws as a control variate.
                 members, shares = cohort.systematic_sample(weights, most)

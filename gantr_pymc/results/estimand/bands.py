@@ -61,7 +61,7 @@ def group_curves(
         outcome = population.sample.outcome
         last = min(end, max(outcome.end, start))
         times = kind.tracing_times(start, last, posterior.model.hazards.smooth)
-        work = len(distinct_rows(*population.variants)[0]) * curves.width(times)
+        work = len(distinct_rows(*population.variants)[0]) * curves.cost(times)
         affordable = posterior.at_least(max(_MOST_WORK // work, _FEWEST_DRAWS))
         [average] = population.averages(replace(curves, posterior=affordable), times)
         draws = curves.plotted(average.draws())

@@ -47,7 +47,7 @@ def condense(
     posterior, (first, inverse) = state_curves.posterior, distinct_rows(*variants)
     shares = np.bincount(inverse, weights) / weights.sum()
     count = _MATCHED_DRAWS + _CHECKED_DRAWS
-    work = len(first) * posterior.count * (state_curves.width(times) + _WEIGHING)
+    work = len(first) * posterior.count * (state_curves.cost(times) + _WEIGHING)
     if exact or work <= _LITTLE_WORK or posterior.count < 2 * count:
         return first, shares
 
@@ -60,19 +60,34 @@ def condense(
         return np.concatenate(found, axis=2).reshape(count, len(positions), -1).mT
 
     each = count * state_curves.width(times) * len(variants)
-    parts = chunks(len(first), each)
-    totals = run_all(lambda part: curves(first[part]) @ shares[part], parts, "Averaging the rows")
-    target = np.sum(totals, axis=0)
+
+    def read(positions: np.ndarray, weights: np.ndarray, keep: bool) -> tuple[np.ndarray, list]:
+        """The rows' weighted sum, and to ``keep`` each one's `watched` values, in chunks."""
+
+        def some(part: slice) -> tuple[np.ndarray, np.ndarray]:
+            found = curves(positions[part])
+            return found @ weights[part], found[:, watched(found) if keep else []]
+
+        totals, kept = zip(
+            *run_all(some, chunks(len(positions), each), "Averaging the rows"), strict=True
+        )
+        return np.sum(totals, axis=0), [*kept]
+
+    def watched(values: np.ndarray) -> np.ndarray:
+        """Many settings or causes give more values than are needed to choose the rows."""
+        return thin(values.shape[1], _MOST_WATCHED)
+
+    target, found = read(first, shares, keep=len(first) <= _POOLS[0])
     allowed = TOLERANCE * target.std(axis=0) + 1e-9
     matched, best, least = np.arange(count) % 4 > 0, (first, shares), _ONE_DRAW
     for size in _POOLS:
         # The rows are sorted, so even steps through them are spread over the covariates.
         steps = np.searchsorted(np.cumsum(shares), (np.arange(size) + 0.5) / size)
         pool = first if len(first) <= size else first[np.unique(steps)]
-        # Many settings or causes give more values than are needed to choose the rows.
-        watched = thin(len(allowed), _MOST_WATCHED)
-        found = [curves(pool[part])[:, watched] for part in chunks(len(pool), each)]
-        errors = (np.concatenate(found, -1) - target[:, watched, None]) / allowed[watched, None]
+        if len(first) > _POOLS[0]:
+            found = read(pool, np.zeros(len(pool)), keep=True)[1]
+        at = watched(target)
+        errors = (np.concatenate(found, -1) - target[:, at, None]) / allowed[at, None]
         for trial in _matches(errors[matched].reshape(-1, len(pool)), len(first) // 2):
             second, worst = np.sort(np.abs(errors @ trial).max(axis=1))[-2:]
             if second <= 1 and worst < least:

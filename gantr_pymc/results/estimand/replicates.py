@@ -10,7 +10,7 @@ from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import KaplanMeier, Outcome, Sample, risk_set_sizes
 from gantr_pymc.guards.limits import MAX_DRAWS, read_count, refuse_large
 from gantr_pymc.outcomes import kind_of
-from gantr_pymc.outcomes.grids import FARTHEST, crossing_times, tracing_times
+from gantr_pymc.outcomes.grids import FARTHEST, crossing_times, hazards_at, tracing_times
 from gantr_pymc.plots.curves import GroupCurve
 from gantr_pymc.results.estimand.bands import plotted_span, training_groups
 from gantr_pymc.results.estimand.intervals import interval
@@ -91,7 +91,7 @@ def event_times(
         for part in chunks(len(outcome), 4 * len(times)):
             logs = posterior.model.hazards.survival(draw, subjects.rows[part], times, log=True)[0]
             hazards, entry = np.minimum(-logs, 1e100), outcome.start[part]
-            levels = _at_entry(times, hazards, entry) + thresholds[at, part]
+            levels = hazards_at(times, hazards, entry) + thresholds[at, part]
             reached = crossing_times(times, hazards, levels)
             # The few who outlive the search go on at a nominal rate, to keep every time finite.
             late = times[-1] + span * (levels - hazards[:, -1])
@@ -100,14 +100,6 @@ def event_times(
         return found
 
     return np.array(run_all(study, range(len(picks)), "Simulating studies"))
-
-
-def _at_entry(times: np.ndarray, hazards: np.ndarray, entry: np.ndarray) -> np.ndarray:
-    """Each row's cumulative hazard at its own `Outcome.start`."""
-    place = np.interp(entry, times, np.arange(len(times)))
-    rows, left = np.arange(len(entry)), np.minimum(place.astype(int), len(times) - 2)
-    low, high = hazards[rows, left], hazards[rows, left + 1]
-    return np.where(entry >= times[0], low + (place - left) * (high - low), 0)
 
 
 def _censoring_times(outcome: Outcome, rng: np.random.Generator) -> np.ndarray:

@@ -140,8 +140,10 @@ class HistoryQuestions(Questions):
         if effect.slope:
             new = draws["sd"].to_numpy()[:, [at]] * random_normals(draws, np.array([at]))
             values, levels = np.hstack([values, new]), levels.insert(len(levels), NEW_GROUP)
-            if "beta" in draws and effect.slope in draws["covariate"]:
-                values += draws["beta"].sel(covariate=[effect.slope]).to_numpy()
+            if "beta" in draws:
+                values += (
+                    draws["beta"].to_numpy() @ (draws["covariate"].values == effect.slope)[:, None]
+                )
             title = f"Log hazard ratio of {effect.slope}{of}, by {':'.join(effect.columns)}"
         source = Block(values[..., None], values[..., None], None).take
         return labelled(self.posterior, About("effect", title), levels.rename(effect.name), source)
