@@ -15,11 +15,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import xlogy
+from scipy import optimize
 
 from gantr_pymc.core.part import Part
 from gantr_pymc.core.pilot import relative_risks
-from gantr_pymc.data import Outcome, Sample, event_quantiles
+from gantr_pymc.data import Design, Outcome, Rows, Sample, event_quantiles
 from gantr_pymc.data.times import merge_near_ties
 from gantr_pymc.guards.limits import read_choice
 
@@ -27,8 +27,8 @@ from gantr_pymc.guards.limits import read_choice
 _RANKS = 33
 # The forward clock must gain this much in log-likelihood. It has no hazard before the first entry.
 _MARGIN = 1.0
-# The pilot's hazard is constant in so many pieces. More follow its shape, and add noise.
-_FEWEST_PIECES, _MOST_PIECES = 3, 30
+# The pilot's bins of time, and its knots. More knots follow a hazard's shape, and add noise.
+_BINS, _MOST_KNOTS = 50, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,17 +96,31 @@ def _best_clock(sample: Sample, cause: int, entered: np.ndarray) -> Clock:
     if not sample.outcome.of_cause(cause).events:
         return reset
 
-    def log_likelihood(clock: Clock) -> float:
-        """That of a piecewise-exponential model, less Akaike's penalty."""
-        outcome = clock.read(sample.outcome).of_cause(cause)
-        risks = relative_risks(outcome, rows, sample.design)
-        pieces = int(np.clip(2 * outcome.events ** (1 / 3), _FEWEST_PIECES, _MOST_PIECES))
-        inner = event_quantiles(outcome, np.arange(1, pieces) / pieces)
-        edges = np.r_[0, inner[(inner > outcome.origin) & (inner < outcome.end)], np.inf]
-        lived = np.diff(edges.clip(outcome.entry[:, None], outcome.time[:, None]))
-        observed = outcome.weights * outcome.event
-        counts = np.bincount(edges[1:].searchsorted(outcome.time), observed, len(edges) - 1)
-        baseline = xlogy(counts, counts / np.maximum(outcome.weights * risks @ lived, 1e-300))
-        return baseline.sum() + observed @ np.log(risks) - len(counts)
+    forward_fit, reset_fit = (
+        _pilot_log_likelihood(clock.read(sample.outcome).of_cause(cause), rows, sample.design)
+        for clock in (forward, reset)
+    )
+    return forward if forward_fit > reset_fit + _MARGIN else reset
 
-    return forward if log_likelihood(forward) > log_likelihood(reset) + _MARGIN else reset
+
+def _pilot_log_likelihood(outcome: Outcome, rows: Rows, design: Design) -> float:
+    """That of a piecewise-Weibull hazard with Cox's relative risks, less Akaike's penalty."""
+    risks, observed = relative_risks(outcome, rows, design), outcome.weights * outcome.event
+    ranks = event_quantiles(outcome, np.linspace(0, 1, _BINS)[:-1] ** 1.5)
+    edges = np.unique([outcome.origin, *ranks, outcome.end])
+    lived = np.diff(edges.clip(outcome.entry[:, None], outcome.time[:, None]))
+    exposure = outcome.weights * risks @ lived + 1e-300
+    counts = np.bincount(edges[1:].searchsorted(outcome.time), observed, len(exposure))
+    logs = np.log((edges[1:] + edges[:-1]) / 2)
+    count = int(np.clip(outcome.events ** (1 / 4), 2, _MOST_KNOTS))
+    knots = np.unique(np.quantile(logs, np.linspace(0, 1, count)))
+    hats = np.column_stack([np.interp(logs, knots, each) for each in np.eye(len(knots))])
+
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        expected = exposure * np.exp(hats @ values)
+        return expected.sum() - counts @ hats @ values, (expected - counts) @ hats
+
+    start = np.full(len(knots), np.log(counts.sum() / exposure.sum()))
+    bounds = optimize.Bounds(start - 20, start + 20)
+    best = optimize.minimize(loss, start, jac=True, bounds=bounds)
+    return observed @ np.log(risks) - best.fun - len(knots)

@@ -3,7 +3,8 @@
 Those who enter a state within one step are a cohort, whose clock starts at the step's middle. In a
 step a cohort has the rises h_k of its hazards, with the sum H, so the share (h_k / H)(1 - e^-H) of
 it makes transition k. Of those who arrive evenly during the step, (1 - e^-H) / H are still there at
-its end. The error is of second order in the steps' lengths, and no probability is lost.
+its end. On a clock that is reset the hazard may be far from level there, so all count as arriving
+at the middle. The error is of second order in the steps' lengths, and no probability is lost.
 """
 
 from typing import NamedTuple
@@ -31,6 +32,8 @@ class Steps(NamedTuple):
     source, target : (transitions,) int
     tracked : (states,) bool
         Whether the time of entering the state matters. Otherwise its cohorts are merged.
+    reset : (states,) bool
+        Whether any hazard out of the state runs on the time since entering it.
     places : (transitions, steps, cohorts)
         Each cohort's place at the end of each step.
     openings : (transitions, steps + 1)
@@ -46,6 +49,7 @@ class Steps(NamedTuple):
     source: np.ndarray
     target: np.ndarray
     tracked: np.ndarray
+    reset: np.ndarray
     places: np.ndarray
     openings: np.ndarray
     cohort: np.ndarray
@@ -185,7 +189,9 @@ def _leave(
             if steps.kept[step]:
                 store(work.mass, (state, j), mass + change)
         else:  # their rise is over half of the step
-            leaving = maximum(1.0 + expm1(-2.0 * summed) / (2.0 * summed), 0.0) / summed
+            leaving = (0.0 - expm1(0.0 - summed)) / summed
+            if not steps.reset[state]:
+                leaving = maximum(1.0 + expm1(-2.0 * summed) / (2.0 * summed), 0.0) / summed
             for k in range(first, stop):
                 store(moves, (_CHANCE, k), leaving * load(moves, (_RISE, k)))
 

@@ -179,7 +179,12 @@ class Occupancies(StateCurves):
         if self._start == 0 and self.entering is None:
             opening[:, -1] = 0
         slot = np.where(np.isin(ends, asked), asked.searchsorted(ends), -1)
-        moves = self._table.sources.copy(), self._table.targets.copy(), self._tracked
+        moves = (
+            self._table.sources.copy(),
+            self._table.targets.copy(),
+            self._tracked,
+            self._having([x.reset for x in self._clocks]),
+        )
         longest = max(map(len, points))
         times = np.array([np.pad(each, (0, longest - len(each)), "edge") for each in points])
         return Steps(*moves, np.array(places), opening, cohort, kept, slot), times, np.array(scores)
@@ -207,8 +212,11 @@ class Occupancies(StateCurves):
 
     @cached_property
     def _tracked(self) -> np.ndarray:
-        timed = [each.reset or each.entries is not None for each in self._clocks]
-        return np.isin(np.arange(len(self._table.states)), self._table.sources[timed])
+        return self._having([each.reset or each.entries is not None for each in self._clocks])
+
+    def _having(self, transitions: list[bool]) -> np.ndarray:
+        """Which states are the source of any of these."""
+        return np.isin(np.arange(len(self._table.states)), self._table.sources[transitions])
 
     @cached_property
     def _enter_first(self) -> bool:

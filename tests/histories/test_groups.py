@@ -59,8 +59,7 @@ def test_the_forms_that_work(data, term, sizes):
 @pytest.mark.parametrize(
     ("term", "message"),
     [
-        ("(age | centre)", "no random slopes"),
-        ("(1 + age | centre)", "no random slopes"),
+        ("(0 + age | centre)", "is not supported"),
         ("(1 | C(centre))", "is not supported"),
         ("1 | centre", "needs brackets"),
         ("arm * (1 | centre)", "A random effect must be a term of its own"),
