@@ -38,10 +38,10 @@ def draw_histories(
     parts = [*hazards.split(draw)] if isinstance(hazards, TransitionHazards) else [(model, draw)]
     clocks = hazards.clocks if isinstance(hazards, TransitionHazards) else [Clock()]
     rows, curves = _completed(model, rows, rng), []
-    for part, own in parts:
+    for part, drawn in parts:
         grid = tracing_times(part.sample.outcome, 0, limit.max(), part.smooth)
-        logs = part.given_groups(own, part.sample.design.narrow(rows), grid)[0]
-        curves.append((grid, np.minimum(-logs, 1e100), float(own.get(ENTRY_EFFECT, [0])[0])))
+        logs = part.given_groups(drawn, part.sample.design.narrow(rows), grid)[0]
+        curves.append((grid, np.minimum(-logs, 1e100), float(drawn.get(ENTRY_EFFECT, [0])[0])))
 
     state = np.zeros(len(rows), int) if rows.state is None else rows.state
     who, now, entered = np.arange(len(rows)), entry, np.zeros(len(rows))

@@ -52,14 +52,13 @@ class CountsUntilDeath(StateCurves):
         hazards, grid = self.posterior.transitions, self._cells(times)
         at_tie, asked = ends_tie(np.append(0, grid[:-1]), grid), grid.searchsorted(times)
         causes, logs = hazards.cause_logs(draws, rows, grid, mean=mean)
-        first, found = (
-            self.posterior.model.parts[0].sample,
-            np.empty((*logs.shape[1:3], 2, len(times))),
-        )
+        first = self.posterior.model.parts[0].sample
+        found = np.empty((*logs.shape[1:3], 2, len(times)))
         means = mean_multipliers(causes[0], first.design.narrow(rows), first)
         rules = [*group_nodes(causes, rows)]
         named = np.setdiff1d(np.arange(len(rows)), [at for some, *_ in rules for at in some])
-        for some, masses, ratios in [(named, np.ones(1), np.ones((1, 2, 1, 1))), *rules]:
+        rules.append((named, np.ones(1), np.ones((1, 2, 1, 1))))
+        for some, masses, ratios in rules:
             size = -(-len(masses) // WIDTH) * WIDTH
             scales = np.ones((2, len(means), len(some), size))
             scales[..., : len(masses)] = np.moveaxis(ratios, 0, -1)
