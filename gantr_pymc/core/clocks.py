@@ -19,7 +19,7 @@ from scipy import optimize
 
 from gantr_pymc.core.part import Part
 from gantr_pymc.core.pilot import relative_risks
-from gantr_pymc.data import Design, Outcome, Rows, Sample, event_quantiles
+from gantr_pymc.data import Design, Outcome, Rows, Sample, event_counts, event_quantiles
 from gantr_pymc.data.times import merge_near_ties
 from gantr_pymc.guards.limits import read_choice
 
@@ -29,6 +29,8 @@ _RANKS = 33
 _MARGIN = 1.0
 # The pilot's bins of time, and its knots. More knots follow a hazard's shape, and add noise.
 _BINS, _MOST_KNOTS = 50, 12
+# A time with this share of the events, and so many, is a heap that no smooth hazard could follow.
+_HEAP, _FEWEST_HEAPED = 0.25, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,19 +97,30 @@ def _best_clock(sample: Sample, cause: int, entered: np.ndarray) -> Clock:
     rows = replace(sample.rows, entered=forward.score(entered))
     if not sample.outcome.of_cause(cause).events:
         return reset
-
+    unit = np.diff(np.union1d(sample.outcome.time, sample.outcome.entry)).min()
     forward_fit, reset_fit = (
-        _pilot_log_likelihood(clock.read(sample.outcome).of_cause(cause), rows, sample.design)
+        _pilot_log_likelihood(clock.read(sample.outcome).of_cause(cause), rows, sample.design, unit)
         for clock in (forward, reset)
     )
     return forward if forward_fit > reset_fit + _MARGIN else reset
 
 
-def _pilot_log_likelihood(outcome: Outcome, rows: Rows, design: Design) -> float:
-    """That of a piecewise-Weibull hazard with Cox's relative risks, less Akaike's penalty."""
+def _pilot_log_likelihood(outcome: Outcome, rows: Rows, design: Design, unit: float) -> float:
+    """That of a piecewise-Weibull hazard with Cox's relative risks, less Akaike's penalty.
+
+    A heap of events, as after a stay of fixed length, has a hazard of its own for one ``unit``.
+    """
     risks, observed = relative_risks(outcome, rows, design), outcome.weights * outcome.event
     ranks = event_quantiles(outcome, np.linspace(0, 1, _BINS)[:-1] ** 1.5)
-    edges = np.unique([outcome.origin, *ranks, outcome.end])
+    times, sizes = event_counts(outcome)
+    heaps = times[
+        (sizes > max(_HEAP * outcome.events, _FEWEST_HEAPED))
+        & (times > outcome.origin + 1.5 * unit)
+    ]
+    edges = merge_near_ties(
+        np.r_[outcome.origin, ranks, outcome.end, heaps, heaps - unit], tolerance=outcome.tolerance
+    )
+    edges = np.unique(outcome.query(edges))
     lived = np.diff(edges.clip(outcome.entry[:, None], outcome.time[:, None]))
     exposure = outcome.weights * risks @ lived + 1e-300
     counts = np.bincount(edges[1:].searchsorted(outcome.time), observed, len(exposure))
@@ -116,11 +129,15 @@ def _pilot_log_likelihood(outcome: Outcome, rows: Rows, design: Design) -> float
     knots = np.unique(np.quantile(logs, np.linspace(0, 1, count)))
     hats = np.column_stack([np.interp(logs, knots, each) for each in np.eye(len(knots))])
 
+    plain = ~np.isin(edges[1:], heaps)
+    own = counts[~plain] @ (np.log(counts[~plain] / exposure[~plain]) - 1) - len(heaps)
+    hats, counts, exposure = hats[plain], counts[plain], exposure[plain]
+
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         expected = exposure * np.exp(hats @ values)
         return expected.sum() - counts @ hats @ values, (expected - counts) @ hats
 
-    start = np.full(len(knots), np.log(counts.sum() / exposure.sum()))
+    start = np.full(len(knots), np.log(max(counts.sum(), 0.5) / exposure.sum()))
     bounds = optimize.Bounds(start - 20, start + 20)
     best = optimize.minimize(loss, start, jac=True, bounds=bounds)
-    return observed @ np.log(risks) - best.fun - len(knots)
+    return observed @ np.log(risks) + own - best.fun - len(knots)

@@ -19,12 +19,12 @@ def to_states(
     events: Mapping[str, tuple[str, str] | str],
     *,
     final: str | Sequence[str] | None = None,
-    id: str = "id",
+    id: str | None = None,
     same_day: float = 0,
 ) -> pd.DataFrame:
     """Turn one row for each person, with a time and a flag for each event, into rows of states.
 
-    A person is followed until a final event, or else until the latest of all their times.
+    A person is followed until a final event, or else until that event's time of censoring.
 
     Parameters
     ----------
@@ -35,8 +35,8 @@ def to_states(
         A time alone will do for an event whose time is empty where it did not happen.
     final : str or list of str, optional
         The states that end follow-up. By default, the last of the ``events``.
-    id : str
-        The column that names each person. If there is none, it is made.
+    id : str, optional
+        The column that names each person. By default it is ``"id"``, and is made if need be.
     same_day : float
         The rule for two events at one time. By default the person goes straight to the one that
         is listed later, and a final one counts as later than any other. With a length of time, such
@@ -62,6 +62,8 @@ def to_states(
     others = frame.drop(columns=select(frame, dict.fromkeys(chain(*columns))).columns)
     if taken := [name for name in ("start", "stop", "state") if name in others]:
         raise ValueError(f"The data already have the columns {listing(taken)}. Rename them.")
+    select(frame, [id] if id else [])
+    id = id or "id"
     others = others if id in others else others.assign(**{id: np.arange(len(frame)) + 1})
     fault, mend = f"{id!r} repeats", "Give one row for each person."
     refuse_rows(others[id].duplicated(), frame.index, fault, mend)
@@ -72,9 +74,12 @@ def to_states(
     times[known] = merge_near_ties(times[known], tolerance=tolerance)
     death = np.where(happened & is_final, times, np.inf).min(axis=1)
     for name, late in zip(names, (happened & (times > death[:, None])).T, strict=True):
-        refuse_rows(late, frame.index, f"{name!r} comes after a final event", "Correct its time.")
+        fault = f"{name!r} comes after the final event {listing(names[is_final])}"
+        refuse_rows(late, frame.index, fault, "Correct its time, or name the final ones in final=.")
 
-    end = np.where(np.isfinite(death), death, np.nanmax(times, axis=1))
+    # Another event's time of censoring may be a stand-in, and does not show that a person lived.
+    telling = known & (happened | is_final | ~(known & is_final).any(axis=1, keepdims=True))
+    end = np.where(np.isfinite(death), death, np.where(telling, times, 0).max(axis=1))
     who, which = np.nonzero(happened)
     moves = pd.DataFrame({"who": who, "stop": times[who, which], "state": names[which]})
     moves = _parted(moves.sort_values(["who", "stop"], kind="stable"), same_day)

@@ -18,7 +18,7 @@ from gantr_pymc.data.histories import first_rows, read_histories
 from gantr_pymc.data.outcome import Outcome
 from gantr_pymc.data.random_effects import ANY_GROUP, GroupTraits, group_traits
 from gantr_pymc.data.rows import Rows, distinct_rows, take_positions
-from gantr_pymc.data.states import count_transitions, read_first_states
+from gantr_pymc.data.states import count_transitions, read_first_states, refuse_other_starts
 from gantr_pymc.data.subjects import count_once, join_rows, neighbours, whole_follow_up
 
 #: Marks, in a frame's ``attrs``, rows to which a model's weights must not be carried over.
@@ -192,9 +192,12 @@ class Sample:
 
     def with_first_states(self, rows: Rows, frame: pd.DataFrame | None) -> Rows:
         """Encoded rows with their states at the origin: a ``frame``'s, or else these subjects'."""
+        formula, table = self.design.formula, self.outcome.transitions
+        if frame is not None and self.rows.state is None and formula.initial_columns:
+            refuse_other_starts(formula, table, frame.iloc[self.first_rows(frame)])
         if frame is None or self.rows.state is None:
             return replace(rows, state=self.rows.state)
-        states = read_first_states(self.design.formula, self.outcome.transitions, frame)
+        states = read_first_states(formula, table, frame)
         if self.id and self.id in frame:  # later rows are in later states
             subject, first = pd.factorize(frame[self.id])[0], self.first_rows(frame)
             states = states[first][np.argsort(subject[first])][subject]

@@ -49,7 +49,11 @@ def with_states(
         "Its state after the gap is unknown. Start each row where the last stopped, or give "
         "each row's state at its start in a column, as in States(..., initial=column)."
     )
-    gaps = (not by_row) & (outcome.entry[later] > outcome.time[earlier])
+    # The row that follows an event at zero starts a moment later.
+    reach = np.where(
+        outcome.time > 0, outcome.time, outcome.time[outcome.time > 0].min(initial=1) / 2
+    )
+    gaps = (not by_row) & (outcome.entry[later] > reach[earlier])
     refuse_sequence(ids, earlier, later, gaps, "has a gap in its follow-up", mend)
 
     final = _final_states(formula, names, target, source[outcome.informative], earlier)
@@ -62,6 +66,12 @@ def with_states(
     refuse_sequence(ids, earlier, later, leaves, fault, mend)
     fault, mend = "A subject starts in a final state", "Correct those rows, or leave them out."
     refuse_rows(final[source] & outcome.informative, frame.index, fault, mend)
+
+    again = outcome.event & (source == target)
+    if again.sum() >= _FEWEST_ENTRIES and not again[earlier].any():
+        fault = "Follow-up ends by entering the state that the subject was already in"
+        mend = "If that means censoring, give those rows a code of their own, in censored=."
+        refuse_rows(again, frame.index, fault, mend)
 
     order = _in_turn(outcome, source, target, is_first, final)
     place = np.argsort(order)
@@ -157,6 +167,16 @@ def read_first_states(
     mend = f"Use one of {listing(table.states, 40)}."
     refuse_rows(found < 0, frame.index, f"{stated.name!r} is no state of the model", mend)
     return found
+
+
+def refuse_other_starts(formula: SurvivalFormula, table: Transitions, frame: pd.DataFrame) -> None:
+    """Where every training subject began in one state, a new one cannot begin in another."""
+    other = read_first_states(formula, table, frame) > 0
+    entry = formula.entry.columns if formula.entry else ()
+    if len(entry) == 1 and entry[0] in frame:  # a late entrant has had time to move
+        other &= frame[entry[0]].to_numpy() == 0
+    fault = f"All the fitted subjects start in {table.states[0]!r}, but another state is given"
+    refuse_rows(other, frame.index, fault, "Leave out that column, and ask with entering=.")
 
 
 def with_deaths(outcome: Outcome, died: pd.Series, ids: pd.Series) -> Outcome:

@@ -4,7 +4,8 @@ Those who enter a state within one step are a cohort, whose clock starts at the 
 step a cohort has the rises h_k of its hazards, with the sum H, so the share (h_k / H)(1 - e^-H) of
 it makes transition k. Of those who arrive evenly during the step, (1 - e^-H) / H are still there at
 its end. On a clock that is reset the hazard may be far from level there, so all count as arriving
-at the middle. The error is of second order in the steps' lengths, and no probability is lost.
+at the middle, and where stays are short a step has several cohorts. The error is of second order in
+the steps' lengths, and no probability is lost.
 """
 
 from typing import NamedTuple
@@ -15,8 +16,8 @@ from gantr_pymc.backend.elementary import expm1
 from gantr_pymc.backend.jit import borrowing, compiled, inlined
 from gantr_pymc.backend.lanes import WIDTH, Lanes, add, load, maximum, splat, store
 
-# Moves that may follow one another within a step. Any further one waits for the next step.
-_MOST_MOVES = 4
+# Moves follow one another within a step until less than this is on its way, or so many times.
+_NEGLIGIBLE, _MOST_MOVES = 1e-9, 1000
 # Stands for a rise of zero, and for one that is certain to bring an event.
 _NONE, _CERTAIN = 1e-200, 1e100
 
@@ -36,10 +37,12 @@ class Steps(NamedTuple):
         Whether any hazard out of the state runs on the time since entering it.
     places : (transitions, steps, cohorts)
         Each cohort's place at the end of each step.
-    openings : (transitions, steps + 1)
-        The place at which each step's arrivals begin, and last that of cohort 0.
-    cohort : (steps,) int
-        The number of the cohort that arrives.
+    openings : (transitions, steps, cohorts)
+        The place at which each begins.
+    bounds : (states, steps, 2) int
+        The first of the cohorts that arrive, and one past the last.
+    shares : (states, steps, cohorts)
+        Their shares of those who arrive.
     kept : (steps,) bool
         False for a part of a step, which only leads to a requested time.
     slot : (steps,) int
@@ -52,7 +55,8 @@ class Steps(NamedTuple):
     reset: np.ndarray
     places: np.ndarray
     openings: np.ndarray
-    cohort: np.ndarray
+    bounds: np.ndarray
+    shares: np.ndarray
     kept: np.ndarray
     slot: np.ndarray
 
@@ -132,9 +136,9 @@ def _solve(
     for state in range(len(initial)):
         store(work.mass, (state, 0), initial[state])
     for k in range(count):
-        store(work.last, (k, 0), _read(hazards, k, steps.openings[k, -1]))
+        store(work.last, (k, 0), _read(hazards, k, steps.openings[k, 0, 0]))
         store(work.moves, (_SO_FAR, k), 0.0)
-    for step in range(len(steps.cohort)):
+    for step in range(len(steps.kept)):
         # Transitions are in the order of their sources, so each state's lie together.
         first = 0
         for stop in range(1, count + 1):
@@ -150,7 +154,15 @@ def _solve(
                 store(work.moves, (_SO_FAR, k), total)
         for state in range(len(initial) if steps.kept[step] else 0):
             if steps.tracked[state]:
-                store(work.mass, (state, steps.cohort[step]), load(work.arrivals, (0, state)))
+                new, total = (
+                    range(steps.bounds[state, step, 0], steps.bounds[state, step, 1]),
+                    splat(0.0),
+                )
+                for j in new:
+                    total += load(work.mass, (state, j))
+                staying = load(work.arrivals, (0, state)) / total
+                for j in new:
+                    store(work.mass, (state, j), staying * load(work.mass, (state, j)))
             else:
                 add(work.mass, (state, 0), load(work.arrivals, (0, state)))
 
@@ -167,11 +179,13 @@ def _leave(
 ) -> None:
     """The moves out of one state by those who were in it, and the chances of those who arrive."""
     state, moves, last = steps.source[first], work.moves, work.last
-    new = steps.cohort[step] if steps.tracked[state] else 1
+    new, end = steps.bounds[state, step, 0], steps.bounds[state, step, 1]
     for k in range(first, stop):
-        store(last, (k, new), _read(hazards, k, steps.openings[k, step]))
+        for j in range(new, end):
+            store(last, (k, j), _read(hazards, k, steps.openings[k, step, j]))
         store(moves, (_MADE, k), 0.0)
-    for j in range(new + 1):
+        store(moves, (_CHANCE, k), 0.0)
+    for j in range(end):
         summed = splat(_NONE)
         for k in range(first, stop):
             now = _read(hazards, k, steps.places[k, step, j])
@@ -188,12 +202,15 @@ def _leave(
                 add(moves, (_MADE, k), exposed * load(moves, (_RISE, k)))
             if steps.kept[step]:
                 store(work.mass, (state, j), mass + change)
-        else:  # their rise is over half of the step
-            leaving = (0.0 - expm1(0.0 - summed)) / summed
+        else:  # their rise is from the middle of their arrivals
+            share, gone = steps.shares[state, step, j], 0.0 - expm1(0.0 - summed)
+            # Until the number who stay is known, their masses are only relative.
+            store(work.mass, (state, j), share * maximum(1.0 - gone, 1e-30))
+            leaving = gone / summed
             if not steps.reset[state]:
                 leaving = maximum(1.0 + expm1(-2.0 * summed) / (2.0 * summed), 0.0) / summed
             for k in range(first, stop):
-                store(moves, (_CHANCE, k), leaving * load(moves, (_RISE, k)))
+                add(moves, (_CHANCE, k), share * leaving * load(moves, (_RISE, k)))
 
 
 @inlined
@@ -205,12 +222,17 @@ def _pass_on(steps: Steps, work: _Work) -> None:
         store(arrivals, (2, state), 0.0)
     for k in range(len(steps.source)):
         add(arrivals, (2, steps.target[k]), load(moves, (_MADE, k)))
-    for further in range(min(_MOST_MOVES, states), 0, -1):
+    for further in range(_MOST_MOVES, 0, -1):
+        moving = 0.0
         for state in range(states):
+            for lane in range(WIDTH):
+                moving = max(moving, arrivals[2, state, lane])
             add(arrivals, (0, state), load(arrivals, (2, state)))
             store(arrivals, (1, state), load(arrivals, (2, state)))
             store(arrivals, (2, state), 0.0)
-        for k in range(len(steps.source) if further > 1 else 0):
+        if further == 1 or not moving > _NEGLIGIBLE:
+            break
+        for k in range(len(steps.source)):
             onward = load(arrivals, (1, steps.source[k])) * load(moves, (_CHANCE, k))
             add(moves, (_MADE, k), onward)
             add(arrivals, (0, steps.source[k]), 0.0 - onward)

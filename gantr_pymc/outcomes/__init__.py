@@ -2,7 +2,8 @@
 
 `kind_of` decides the kind once. A `Kind` knows its `curves`, its model-free estimate, its `metrics`
 and its words. `survival` is the plainest, and each other kind says only how it differs. `grids` has
-the times at which curves are read, and `occupancy` the curves of a multi-state model.
+the times at which curves are read, and `occupancy` the curves of a multi-state model, with
+`stepping` and `stays`.
 """
 
 from gantr_pymc.data import Outcome

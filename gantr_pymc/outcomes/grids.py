@@ -4,6 +4,7 @@ import numpy as np
 
 from gantr_pymc.data import KaplanMeier, Outcome
 from gantr_pymc.data.events import event_counts, event_quantiles, risk_set_sizes, telling_ties
+from gantr_pymc.outcomes.stays import stays_by_state
 
 # Smaller drops of Kaplan-Meier are treated as slope.
 _LEAST_DROP = 0.004
@@ -11,6 +12,8 @@ _LEAST_DROP = 0.004
 FARTHEST = 256
 # The cost of a multi-state model's curves grows as the square of its steps.
 _FEWEST_STEPS, _MOST_STEPS = 24, 96
+# If more leave a state within one step, further steps each span so much of its cumulative hazard.
+_MOST_LEAVING, _STAY_RISE = 0.35, 0.3
 
 
 def quadrature(
@@ -81,6 +84,11 @@ def stepping_times(outcome: Outcome, start: float) -> np.ndarray:
     events = (events - events[0]) / max(np.ptp(events), 1e-9)
     scale = 5 * events + 3 * share + 2 * np.log1p(200 * share) / np.log(201)
     inner = np.interp(np.linspace(0, scale[-1], count + 1), scale, times)
+    # One who enters a state at the start may leave it within the first few of those steps.
+    for stays in stays_by_state(outcome).values():
+        if -np.diff(stays.staying(inner[: count + 1] - start)).min() > _MOST_LEAVING:
+            ages = stays.ages(_STAY_RISE)
+            inner = np.append(inner, start + np.r_[ages, 0.98 * ages[:1]].clip(max=span))
     beyond = start + span + whole * np.geomspace(2**-5, FARTHEST, 40)
     points = outcome.query(np.append(inner[1:], beyond), extrapolate=True)
     largest = np.argsort(-sizes, kind="stable")[: 2 * count]

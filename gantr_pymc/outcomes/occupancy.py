@@ -7,15 +7,15 @@ import numpy as np
 import xarray as xr
 
 from gantr_pymc.backend.routines import as_doubles
-from gantr_pymc.core.clocks import Clock
 from gantr_pymc.core.group_averages import over_groups
 from gantr_pymc.core.multipliers import ENTRY_EFFECT
 from gantr_pymc.data import Histories, Rows
 from gantr_pymc.data.states import AS_OTHERS
 from gantr_pymc.data.transitions import Transitions
-from gantr_pymc.kernel.occupancy import Steps, expected_moves
+from gantr_pymc.kernel.occupancy import expected_moves
 from gantr_pymc.outcomes.curves import StateCurves, since
-from gantr_pymc.outcomes.grids import ends_tie, stepping_times
+from gantr_pymc.outcomes.grids import ends_tie
+from gantr_pymc.outcomes.stepping import Stepping
 
 CHANGING = (
     "With States(), curves along covariates that change are not supported. Give each subject one "
@@ -23,8 +23,6 @@ CHANGING = (
 )
 # A late entrant is weighed by one over its chance of entering. A lower floor would add noise.
 _LEAST_CHANCE = 0.02
-# A relative nudge that keeps a difference of two tied times on its side of a jump.
-_NUDGE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +69,7 @@ class Occupancies(StateCurves):
         if isinstance(rows, Histories):
             raise ValueError(CHANGING)
         asked, order = np.unique(np.maximum(times, self._start), return_inverse=True)
-        steps, points, scores = self._plan(asked)
+        steps, points, scores = self._stepping.plan(asked)
         causes, logs = self.posterior.transitions.cause_logs(draws, rows, points, mean=mean)
         logs[np.isin(self._table.sources, self.absorbing)] = 0
         effects = [np.broadcast_to(x.get(ENTRY_EFFECT, 0.0), len(logs[0])) for x in causes]
@@ -119,11 +117,11 @@ class Occupancies(StateCurves):
 
     def cost(self, times: np.ndarray) -> int:
         """Each step is taken for each cohort so far."""
-        steps, tracked = self._steps_to(times), int(self._tracked[self._table.sources].sum())
-        return 4 * self.width(times) + (steps + len(times)) * steps * tracked // 2
+        steps = self._stepping.plan(np.unique(np.maximum(times, self._start))).steps
+        return 4 * self.width(times) + int(steps.bounds[steps.source, :, 1].sum())
 
     def _steps_to(self, times: np.ndarray) -> int:
-        return int(self._grid.searchsorted(times.max(initial=0))) + 1
+        return int(self._stepping.grid.searchsorted(times.max(initial=0))) + 1
 
     def _occupancies(self, values: np.ndarray) -> np.ndarray:
         count = 1 + len(self._table.moves)
@@ -142,60 +140,9 @@ class Occupancies(StateCurves):
         sizes = np.bincount(states - AS_OTHERS, subjects.outcome.weights, count + 1)[1:]
         return sizes / sizes.sum()
 
-    def _plan(self, asked: np.ndarray) -> tuple[Steps, np.ndarray, np.ndarray]:
-        """The steps to these times, each transition's own times, and its g for each cohort."""
-        grid = self._grid[self._grid <= asked[-1]]
-        # From the origin, the first step is that of any events at zero.
-        grid = grid if self._start == 0 and self.entering is None else grid[1:]
-        ends = np.union1d(grid, asked)
-        cohort, kept = grid.searchsorted(ends) + 1, np.isin(ends, grid)
-        begins = np.append(self._start, grid)[cohort - 1]
-        at_tie = ends_tie(begins, ends)
-        arrivals = np.where(at_tie, ends, (begins + ends) / 2)
-        began = 0.0 if self.entering is None else self._start
-        entered = np.r_[began, arrivals[kept], arrivals[-1]]
-        entries = np.where(np.arange(len(entered)) < cohort[:, None], entered, arrivals[:, None])
-        nudge = 1 + _NUDGE * np.where(np.append(at_tie[1:], False), -1, 1)[:, None]
-
-        points, places, openings, scores = [], [], [], []
-        for clock, durations in zip(self._clocks, self._durations, strict=True):
-            if clock.reset:
-                own = np.union1d(
-                    durations[: durations.searchsorted(ends[-1] - began) + 2], asked - began
-                )
-                read, opened = (
-                    (ends[:, None] - entries) * nudge,
-                    np.append(0 * ends, self._start - began),
-                )
-            else:
-                own = np.union1d(ends, self._start)
-                read, opened = ends[:, None] + 0 * entries, np.append(arrivals, self._start)
-            points.append(own)
-            places.append(np.interp(read, own, 1 + np.arange(len(own))))
-            openings.append(np.interp(opened, own, 1 + np.arange(len(own))))
-            score = clock.score(entered)
-            scores.append(0 * entered if score is None else score)
-        opening = np.array(openings)
-        if self._start == 0 and self.entering is None:
-            opening[:, -1] = 0
-        slot = np.where(np.isin(ends, asked), asked.searchsorted(ends), -1)
-        moves = (
-            self._table.sources.copy(),
-            self._table.targets.copy(),
-            self._tracked,
-            self._having([x.reset for x in self._clocks]),
-        )
-        longest = max(map(len, points))
-        times = np.array([np.pad(each, (0, longest - len(each)), "edge") for each in points])
-        return Steps(*moves, np.array(places), opening, cohort, kept, slot), times, np.array(scores)
-
     @property
     def _table(self) -> Transitions:
         return self.posterior.model.sample.outcome.transitions
-
-    @property
-    def _clocks(self) -> list[Clock]:
-        return [*self.posterior.transitions.clocks]
 
     @property
     def _mixed(self) -> bool:
@@ -211,31 +158,17 @@ class Occupancies(StateCurves):
         return ~np.isin(np.arange(len(self._table.states)), [*self._table.final, *self.absorbing])
 
     @cached_property
-    def _tracked(self) -> np.ndarray:
-        return self._having([each.reset or each.entries is not None for each in self._clocks])
-
-    def _having(self, transitions: list[bool]) -> np.ndarray:
-        """Which states are the source of any of these."""
-        return np.isin(np.arange(len(self._table.states)), self._table.sources[transitions])
-
-    @cached_property
     def _enter_first(self) -> bool:
         sample = self.posterior.model.sample
         first = sample.outcome[sample.first_rows(None)]
         return not first.source[first.entry > 0].any()
 
     @cached_property
-    def _grid(self) -> np.ndarray:
-        return stepping_times(self.posterior.model.sample.outcome, self._start)
-
-    @cached_property
-    def _durations(self) -> list[np.ndarray]:
-        """The times at which the hazard of each transition is read, if its clock is reset."""
-        pairs = zip(self._clocks, self.posterior.model.parts, strict=True)
-        return [
-            stepping_times(x.sample.outcome, 0) if clock.reset else np.empty(0)
-            for clock, x in pairs
-        ]
+    def _stepping(self) -> Stepping:
+        model, from_origin = self.posterior.model, self.entering is None
+        parts, clocks = [x.sample.outcome for x in model.parts], self.posterior.transitions.clocks
+        began, with_zero = 0.0 if from_origin else self._start, from_origin and self._start == 0
+        return Stepping(model.sample.outcome, parts, clocks, self._start, began, with_zero)
 
 
 class OverallSurvival(Occupancies):

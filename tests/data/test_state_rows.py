@@ -161,7 +161,7 @@ def test_one_person_s_rows(person, same_day, rows):
 @pytest.mark.parametrize(
     ("person", "message"),
     [
-        ((6, 1, 5, 1), "'relapse' comes after a final event in row 0"),
+        ((6, 1, 5, 1), "'relapse' comes after the final event 'death' in row 0"),
         ((np.nan, 1, 5, 1), "'rtime' is empty where 'relapsed' is 1"),
         ((3, 2, 5, 1), "'relapsed' is not 0 or 1"),
         ((-1, 1, 5, 1), "'rtime' is negative"),
@@ -182,3 +182,23 @@ def test_a_trial_s_rows_come_back_from_its_table():
     )
     found = gantr.to_states(wide.reset_index(), {"relapse": "relapse", "death": ("time", "died")})
     pd.testing.assert_frame_equal(found, rows, check_dtype=False)
+
+
+def test_a_stand_in_time_does_not_lengthen_follow_up_and_a_relapse_may_be_at_zero():
+    table = pd.DataFrame(
+        {"rtime": [9999, 0, 2], "relapsed": [0, 1, 1], "time": [4, 5, 6], "died": [0, 0, 1]}
+    )
+    events = {"relapse": ("rtime", "relapsed"), "death": ("time", "died")}
+    rows = gantr.to_states(table, events)
+    assert rows["stop"].tolist() == [4, 0, 5, 2, 6]
+    sample = read_sample("States(start, stop, state, censored='censored') ~ 1", rows, id="id")
+    assert sample.outcome.source.tolist() == [0, 0, 1, 0, 1]
+    with pytest.raises(ValueError, match="patient"):
+        gantr.to_states(table, events, id="patient")
+
+
+def test_censoring_that_repeats_the_state_is_refused():
+    rows = gantr.datasets.load("myeloid_relapse")
+    rows["state"] = rows["state"].mask(rows.eval("state == 'censored' and start > 0"), "relapse")
+    with pytest.raises(ValueError, match="already in"):
+        read_sample("States(start, stop, state, censored='censored') ~ 1", rows, id="id")

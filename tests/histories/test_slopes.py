@@ -96,7 +96,11 @@ def test_a_fit_finds_the_centres_effects(method, tmp_path):
     effects = fit.group_effects().summary()
     errors = (effects["estimate"][:-1] - true) / effects["sd"][:-1]
     assert abs(np.mean(errors**2) - 1) < 3 * np.sqrt(2 / 30)
-    assert effects.loc["(new)", "sd"] > 1.5 * effects["sd"][:-1].max()
+    # A new centre's effect is the mean plus a normal deviate, to four Monte Carlo standard errors.
+    draws = fit.idata["posterior"]["sd"].sel(random_effect="arm | centre")
+    variance = (draws**2).mean().item() + table.loc["beta[arm]", "sd"] ** 2
+    assert abs(effects.loc["(new)", "sd"] ** 2 / variance - 1) < 4 * np.sqrt(3 / draws.size)
+    assert effects.loc["(new)", "sd"] > effects["sd"][:-1].max()
     assert fit.plot_group_effects("arm").axes[0].get_yticklabels()[-1].get_text() == "(new)"
     fit.save(tmp_path / "fit.nc")
     assert_array_equal(*(flat(x.group_effects()) for x in (fit, gantr.load(tmp_path / "fit.nc"))))

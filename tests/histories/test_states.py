@@ -121,6 +121,62 @@ def test_a_reset_clock_gives_the_convolution(shape):
     assert_allclose(found, np.exp(-rates[2] * 0.5**shape), atol=1e-7)
 
 
+def walk(rates, n, end, rng, frailty=0.0):
+    """Rows of a process whose stays are exponential, or else last a given negative time."""
+    rows = []
+    for who in range(n):
+        state, now, risk = next(iter(rates)), 0.0, np.exp(frailty * rng.normal())
+        while state in rates and now < end:
+            waits = {k: rng.exponential(1 / x) if x > 0 else -x for k, x in rates[state].items()}
+            target = min(waits, key=waits.get)
+            stop = now + waits[target] / (risk if state == next(iter(rates)) else 1)
+            rows.append((who, now, min(stop, end), target if stop < end else "censored"))
+            state, now = target, stop
+    return pd.DataFrame(rows, columns=["id", "start", "stop", "state"])
+
+
+HOSPITAL = {"initial": {"ward": 5, "death": 0.3}, "ward": {"initial": 200, "death": 10}}
+
+
+@pytest.mark.parametrize("clock", ["forward", "reset"])
+def test_stays_that_are_far_shorter_than_a_step(clock):
+    data = walk(HOSPITAL, 150, 1, np.random.default_rng(0))
+    priors = {f"{a} -> {b}": {"rate": x} for a, own in HOSPITAL.items() for b, x in own.items()}
+    model = Weibull(f"{LEFT} ~ 1", data, id="id", clock=clock, priors=priors)
+    rows = pd.DataFrame(index=[0])
+    prior, rates = prior_and_rates(model, rows)
+    matrix = generator(model, rates[:, 0, 0])
+    found = flat(prior.occupancy(rows, TIMES, state="ward"))[0, 0]
+    assert_allclose(found, [expm(matrix * t)[0, 1] for t in TIMES], rtol=0.02)
+    found = flat(prior.time_in_state(rows, 0.6, state="ward", given=0.5, entering="ward"))[0]
+    assert_allclose(found, quad(lambda t: expm(matrix * t)[1, 1], 0, 0.1)[0], rtol=0.02)
+
+
+def test_a_stay_of_fixed_length_resets_the_clock():
+    rates = {"initial": {"treated": 4}, "treated": {"off": -0.1, "death": 2}}
+    model = Weibull(f"{LEFT} ~ 1", walk(rates, 300, 1, np.random.default_rng(0)), id="id")
+    assert model.hazards.clocks[[*model.causes].index("treated -> off")].reset
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::gantr_pymc.FitWarning")
+@pytest.mark.parametrize("frailty", [0, 1.2])
+def test_first_entries_show_that_subjects_differ(frailty):
+    rates = {"initial": {"ill": 3, "death": 0.2}, "ill": {"initial": 6, "death": 0.7}}
+    data = walk(rates, 800, 1, np.random.default_rng(0), frailty)
+    diagnosis = gantr.GANTR(f"{LEFT} ~ 1", data, id="id").fit("map", **QUIET).diagnose()
+    assert ("(1 | id)" in diagnosis.verdict) == (not diagnosis.passed) == bool(frailty)
+
+
+def test_a_first_state_that_no_subject_had_is_refused():
+    data = myeloid("myeloid_relapse").assign(first="well")
+    model = Weibull(f"{LEFT.replace(')', ', initial=first)')} ~ 1", data, id="id")
+    assert len(model.sample.read_new(pd.DataFrame({"first": ["well"]}))) == 1
+    for state, message in {"relapse": "ask with entering=", "other": "is no state"}.items():
+        with pytest.raises(ValueError, match=message):
+            model.sample.read_new(pd.DataFrame({"first": [state]}))
+
+
 def test_subjects_start_where_their_column_says():
     data = myeloid("myeloid_relapse")
     later = data[data["start"] > 0].eval("stop = stop - start\nid = -id").assign(start=0.0)

@@ -33,6 +33,8 @@ def check_fit(posterior: Posterior) -> tuple[list[Check], Tally | None]:
 
     misfits = sorted(find_misfits(tally), key=lambda each: -round(each.severity, 6))
     remedies, checks = posterior.model.guidance().remedies, []
+    if posterior.model.sample.terminal and not posterior.from_chains:
+        remedies = Remedies(*["Use NUTS: MAP understates a strong link of events with death."] * 3)
     for question, name in _NAMES.items():
         if found := [each for each in misfits if each.question == question]:
             worst = found[0]

@@ -273,6 +273,8 @@ def _labels(combinations: Sequence[Sequence[Any]]) -> list[Any]:
 
 
 def _values(name: str, given: Sequence[Any] | None, sample: Sample) -> Sequence[Any]:
+    if name in sample.design.formula.initial_columns and name not in sample.design.inputs:
+        raise ValueError(f"{name!r} holds states. To start everyone in one, ask with entering=.")
     if name not in sample.design.inputs:
         raise ValueError(
             f"Setting {name!r} would change nothing, since it is not among the model's "
