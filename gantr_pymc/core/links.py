@@ -1,7 +1,7 @@
 """What ties the models of several transitions together, so that they must be fitted as one.
 
-A shared effect is declared by the first transition that has it, and a subject's frailty by its
-recurrences. The other models hold a fixed value in that place, which the joint model replaces.
+A shared effect is declared by the first transition that has it, and a subject's frailty by the
+first of all. The other models hold a fixed value in that place, which the joint model replaces.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -26,7 +26,7 @@ class Links:
     shared : dict of str to list of int
         For each coefficient that is shared, the transitions that share it.
     frailty : int or None
-        The random effect that the second transition takes from the first.
+        The random effect that the other transitions take from the first.
     """
 
     shared: Mapping[str, Sequence[int]]
@@ -51,7 +51,7 @@ class Links:
                 shared |= dict.fromkeys(design.names[design.terms[term]], sorted(asked) or having)
         frailties = [at for at, each in enumerate(design.random_effects) if each.is_frailty]
         if frailties[1:]:
-            raise ValueError("terminal= with a random slope for each subject is not supported.")
+            raise ValueError("Several transitions with a slope for each subject are not supported.")
         return cls(shared, next(iter(frailties), None))
 
     def __bool__(self) -> bool:

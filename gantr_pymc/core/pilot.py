@@ -100,6 +100,11 @@ def relative_risks(outcome: Outcome, rows: Rows, design: Design) -> np.ndarray:
     return np.exp(_fitted(outcome, rows, design).logs)
 
 
+def expected_events(outcome: Outcome, rows: Rows, design: Design) -> np.ndarray:
+    """Each row's, by the same."""
+    return _fitted(outcome, rows, design).expected()
+
+
 def _fitted(outcome: Outcome, rows: Rows, design: Design) -> Cox:
     cox = Cox(outcome, rows, design)
     for _ in range(_PLAIN_ROUNDS):

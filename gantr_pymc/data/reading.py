@@ -107,7 +107,8 @@ def read_sample(
             if is_text(kept[name]):
                 refuse_strays(kept[name])
     once = count_once(outcome, select(kept, parsed.inputs))
-    recurring = id if id and recurrent else None
+    asked = outcome.state is not None and (id,) in parsed.random_effects
+    recurring = id if id and (recurrent or asked) else None
     design, rows, groups = learn_design(parsed, kept, once, outcome.headcount, recurring)
     rows = replace(rows, state=states.states_at_origin(outcome))
     notes = _notes(outcome, groups, _numeric_columns(design, rows, groups))

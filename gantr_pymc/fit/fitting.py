@@ -31,6 +31,7 @@ from gantr_pymc.inference.nuts import run_nuts, with_log_densities
 from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.diagnostics.advice import check_fit
 from gantr_pymc.results.diagnostics.averages import check_averages
+from gantr_pymc.results.diagnostics.dispersion import check_dispersion
 from gantr_pymc.results.diagnostics.prior_conflict import check_default_priors
 
 # A larger rehearsal starts the real search nearer to the mode, and itself takes longer.
@@ -169,7 +170,8 @@ def _check_part(model: SurvivalModel, tree: xr.DataTree, seed: int) -> _Checked:
 
 def _diagnosed(posterior: Posterior, checks: list[Check]) -> Diagnosis:
     misfits, tally = check_fit(posterior)
-    return Diagnosis((*checks, *misfits, *check_default_priors(posterior)), tally)
+    others = *check_dispersion(posterior), *check_default_priors(posterior)
+    return Diagnosis((*checks, *misfits, *others), tally)
 
 
 def _concluded(

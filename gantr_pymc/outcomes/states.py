@@ -1,12 +1,10 @@
 """Any states and transitions. The model-free estimate of their occupancies is Aalen-Johansen."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, cast
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from gantr_pymc.core.posterior import Posterior
@@ -17,12 +15,9 @@ from gantr_pymc.outcomes.curves import Hazards, StateCurves
 from gantr_pymc.outcomes.grids import ends_tie, stepping_times, within
 from gantr_pymc.outcomes.metrics import HeldOut, Metric
 from gantr_pymc.outcomes.occupancy import Occupancies, OverallSurvival, TransitionHazard
-from gantr_pymc.outcomes.survival import FEWEST, Checked
 from gantr_pymc.plots.curves import ModelFree
 
 _NO_FINAL = "No state is final, so everyone survives. Use occupancy, or give free_of= some states."
-# First entries are checked for so many of the states that recur. Each costs a solve.
-_MOST_RETURNS = 2
 
 
 class MultiState(CompetingCauses):
@@ -104,26 +99,6 @@ class MultiState(CompetingCauses):
         times, found = aalen_johansen(outcome)
         return self._as_steps(outcome, times, 1 - found[[*outcome.transitions.final]].sum(axis=0))
 
-    def checked(self, posterior: Posterior) -> Iterator[Checked]:
-        """Where some come back to a state, their first entries show whether subjects differ."""
-        yield from super().checked(posterior)
-        outcome, table = self.outcome, self.outcome.transitions
-        entries = pd.DataFrame({"who": outcome.owner, "state": table.targets[outcome.transition]})
-        repeats = entries[outcome.event].loc[lambda x: x.duplicated(), "state"].value_counts()
-        advice = (
-            "Some subjects return more often than their covariates explain. Add their own effects "
-            f"to the formula, as (1 | {posterior.model.sample.id})."
-        )
-        if (
-            np.ptp(outcome.entry[posterior.model.sample.first_rows(None)]) > 0
-            or posterior.model.sample.rows.state is not None
-        ):
-            return  # some may have been there before they were first seen
-        for state in repeats.index[(repeats >= FEWEST) & (repeats.index > 0)][:_MOST_RETURNS]:
-            qualifier = f", counting only the first entry to {table.states[state]}"
-            until = partial(_until_first_entry, state)
-            yield Checked(Occupancies(posterior, (state,)), until, qualifier, advice)
-
     def rising_estimate(
         self, given: float | None, times: np.ndarray, fitted: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -170,10 +145,3 @@ class MultiState(CompetingCauses):
 
     def why_no_brier(self, by_row: bool) -> str:
         return "with States(): each row is scored on its own span"
-
-
-def _until_first_entry(state: int, outcome: Outcome) -> Outcome:
-    """Each subject's rows before it was first in a state."""
-    first = np.full(outcome.owner.max() + 1, np.inf)
-    np.minimum.at(first, outcome.owner, np.where(outcome.source == state, outcome.entry, np.inf))
-    return outcome[outcome.entry < first[outcome.owner]]

@@ -1,8 +1,8 @@
 """Plain survival, which is also what any other kind of outcome is unless it says otherwise."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -27,15 +27,6 @@ _LACKING = {
     "incidence": ONE_KIND,
     "occupancy": f"An occupancy {_NO_STATES}",
 }
-
-
-class Checked(NamedTuple):
-    """Curves, the ``outcome`` as their estimate reads it, words on that, and advice for a gap."""
-
-    curves: StateCurves
-    outcome: Callable[[Outcome], Outcome]
-    qualifier: str
-    advice: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,11 +140,6 @@ class Kind:
         marks = censored, values[times.searchsorted(censored, "right")]
         line = np.r_[outcome.origin, times, outcome.end], np.append(values, values[-1])
         return ModelFree(*line, "steps-post", marks)
-
-    def checked(self, posterior: Posterior) -> Iterator[Checked]:
-        """Each set of curves that is held to a model-free estimate."""
-        advice = "Add what the formula lacks, such as an interaction, or put it in strata()."
-        yield Checked(self.curves(posterior), lambda outcome: outcome, "", advice)
 
     def checked_times(self, given: float | None) -> np.ndarray:
         """Where to hold a fit to the estimate: event times at which enough are at risk."""

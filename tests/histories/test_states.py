@@ -160,12 +160,18 @@ def test_a_stay_of_fixed_length_resets_the_clock():
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::gantr_pymc.FitWarning")
-@pytest.mark.parametrize("frailty", [0, 1.2])
-def test_first_entries_show_that_subjects_differ(frailty):
+@pytest.mark.parametrize("frailty", [0, 1])
+def test_repeated_transitions_show_that_subjects_differ(frailty):
     rates = {"initial": {"ill": 3, "death": 0.2}, "ill": {"initial": 6, "death": 0.7}}
     data = walk(rates, 800, 1, np.random.default_rng(0), frailty)
     diagnosis = gantr.GANTR(f"{LEFT} ~ 1", data, id="id").fit("map", **QUIET).diagnose()
     assert ("(1 | id)" in diagnosis.verdict) == (not diagnosis.passed) == bool(frailty)
+
+
+def test_a_subject_may_have_an_effect_of_its_own():
+    data = walk(HOSPITAL, 50, 1, np.random.default_rng(0))
+    [effect] = gantr.GANTR(f"{LEFT} ~ (1 | id)", data, id="id").sample.design.random_effects
+    assert effect.is_frailty
 
 
 def test_a_first_state_that_no_subject_had_is_refused():

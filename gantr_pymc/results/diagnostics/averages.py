@@ -17,7 +17,8 @@ from gantr_pymc.data import KaplanMeier, Sample, distinct_rows
 from gantr_pymc.data.subjects import join_rows
 from gantr_pymc.inference.checks import Check
 from gantr_pymc.outcomes import kind_of
-from gantr_pymc.outcomes.survival import FEWEST, Checked
+from gantr_pymc.outcomes.curves import StateCurves
+from gantr_pymc.outcomes.survival import FEWEST
 from gantr_pymc.results.diagnostics.groupings import find_groupings
 from gantr_pymc.results.estimand.averaging import Population
 
@@ -36,8 +37,7 @@ class _Gap(NamedTuple):
 
 def check_averages(posterior: Posterior) -> list[Check]:
     """The largest gap, for everyone and in the levels of the factors that matter most."""
-    checked = [*kind_of(posterior.model.sample.outcome).checked(posterior.at_least(_DRAWS))]
-    curves = checked[0].curves
+    curves = kind_of(posterior.model.sample.outcome).curves(posterior.at_least(_DRAWS))
     if curves.refuses_changes and posterior.model.sample.changes:
         return []
     sample = _some_subjects(posterior.model.sample)
@@ -48,12 +48,12 @@ def check_averages(posterior: Posterior) -> list[Check]:
     gaps = [
         gap
         for label, rows in _groups(sample, risks)
-        for each in checked
-        for gap in _gaps(each, whole.part(rows), risks[rows], label)
+        for gap in _gaps(curves, whole.part(rows), risks[rows], label)
     ]
     if not gaps:
         return []
-    size, advice = max(gaps)
+    size, words = max(gaps)
+    advice = f"{words} Add what the formula lacks, such as an interaction, or put it in strata()."
     return [Check.at_most(NAME, size, _LIMIT, advice)]
 
 
@@ -76,10 +76,11 @@ def _groups(sample: Sample, risks: np.ndarray) -> Iterator[tuple[str, np.ndarray
                 yield f"the rows with {label}", np.flatnonzero(members)
 
 
-def _gaps(checked: Checked, population: Population, risks: np.ndarray, whom: str) -> Iterator[_Gap]:
+def _gaps(
+    curves: StateCurves, population: Population, risks: np.ndarray, whom: str
+) -> Iterator[_Gap]:
     assert population.sample is not None
-    sample, curves = population.sample, checked.curves
-    outcome = checked.outcome(join_rows(sample.outcome)[0])
+    sample, outcome = population.sample, join_rows(population.sample.outcome)[0]
     # An estimate that starts with a handful at risk stays off for ever.
     level = min(FEWEST / outcome.weights.sum(), 1)
     start = np.quantile(outcome.entry, level, weights=outcome.weights, method="inverted_cdf")
@@ -101,8 +102,7 @@ def _gaps(checked: Checked, population: Population, risks: np.ndarray, whom: str
     curve, at = np.unravel_index(sizes.argmax(), sizes.shape)
     what = f"{kind.rising_labels[curve]} by {outcome.label} {times[at]:.5g}"
     words = f"For {whom}, the fit's {what} is {mean[curve, at]:.3g}, "
-    words += f"and the {kind.estimators[1]} estimate is {plain[curve, at]:.3g}"
-    words += f"{checked.qualifier}. {checked.advice}"
+    words += f"and the {kind.estimators[1]} estimate is {plain[curve, at]:.3g}."
     yield _Gap(sizes[curve, at], words)
 
 
