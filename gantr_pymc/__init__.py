@@ -30,9 +30,11 @@ from gantr_pymc.rivals.lddp import LDDP
 from gantr_pymc.rivals.logistic_gp import LogisticGP
 from gantr_pymc.storage.file import load
 from gantr_pymc.workflow.comparison import Comparison, compare
+from gantr_pymc.workflow.external import Validation
 from gantr_pymc.workflow.held_out import CrossValidation
 from gantr_pymc.workflow.loo import compare_loo
 from gantr_pymc.workflow.scenarios import ScenarioStudy
+from gantr_pymc.workflow.sweeps import PriorSweep, TippingPoint
 from gantr_pymc.workflow.validation import cross_validate
 
 __version__ = version("gantr-pymc")
@@ -60,10 +62,13 @@ __all__ = [
     "LogisticGP",
     "Prior",
     "PriorPredictive",
+    "PriorSweep",
     "ScenarioStudy",
     "Standardisation",
     "Subpopulations",
     "Threshold",
+    "TippingPoint",
+    "Validation",
     "compare",
     "compare_loo",
     "cross_validate",

@@ -110,6 +110,12 @@ def test_contrasts_are_plotted_with_their_direction(odd_fit, monkeypatch):
     assert expected <= set(shown(odd_fit.median(levels).ratio().plot(), monkeypatch))
 
 
+def picture(link):
+    found = base64.b64decode(link.removeprefix("data:image/svg+xml;base64,"))
+    assert b"<svg" in found
+    return found
+
+
 class Document(HTMLParser):
     def __init__(self, path):
         super().__init__()
@@ -142,8 +148,18 @@ def test_a_loaded_fit_reports_everything_and_text_stays_text(odd_fit, tmp_path):
     assert [text for text in [*wanted, "pymc 6.", "likelihood"] if text not in page.text] == []
     assert len(page.links) == 8
     for link in page.links:
-        assert base64.b64decode(link.removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")
+        assert b"<script" not in picture(link)
     assert plt.get_fignums() == []
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_report_s_figures_keep_labels_in_any_script(tmp_path):
+    data = study(80).replace({"arm": {"a": "対照", "b": "दवा"}})
+    fit = Weibull("Surv(time, event) ~ arm + age", data).fit("map", random_seed=1)
+    fit.report(tmp_path / "fit.html")
+    curves = picture(Document(tmp_path / "fit.html").links[0]).decode()
+    assert ">対照<" in curves
+    assert ">दवा<" in curves
 
 
 def test_a_report_leads_with_a_failed_verdict(odd_fit, tmp_path):

@@ -1,8 +1,9 @@
 """The contract that the model of one hazard meets, and the curves that follow from it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pymc as pm
@@ -27,6 +28,15 @@ from gantr_pymc.inference.checks import Check
 
 # A mean curve may underflow, and its logarithm must stay finite.
 _LEAST_CHANCE = 1e-300
+
+
+class Coefficient(NamedTuple):
+    """Draws of one column's log hazard ratio: its ``average``, and (draws, time) at ``times``."""
+
+    term: str
+    average: np.ndarray
+    by_time: np.ndarray
+    times: np.ndarray
 
 
 class HazardModel(ABC):
@@ -131,6 +141,33 @@ class HazardModel(ABC):
     def width(self, times: int) -> int:
         """How many numbers one subject's curve at so many times takes to compute, in one draw."""
         return times
+
+    def log_prior_ratio(self, earlier: Self, draws: xr.Dataset) -> np.ndarray | None:
+        """The log of this model's prior over that of one which differs only in its priors.
+
+        It is up to a constant, at each of the ``earlier`` model's draws. There is none if those
+        cannot be reweighted to this prior.
+        """
+        return self._ratio_of(self.parameters, earlier, draws)
+
+    def _ratio_of(
+        self, names: Iterable[str], earlier: Self, draws: xr.Dataset
+    ) -> np.ndarray | None:
+        if self.parameters.keys() != earlier.parameters.keys():
+            return None
+        total = np.zeros(draws.sizes["sample"])
+        for name in names:
+            new, old = self.parameters[name], earlier.parameters[name]
+            if new.to_json(whole=True) != old.to_json(whole=True):
+                values = draws.get(old.variable or name)
+                if values is None or (ratio := new.log_ratio(old, values.to_numpy())) is None:
+                    return None
+                total += ratio
+        return total
+
+    def log_hazard_ratios(self, draws: xr.Dataset) -> dict[str, Coefficient]:
+        """Those coefficients that are log hazard ratios, by the names of their columns."""
+        return {}
 
     def time_variation(self, draws: xr.Dataset) -> dict[str, str]:
         """For each term, in plain words, whether its effect varies in time."""

@@ -119,6 +119,38 @@ class Parameter:
             return self.prior
         return {label: _entry(self.prior, at) for at, label in enumerate(self._labels)}
 
+    def log_ratio(self, earlier: Parameter, values: np.ndarray) -> np.ndarray | None:
+        """The log of this prior over an ``earlier`` one at its draws, up to a constant: (draws,).
+
+        There is none if the draws cannot cover this prior: if it fixes or frees an entry, or if
+        the earlier one has bounds of its own.
+        """
+        bounded = ("Uniform", "TruncatedNormal")
+        if any(getattr(each, "dist", "") in bounded for each in earlier._beliefs):
+            return None
+        if self.coords != earlier.coords or self._fixed != earlier._fixed:
+            return None
+        return self._log_density(values) - earlier._log_density(values)
+
+    @property
+    def _fixed(self) -> dict[str, Any]:
+        beliefs = self.entries() if self.coords else {"": self.prior}
+        return {k: _to_json(x) for k, x in beliefs.items() if not isinstance(x, Prior)}  # type: ignore[arg-type]
+
+    def _log_density(self, values: np.ndarray) -> np.ndarray:
+        if isinstance(self.prior, Prior):
+            return self.prior.log_density(values).reshape(len(values), -1).sum(axis=1)
+        total, entries = np.zeros(len(values)), self.entries()
+        for at, label in enumerate(self._labels):
+            if isinstance(belief := entries.get(label), Prior):
+                total += belief.log_density(values[..., at]).reshape(len(values), -1).sum(axis=1)
+        if self.root is not None:  # the other entries, given those
+            given = np.array([label in entries for label in self._labels])
+            total += _log_normal(self.root, values) - _log_normal(
+                self.root[given], values[:, given]
+            )
+        return total
+
     def _by_term(self, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for key, belief in given.items():
@@ -211,6 +243,12 @@ def coefficients(
         sigma = np.take(sigma, design.coding.term[: len(design.names)])
     coords, root = {"covariate": design.names}, sigma * design.coding.root
     return {name: Parameter({}, coords=coords, scale=design.scale / sigma, root=root)}
+
+
+def _log_normal(root: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The log density of ``root @ standard normals``, up to a constant."""
+    sizes = np.linalg.norm(root, axis=1)
+    return -((values / sizes @ np.linalg.pinv(root / sizes[:, None]).T) ** 2).sum(axis=1) / 2
 
 
 def _declare_joint(

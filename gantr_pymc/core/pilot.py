@@ -1,5 +1,6 @@
-"""Quick penalised Cox fits, which any family consults before its own: on groups, and on ties."""
+"""Quick penalised Cox fits, which serve any family: on groups, on ties and on censoring."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -103,6 +104,20 @@ def relative_risks(outcome: Outcome, rows: Rows, design: Design) -> np.ndarray:
 def expected_events(outcome: Outcome, rows: Rows, design: Design) -> np.ndarray:
     """Each row's, by the same."""
     return _fitted(outcome, rows, design).expected()
+
+
+def censoring_risks(sample: Sample, level: float) -> np.ndarray | None:
+    """Each row's relative hazard of censoring, if a likelihood ratio test finds one."""
+    outcome = replace(sample.outcome, event=~sample.outcome.event & sample.outcome.informative)
+    matrix, design = sample.rows.matrix, sample.design
+    if not (outcome.events and design.names):
+        return None
+    rows = Rows(np.zeros(len(matrix), int), matrix, sample.rows.index)
+    flat, cox = Cox(outcome, rows, design), _fitted(outcome, rows, design)
+    own = outcome.event
+    gains = cox.logs[own] + np.log(cox.baseline_at_exit()[own] / flat.baseline_at_exit()[own])
+    chance = special.chdtrc(len(design.names), max(2 * outcome.weights[own] @ gains, 1e-9))
+    return np.exp(cox.logs) if chance < level or level == 1 else None
 
 
 def _fitted(outcome: Outcome, rows: Rows, design: Design) -> Cox:

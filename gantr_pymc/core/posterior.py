@@ -31,6 +31,10 @@ class Posterior(Draws):
         """The hazards of a model that has several."""
         return cast(TransitionHazards, self.model.hazards)
 
+    def of_part(self, draws: xr.Dataset, at: int) -> xr.Dataset:
+        """The variables of one of the model's ``parts``, under their own names."""
+        return [*self.transitions.split(draws)][at][1] if self.model.causes else draws
+
     @property
     def peak(self) -> xr.Dataset | None:
         """The mode, if its curves are the estimates. No one value stands for random effects."""

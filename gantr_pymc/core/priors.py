@@ -192,6 +192,11 @@ class Prior:
             options["default_transform"] = _TRANSFORMS[self.dist]
         return getattr(pm, self.dist)(name, **arguments, **options)
 
+    def log_density(self, values: np.ndarray) -> np.ndarray:
+        """At each of the values, whose last axes are those of the arguments."""
+        with building(), pm.Model(model=None), np.errstate(all="ignore"):
+            return pm.logp(self.declare("x"), values).eval(mode=NUMPY_MODE)
+
     def stays_within(self, lower: float, upper: float) -> bool:
         """Whether the prior gives no weight outside these bounds. Invalid arguments raise."""
         try:

@@ -14,7 +14,7 @@ from gantr_pymc.core.cause_options import models_by_cause, with_own_terms
 from gantr_pymc.core.cause_samples import Ties, cause_samples
 from gantr_pymc.core.clocks import Clock, choose_clocks
 from gantr_pymc.core.group_averages import mixed_survival
-from gantr_pymc.core.hazard import HazardModel
+from gantr_pymc.core.hazard import Coefficient, HazardModel
 from gantr_pymc.core.joint import add_jointly, own_draws
 from gantr_pymc.core.links import Links
 from gantr_pymc.data import Rows, Sample
@@ -136,6 +136,13 @@ class TransitionHazards:
 
     def width(self, times: int) -> int:
         return sum(part.width(times) for part in self.causes.values())
+
+    def log_hazard_ratios(self, draws: xr.Dataset) -> dict[str, Coefficient]:
+        return {
+            f"{column}, for {name}": each._replace(term=f"{each.term}, for {name}")
+            for name, (part, own) in zip(self.causes, self.split(draws), strict=True)
+            for column, each in part.log_hazard_ratios(own).items()
+        }
 
     def time_variation(self, draws: xr.Dataset) -> dict[str, str]:
         return {

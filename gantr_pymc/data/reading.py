@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,7 @@ from gantr_pymc.data.outcome import Outcome
 from gantr_pymc.data.rows import Rows
 from gantr_pymc.data.sample import Sample
 from gantr_pymc.data.subjects import count_once
-from gantr_pymc.data.transitions import RECURRENCE
+from gantr_pymc.data.transitions import RECURRENCE, Transitions
 from gantr_pymc.guards.messages import listing, refuse_rows, warn
 
 
@@ -120,6 +120,42 @@ def read_sample(
     given = pd.Series(counts, frame.index) if weighting is True else None
     reading = int(incomplete.sum()), notes, weighting, missing, id, given
     return Sample(formula, kept, columns, outcome, design, rows, *reading, terminal)
+
+
+def read_new_outcomes(sample: Sample, newdata: Frame) -> Sample:
+    """Other subjects with their outcomes, under a sample's design and its table of transitions."""
+    formula, frame = sample.design.formula, as_frame(newdata)
+    select(frame, [name for name in sample.columns if name != sample.id])
+    id = sample.id and (sample.id if sample.id in frame else None)
+    if not id and (sample.is_dynamic or sample.outcome.state is not None):
+        select(frame, [str(sample.id)])
+    weights = sample.weighting if sample.weighting in frame.columns else None
+    counts = _read_weights(cast(str | None, weights), frame, ~empty_rows(frame))
+    kept = keep_rows(frame, counts > 0, formula.outcome_columns)
+    reading = counts[counts > 0], id, sample.outcome.recurrent
+    outcome = _read_histories(formula, kept, *reading, wary=True)
+    outcome = _in_table(outcome, sample.outcome.transitions)
+    rows = replace(sample.design.encode(kept), state=states.states_at_origin(outcome))
+    return replace(sample, frame=kept, outcome=outcome, rows=rows, id=id)
+
+
+def _in_table(outcome: Outcome, table: Transitions) -> Outcome:
+    """The outcome with its states and transitions numbered as in another table."""
+    own = outcome.transitions
+    if own.states == table.states and own.moves == table.moves:
+        return replace(outcome, transitions=table)
+    place = {name: at for at, name in enumerate(table.states)}
+    renamed = np.array([place.get(name, -1) for name in own.states])
+    moves = [(renamed[a], renamed[b]) for a, b in own.moves]
+    for move, (a, b) in zip(moves, own.moves, strict=True):
+        if move not in table.moves:
+            raise ValueError(
+                f"The new data go from {own.states[a]!r} to {own.states[b]!r}, which the fit never "
+                f"saw. It has {listing(table.names or table.states, 40)}."
+            )
+    cause = np.array([*map(table.moves.index, moves), -1])[outcome.transition]
+    state = None if outcome.state is None else renamed[outcome.state]
+    return replace(outcome, transitions=table, cause=cause, state=state)
 
 
 def _read_histories(

@@ -6,7 +6,7 @@ Its methods only read their arguments and pass them on. Those that belong to the
 
 import os
 import platform
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
@@ -19,20 +19,21 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from gantr_pymc.data import Rows, event_quantiles
-from gantr_pymc.fit.summary import summarise_modes, summarise_parameters
+from gantr_pymc.core.hazard import Coefficient
+from gantr_pymc.data import Rows
+from gantr_pymc.fit.plotting import CurvePlots
+from gantr_pymc.fit.summary import (
+    summarise_hazard_ratios,
+    summarise_modes,
+    summarise_parameters,
+    summarise_variation,
+)
 from gantr_pymc.guards.limits import read_seed, refuse_large
-from gantr_pymc.plots.curves import plot_curves, plot_drawn_curves
+from gantr_pymc.plots.curves import plot_drawn_curves
 from gantr_pymc.plots.display import Displayed, Shown, Verdict
-from gantr_pymc.plots.estimands import Caption, plot_ranked
-from gantr_pymc.plots.incidence import plot_stacked
-from gantr_pymc.plots.states import plot_occupancies
 from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.estimand import Estimand
-from gantr_pymc.results.estimand.bands import group_curves, moves_subjects, plotted_span
-from gantr_pymc.results.estimand.populations import standardise
 from gantr_pymc.results.estimand.replicates import predictive_tree, replicate_curves
-from gantr_pymc.results.questions import Curves
 
 if TYPE_CHECKING:
     from gantr_pymc import workflow
@@ -47,12 +48,8 @@ def current_versions() -> dict[str, str]:
     return {"python": platform.python_version(), **packages}
 
 
-def _band(prob: float, simultaneous: bool) -> str:
-    return f"{100 * prob:g}% {'simultaneous band' if simultaneous else 'band'}"
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Curves, Displayed):
+class Fit(CurvePlots, Displayed):
     """A fitted model. `SurvivalModel.fit` makes one.
 
     With delayed entry, every curve is conditional on survival to the first entry.
@@ -108,14 +105,34 @@ class Fit(Curves, Displayed):
         """
         return summarise_parameters(self.posterior, prob)
 
-    def time_variation(self) -> pd.Series:
-        """For each term, in plain words, whether its effect varies in time.
+    def hazard_ratios(self, prob: float = 0.95) -> pd.DataFrame:
+        """Each coefficient's hazard ratio, as its posterior median and interval.
 
-        It is said to if a 95% band for all its departures at once leaves out zero somewhere. The
-        result is empty for a model whose risks are not ordered in time.
+        A ratio is per unit of its covariate, with the others held fixed. Where ``effect`` says that
+        it varies in time, it is a geometric mean over the events. The table is empty for a model
+        whose coefficients are not log hazard ratios: use `effect` there.
+
+        Examples
+        --------
+        >>> fit.hazard_ratios().loc["karno", "hazard ratio"].round(2).item()
+        0.97
         """
-        found = self.model.hazards.time_variation(self.posterior.draws)
-        return pd.Series(found, dtype=str, name="effect").rename_axis("term")
+        return summarise_hazard_ratios(*self._coefficients, prob)
+
+    def time_variation(self) -> pd.DataFrame:
+        """For each term, whether its effect varies in time, and by how much.
+
+        ``effect`` says that it does if a 95% band for all its departures at once leaves out zero
+        somewhere. The numbers are for the ``coefficient`` that changes most: its lowest and highest
+        hazard ratio with their times, and the probability that its trend is upward. The table is
+        empty for a model whose risks are not ordered in time.
+        """
+        return summarise_variation(*self._coefficients)
+
+    @cached_property
+    def _coefficients(self) -> tuple[dict[str, Coefficient], dict[str, str]]:
+        hazards, draws = self.model.hazards, self.posterior.draws
+        return hazards.log_hazard_ratios(draws), hazards.time_variation(draws)
 
     def modes(self) -> pd.DataFrame:
         """A MAP fit's distinct modes, the highest first, and how many starts reached each."""
@@ -175,143 +192,6 @@ class Fit(Curves, Displayed):
         coords = {"subject": rows.labels, "time": times}
         means = self._curves("survival").mean(rows, times)[:, 0]
         return self._named(xr.DataArray(means, coords, list(coords)))
-
-    def plot_survival(
-        self,
-        by: str | None = None,
-        *,
-        given: float | None = None,
-        until: float | None = None,
-        prob: float = 0.95,
-        simultaneous: bool = False,
-        ax: Axes | None = None,
-    ) -> Figure:
-        """Plot fitted curves and bands over Kaplan-Meier, with the numbers at risk.
-
-        With intervals the plain estimate is Turnbull's. With competing causes the curves are those
-        of no event at all.
-
-        Parameters
-        ----------
-        by : str, optional
-            A column of the training data. The curves are those of ``standardise(by=by)``, so each
-            estimates what its group's Kaplan-Meier curve does.
-        given : float, optional
-            Start here, among those who survive so far. With delayed entry, choose a time when
-            enough are at risk.
-        until : float, optional
-            Where the time axis ends. By default each curve ends with its group's follow-up.
-        prob : float
-            The probability inside the band.
-        simultaneous : bool
-            Whether the band holds the whole curve with that probability, or each point of it.
-        ax : Axes, optional
-
-        Returns
-        -------
-        Figure
-
-        Examples
-        --------
-        >>> figure = fit.plot_survival(by="arm", until=500)
-        >>> figure.savefig("arms.png")
-        """
-        given = self._read_time("given", given, None)
-        curves = group_curves(
-            self._curves("survival"), "survival", by, until, prob, simultaneous, given
-        )
-        labels = self._kind.view("survival").labels(given)
-        return plot_curves(curves, by, labels, _band(prob, simultaneous), ax)
-
-    def plot_incidence(
-        self, by: str | None = None, *, until: float | None = None, ax: Axes | None = None
-    ) -> Figure:
-        """Stack the competing causes' fitted incidences, over Aalen and Johansen's estimates.
-
-        Each group gets a panel. The arguments are as in `plot_survival`. For one cause with its
-        band, plot `cumulative_incidence`.
-        """
-        curves = group_curves(self._curves("incidence"), "incidence", by, until, 0.95)
-        return plot_stacked(curves, by, self.model.sample.outcome, ax)
-
-    def plot_occupancy(
-        self,
-        by: str | None = None,
-        *,
-        state: Any = None,
-        until: float | None = None,
-        prob: float = 0.95,
-        simultaneous: bool = False,
-        ax: Axes | None = None,
-    ) -> Figure:
-        """Plot each state's occupancy and band over Aalen-Johansen, with the numbers at risk.
-
-        ``state`` picks some of the states, each of which gets a panel. The other arguments are as
-        in `plot_survival`.
-        """
-        table, occupancy = self.model.sample.outcome.transitions, self._curves("occupancy")
-        states = table.find_states("state", table.states if state is None else state)
-        curves = group_curves(occupancy, "occupancy", by, until, prob, simultaneous)
-        return plot_occupancies(curves, by, states, _band(prob, simultaneous), ax)
-
-    def plot_states(self, *, ax: Axes | None = None) -> Figure:
-        """Draw the states and their transitions, with the counts in the data."""
-        return self.model.plot_states(ax=ax)
-
-    def plot_mean_count(
-        self,
-        by: str | None = None,
-        *,
-        until: float | None = None,
-        prob: float = 0.95,
-        simultaneous: bool = False,
-        ax: Axes | None = None,
-    ) -> Figure:
-        """Plot the mean number of recurrent events and its band, over Nelson and Aalen's estimate.
-
-        With ``terminal=`` that is Ghosh and Lin's. The arguments are as in `plot_survival`.
-        """
-        curves = group_curves(
-            self._curves("mean_count"), "mean_count", by, until, prob, simultaneous
-        )
-        return plot_curves(curves, by, self._kind.labels(None), _band(prob, simultaneous), ax)
-
-    def plot_hazard(
-        self,
-        by: str | None = None,
-        *,
-        cause: Hashable = None,
-        until: float | None = None,
-        width: float | None = None,
-        prob: float = 0.95,
-        ax: Axes | None = None,
-    ) -> Figure:
-        """Plot each group's `hazard` with its band, by default until 98% of the events.
-
-        ``cause`` and ``width`` are as in `hazard`, and the rest as in `plot_survival`. A covariate
-        that changes within subjects is set to each of its levels for everyone.
-        """
-        outcome = self.model.sample.outcome
-        last = event_quantiles(outcome, [0.98]).item() or outcome.end
-        times = np.linspace(*plotted_span(outcome, None, last if until is None else until), 60)
-        groups = standardise(by) if moves_subjects(self.model.sample, by) else standardise(by=by)
-        hazards = self.hazard(groups, times, width=width, cause=cause, extrapolate=True)
-        return hazards.plot(prob, ax=ax)
-
-    def plot_group_effects(
-        self,
-        name: str | None = None,
-        *,
-        cause: Hashable = None,
-        prob: float = 0.95,
-        ax: Axes | None = None,
-    ) -> Figure:
-        """Plot `group_effects` in order of size. Up to 30 groups are named, and subjects never."""
-        effects = self.group_effects(name, cause=cause)
-        caption = Caption(effects.title, f"{100 * prob:g}% interval", 0.0)
-        is_frailty = [x.name for x in self.model.sample.design.random_effects if x.is_frailty]
-        named = effects.groups.name not in is_frailty
-        return plot_ranked(effects.summary(prob), named, caption, ax)
 
     def posterior_predictive(
         self, draws: int = 200, *, extrapolate: bool = False, random_seed: int | None = None
@@ -380,6 +260,34 @@ class Fit(Curves, Displayed):
 
         return workflow.loo_scores(self.posterior, draws)
 
+    def validate(
+        self, newdata: pd.DataFrame, times: ArrayLike | None = None, *, censoring: str | None = None
+    ) -> workflow.Validation:
+        """Score this fit's curves on other subjects, with no refit.
+
+        Parameters
+        ----------
+        newdata : DataFrame
+            With the outcome's columns and the covariates, in the units of the training data.
+        times : array_like, optional
+            As in `cross_validate`.
+        censoring : {"covariates", "independent"}, optional
+            Whether the weights for censoring come from a Cox model of it on the covariates, or from
+            Kaplan-Meier. By default the former, if a test at the 10% level finds a dependence.
+
+        Returns
+        -------
+        Validation
+
+        Examples
+        --------
+        >>> list(fit.validate(veteran, [30, 90, 180]).summary().index)
+        ['brier', 'log_score', 'concordance', 'auc']
+        """
+        from gantr_pymc import workflow
+
+        return workflow.validate(self.posterior, newdata, times, censoring)
+
     def sensitivity(self, estimand: Estimand | None = None) -> pd.DataFrame:
         """``az.psense_summary`` of the main parameters, or of an estimand from this fit.
 
@@ -445,13 +353,79 @@ class Fit(Curves, Displayed):
 
         return workflow.run_scenarios(self, priors, estimand, n_jobs, progressbar, options)
 
+    def sweep(
+        self,
+        priors: Callable[[float], Mapping[str, Any]],
+        values: Sequence[float],
+        estimand: Callable[[Fit], Estimand],
+        *,
+        reweight: bool = True,
+        progressbar: bool = True,
+        **options: Any,
+    ) -> workflow.PriorSweep:
+        """Compute an estimand as one prior varies over a grid.
+
+        Parameters
+        ----------
+        priors : callable
+            From a value to what differs from this fit, as in one of `scenarios`. The name of its
+            argument labels the plot.
+        values : sequence of float
+        estimand : callable
+            From a fit to one estimand.
+        reweight : bool
+            Whether to reweight NUTS draws in place of a refit, wherever that is reliable.
+        progressbar, **options
+            As in `scenarios`.
+
+        Returns
+        -------
+        PriorSweep
+        """
+        from gantr_pymc import workflow
+
+        return workflow.run_sweep(self, priors, values, estimand, reweight, progressbar, options)
+
+    def tipping_point(
+        self,
+        coefficient: str,
+        estimand: Callable[[Fit], Estimand] | None = None,
+        *,
+        prob: float = 0.95,
+        reweight: bool = True,
+        progressbar: bool = True,
+        **options: Any,
+    ) -> workflow.TippingPoint:
+        """How sceptical a normal prior around no effect must be for a conclusion to go.
+
+        Parameters
+        ----------
+        coefficient : str
+            A row of `hazard_ratios`, or a term that has only one.
+        estimand : callable, optional
+            From a fit to one contrast. By default, the coefficient's hazard ratio.
+        prob : float
+            The conclusion is that the interval with this probability leaves out no effect.
+        reweight, progressbar, **options
+            As in `sweep`.
+
+        Returns
+        -------
+        TippingPoint
+        """
+        from gantr_pymc import workflow
+
+        asked = coefficient, estimand, prob, reweight, progressbar, options
+        return workflow.find_tipping_point(self, *asked)
+
     def report(
         self,
         path: str | os.PathLike[str],
         *,
         by: str | None = None,
         estimands: Sequence[Estimand] | Estimand = (),
-        scenarios: workflow.ScenarioStudy | None = None,
+        scenarios: Sequence[workflow.ScenarioStudy] | workflow.ScenarioStudy | None = None,
+        validation: workflow.Validation | None = None,
     ) -> None:
         """Write one self-contained HTML page about this fit.
 
@@ -463,11 +437,13 @@ class Fit(Curves, Displayed):
             most four values.
         estimands : sequence of Estimand
             Each gets a plot, a table and its prior sensitivity.
-        scenarios : ScenarioStudy, optional
+        scenarios : ScenarioStudy or sequence of them, optional
+            From `scenarios`, `sweep` or `tipping_point`.
+        validation : Validation, optional
         """
         from gantr_pymc import workflow
 
-        workflow.write_report(self, path, by, estimands, scenarios)
+        workflow.write_report(self, path, by, estimands, scenarios or (), validation)
 
     def save(self, path: str | os.PathLike[str], *, keep: str | Sequence[str] = ()) -> None:
         """Write the fit to one netCDF file, which `gantr_pymc.load` and ArviZ can read.
@@ -518,7 +494,8 @@ class Fit(Curves, Displayed):
     def _shown(self) -> list[Shown]:
         heading = f"{type(self.model).__name__} fit: {self.model.sample.formula}"
         draws = f"{_METHODS[self.method]}, {self.posterior.count} draws, seed {self.random_seed}"
-        terms = "".join(f"  {term}: {words}\n" for term, words in self.time_variation().items())
-        effects = [f"Effects over time\n{terms}"] if terms else []
+        parts: list[Shown] = [heading, draws, *self.discarded, ""]
+        if len(ratios := self.hazard_ratios()):
+            parts += ["Hazard ratios", ratios, ""]
         verdict = Verdict(self._diagnosis.verdict, self._diagnosis.passed)
-        return [heading, draws, *self.discarded, "", self.summary(), "", *effects, verdict]
+        return [*parts, "The model's parameters", self.summary(), "", verdict]

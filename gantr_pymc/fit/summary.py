@@ -1,13 +1,47 @@
-"""The table of a fit's main parameters."""
+"""The tables of a fit: its hazard ratios, how they vary in time, and its main parameters."""
+
+from collections.abc import Mapping
 
 import arviz as az
 import numpy as np
 import pandas as pd
 
 from gantr_pymc.backend.settings import arviz_defaults
+from gantr_pymc.core.hazard import Coefficient
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.inference.checks import tail_ess
 from gantr_pymc.results.estimand.intervals import interval
+
+
+def summarise_hazard_ratios(
+    coefficients: Mapping[str, Coefficient], verdicts: Mapping[str, str], prob: float
+) -> pd.DataFrame:
+    """One row for each coefficient, with the verdict on whether its term varies in time."""
+    rows = [
+        (*np.exp([np.median(x.average), *interval(x.average, prob)]), np.mean(x.average > 0))
+        for x in coefficients.values()
+    ]
+    columns = ["hazard ratio", f"{50 - 50 * prob:g}%", f"{50 + 50 * prob:g}%", "P(>1)"]
+    table = pd.DataFrame(rows, [*coefficients], columns)
+    return table.assign(effect=[verdicts.get(x.term, "") for x in coefficients.values()])
+
+
+def summarise_variation(
+    coefficients: Mapping[str, Coefficient], verdicts: Mapping[str, str]
+) -> pd.DataFrame:
+    """One row for each term, with the extremes of whichever of its coefficients changes most."""
+    rows: dict[str, dict[str, object]] = {term: {"effect": x} for term, x in verdicts.items()}
+    medians = {k: np.median(x.by_time, axis=0) for k, x in coefficients.items() if len(x.times)}
+    for name in sorted(medians, key=lambda name: np.ptp(medians[name])):
+        (term, _, by_time, times), logs = coefficients[name], medians[name]
+        if np.ptp(logs) > 0:
+            trends = by_time @ (np.arange(len(times)) - (len(times) - 1) / 2)
+            rows[term] |= {"coefficient": name, "P(rising)": np.mean(trends > 0)}
+            for word, at in {"lowest": logs.argmin(), "highest": logs.argmax()}.items():
+                rows[term] |= {word: np.exp(logs[at]), f"{word} at": times[at]}
+    numbers = ["lowest", "lowest at", "highest", "highest at", "P(rising)"]
+    terms = pd.Index([*rows], name="term")
+    return pd.DataFrame([*rows.values()], terms, ["effect", "coefficient", *numbers])
 
 
 @arviz_defaults()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 import pymc as pm
@@ -11,6 +11,7 @@ import xarray as xr
 
 from gantr_pymc.backend.graphs import Tensor, as_data
 from gantr_pymc.core.draws import Draws
+from gantr_pymc.core.hazard import Coefficient
 from gantr_pymc.core.model import Guidance, Remedies, SurvivalModel
 from gantr_pymc.core.multipliers import multiplier_parameters
 from gantr_pymc.core.parameters import Parameter, coefficients
@@ -20,7 +21,12 @@ from gantr_pymc.gantr.likelihood.centre import IntervalLikelihood
 from gantr_pymc.gantr.likelihood.contract import Likelihood
 from gantr_pymc.gantr.likelihood.integrated import MarginalLikelihood
 from gantr_pymc.gantr.likelihood.process import first_stage
-from gantr_pymc.gantr.regressions.latent_risks import bind_departures, describe_variation
+from gantr_pymc.gantr.regressions.latent_risks import (
+    LatentRisks,
+    bind_departures,
+    coefficients_in_time,
+    describe_variation,
+)
 from gantr_pymc.gantr.regressions.regression import Regression
 from gantr_pymc.gantr.scores import DeltaLogNormal, Score, normal_points
 from gantr_pymc.gantr.structure import Structure, choose_structure
@@ -209,11 +215,25 @@ class GANTR(SurvivalModel):
     def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
         return self.likelihood.leave_one_out(draws)[:, self.sample.pooled.inverse]
 
+    def log_prior_ratio(self, earlier: Self, draws: xr.Dataset) -> np.ndarray | None:
+        """A prior on beta also sets the scale of its departures, which then weigh in."""
+        if "b_raw" not in draws:
+            return super().log_prior_ratio(earlier, draws)
+        total = self._ratio_of(self.parameters.keys() - {"b"}, earlier, draws)
+        regression = cast(LatentRisks, self.structure.regression)
+        new, old = ((each.parameters["b"], each._bound) for each in (self, earlier))
+        departures = regression.log_prior_ratio(new, old, draws, self.sample.design)
+        return None if total is None or departures is None else total + departures
+
+    def log_hazard_ratios(self, draws: xr.Dataset) -> dict[str, Coefficient]:
+        if self.regression is not None or not self.sample.design.names:
+            return {}
+        return coefficients_in_time(draws, self.sample.design, self._peaks)
+
     def time_variation(self, draws: xr.Dataset) -> dict[str, str]:
-        peaks = np.array(self.structure.profile.placement().get("windows", []))
-        if self.regression is not None or (len(peaks) == 0 and "b" in self.parameters):
+        if self.regression is not None or (len(self._peaks) == 0 and "b" in self.parameters):
             return {}  # the risks are not in order of time
-        return describe_variation(draws, self.sample.design, peaks)
+        return describe_variation(draws, self.sample.design)
 
     def guidance(self) -> Guidance:
         regression = self.structure.regression
@@ -246,6 +266,10 @@ class GANTR(SurvivalModel):
         if self.structure.measures > 1:
             lines.append(f"Strata: {self.structure.measures}, each with a measure of its own")
         return lines + self.likelihood.describe()
+
+    @property
+    def _peaks(self) -> np.ndarray:
+        return np.array(self.structure.profile.placement().get("windows", []))
 
     @property
     def _base(self) -> str:

@@ -15,6 +15,8 @@ from scipy import special
 from gantr_pymc.data import KaplanMeier, Outcome, at_risk_after, event_counts
 from gantr_pymc.guards.limits import MAX_STRATA, check_prob, read_count
 
+# A Cox model may give a row a smaller chance of being uncensored, whose weight would be noise.
+_LEAST_FOLLOWED = 0.02
 #: In the log score no outcome is less likely than this, so that one row cannot decide it.
 LEAST_PROBABILITY = 1e-6
 # Events in one table of pairs for the concordance, which trades memory for the number of sorts.
@@ -25,6 +27,7 @@ class HeldOut(NamedTuple):
     """Curves from fits that did not see their rows, and the number of each row's fold.
 
     With ``by_row``, covariates change or events recur, so each row is scored on its own span.
+    ``censoring`` has each row's relative hazard of being censored, if those differ.
     """
 
     survival: np.ndarray
@@ -32,6 +35,7 @@ class HeldOut(NamedTuple):
     times: np.ndarray
     folds: np.ndarray
     by_row: bool
+    censoring: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +76,7 @@ def brier_terms(
     times: np.ndarray,
     events_first: bool = True,
     incidence: np.ndarray | None = None,
+    censoring: np.ndarray | None = None,
 ) -> np.ndarray:
     """Squared errors, weighted by the inverse probability of not being censored: (row, time).
 
@@ -79,7 +84,7 @@ def brier_terms(
     """
     if outcome.entry.any():
         raise ValueError("The Brier score is not defined with delayed entry. Use the log score.")
-    dead, alive = _status_weights(outcome, times, events_first)
+    dead, alive = _status_weights(outcome, times, events_first, censoring)
     if incidence is None:
         return dead * survival**2 + alive * (1 - survival) ** 2
     squares = (incidence**2).sum(axis=1)
@@ -87,7 +92,11 @@ def brier_terms(
 
 
 def log_terms(
-    outcome: Outcome, survival: np.ndarray, times: np.ndarray, incidence: np.ndarray | None = None
+    outcome: Outcome,
+    survival: np.ndarray,
+    times: np.ndarray,
+    incidence: np.ndarray | None = None,
+    censoring: np.ndarray | None = None,
 ) -> np.ndarray:
     """The log probability of each row's outcome in the intervals that it begins at risk: (row,).
 
@@ -103,7 +112,8 @@ def log_terms(
     # With delayed entry, folds differ in where their curves start. Only ratios are comparable.
     for at in range(int(outcome.entry.any()), len(times)):
         began = (entry <= starts[at]) & (starts[at] < outcome.time)
-        dead, alive = _status_weights(outcome[began], times[[at]])
+        risks = None if censoring is None else censoring[began]
+        dead, alive = _status_weights(outcome[began], times[[at]], True, risks)
         survives = conditional[began, at]
         log_dies = np.log1p(-survives) + np.log(shares[began, at])
         terms[began] += dead[:, 0] * log_dies + alive[:, 0] * np.log(survives)
@@ -206,6 +216,32 @@ def concordance(
     return Metric(float(value), (concordant - value * pairs) / count, weights)
 
 
+def time_dependent_auc(
+    outcome: Outcome,
+    risk: np.ndarray,
+    times: np.ndarray,
+    cases: np.ndarray,
+    censoring: np.ndarray | None,
+) -> list[Metric]:
+    """At each time, how often one who has had an event has a higher ``risk`` than one who has not.
+
+    This is the cumulative/dynamic AUC of Uno and others (2007). Only the events of ``cases`` count,
+    and those with a competing event are among the controls.
+    """
+    (dead, alive), weights = _status_weights(outcome, times, True, censoring), outcome.weights
+    found, cases = [], cases[:, None]
+    for values, case, control in zip(
+        risk.T, (dead * cases).T, (alive + dead * ~cases).T, strict=True
+    ):
+        with np.errstate(invalid="ignore"):
+            case, control = case / (weights @ case), control / (weights @ control)
+        beaten = _weight_below(values, values, weights * control)
+        beating = _weight_below(-values, -values, weights * case)
+        value = weights * case @ beaten
+        found.append(Metric(value, case * (beaten - value) + control * (beating - value), weights))
+    return found
+
+
 def _like_events(
     outcome: Outcome, columns: np.ndarray, folds: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -229,28 +265,51 @@ def _weight_below(points: np.ndarray, values: np.ndarray, weights: np.ndarray) -
 
 
 def _status_weights(
-    outcome: Outcome, times: np.ndarray, events_first: bool = True
+    outcome: Outcome,
+    times: np.ndarray,
+    events_first: bool = True,
+    censoring: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Inverse probability of censoring weights of the known dead and alive: both (row, time)."""
+    """Inverse probability of censoring weights of the known dead and alive: both (row, time).
+
+    That probability is a product limit, raised to the power of each row's ``censoring``.
+    """
+    risks = np.ones(len(outcome)) if censoring is None else censoring / censoring.mean()
     distinct, position = np.unique(outcome.time, return_inverse=True)
-    leaving = np.bincount(position, outcome.weights)
-    censored = np.bincount(position, outcome.weights * ~outcome.event)
-    exposed = leaving.sum() - np.cumsum(leaving) + (censored if events_first else leaving)
+    leaving = np.bincount(position, outcome.weights * risks)
+    censored, later = (
+        np.bincount(position, outcome.weights * ~outcome.event),
+        leaving[::-1].cumsum()[::-1],
+    )
+    exposed = later - events_first * np.bincount(position, outcome.weights * risks * outcome.event)
     # The probability of not being censored before each distinct time, and after the last.
-    followed = np.append(1.0, np.cumprod(1 - censored / np.maximum(exposed, 1)))
-    inverse = np.divide(1, followed, out=np.zeros_like(followed), where=followed > 0)
+    followed = np.append(1.0, np.cumprod(1 - censored / np.maximum(exposed, censored.clip(1))))
+
+    def inverse(chances: np.ndarray) -> np.ndarray:
+        own = np.maximum(chances ** risks[:, None], np.minimum(chances, _LEAST_FOLLOWED))
+        return np.divide(1, own, out=np.zeros_like(own), where=own > 0)
+
     dead = outcome.event[:, None] & (outcome.time[:, None] <= times)
     alive = outcome.time[:, None] > times
     if events_first:  # one censored at the very time was alive then, and may be the last to say so
         alive = ~dead & (outcome.time[:, None] >= times)
     passed = np.searchsorted(distinct, times, side="left" if events_first else "right")
-    return dead * inverse[position, None], alive * inverse[passed]
+    return dead * inverse(followed[position, None]), alive * inverse(followed[passed])
 
 
 def calibration_table(
-    outcome: Outcome, predicted: np.ndarray, time: float, groups: int, prob: float
+    outcome: Outcome,
+    predicted: np.ndarray,
+    time: float,
+    groups: int,
+    prob: float,
+    censoring: np.ndarray | None = None,
 ) -> pd.DataFrame:
-    """One row for each group of about equal size, from the lowest predictions to the highest."""
+    """One row for each group of about equal size, from the lowest predictions to the highest.
+
+    With ``censoring``, the observed share is weighted for it, and keeps Greenwood's interval on the
+    log(-log) scale.
+    """
     check_prob(prob)
     levels = np.arange(1, read_count("groups", groups, 1, MAX_STRATA)) / groups
     cuts = np.quantile(predicted, levels, weights=outcome.weights, method="inverted_cdf")
@@ -259,5 +318,10 @@ def calibration_table(
     for group in np.unique(member):
         part = outcome[member == group]
         mean = np.average(predicted[member == group], weights=part.weights)
-        rows.append((part.weights.sum(), mean, *KaplanMeier(part).confidence(time, prob)))
+        observed = np.array(KaplanMeier(part).confidence(time, prob))
+        if censoring is not None and 0 < observed[0] < 1:
+            known = _status_weights(part, np.array([time]), True, censoring[member == group])
+            dead, alive = (part.weights @ each[:, 0] for each in known)
+            observed **= np.log(alive / (alive + dead)) / np.log(observed[0])
+        rows.append((part.weights.sum(), mean, *observed))
     return pd.DataFrame(rows, columns=["subjects", "predicted", "observed", "lower", "upper"])

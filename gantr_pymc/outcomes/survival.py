@@ -193,14 +193,16 @@ class Kind:
         """The scores over some rows, with censoring weights that come from all of them."""
         if held.by_row:
             return self._scores_by_row(held, rows)
-        outcome, (curves, incidence, times, folds, _) = self.outcome, held
+        outcome, (curves, incidence, times, folds, _, censoring) = self.outcome, held
         found, weights = {}, outcome.weights[rows]
         if not self.why_no_brier(by_row=False):
-            terms = metrics.brier_terms(outcome, curves, times, incidence=incidence).mean(axis=1)
+            terms = metrics.brier_terms(outcome, curves, times, True, incidence, censoring).mean(
+                axis=1
+            )
             found["brier"] = metrics.Metric.mean(terms[rows], weights)
         ends = thin(len(times), _LOG_SCORE_TIMES)
         incidence = None if incidence is None else incidence[..., ends]
-        terms = metrics.log_terms(outcome, curves[:, ends], times[ends], incidence)
+        terms = metrics.log_terms(outcome, curves[:, ends], times[ends], incidence, censoring)
         found["log_score"] = metrics.Metric.mean(terms[rows], weights)
         return found | {
             "concordance": metrics.concordance(outcome[rows], curves[rows], times, folds[rows])

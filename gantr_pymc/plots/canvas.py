@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
@@ -30,6 +31,18 @@ def new_axes(ax: Axes | None, width: float, height: float) -> Axes:
     return ax
 
 
+def new_panels(ax: Axes | None, count: int, height: float, mend: str) -> list[Axes]:
+    """The user's axes, or so many in rows of up to three."""
+    if ax is not None:
+        if count > 1:
+            raise ValueError(mend)
+        return [ax]
+    columns = min(count, 2 if count == 4 else 3)
+    rows = -(-count // columns)
+    figure = plt.figure(figsize=(3.6 + 4 * columns, height * rows), layout="constrained")
+    return [figure.add_subplot(rows, columns, at + 1) for at in range(count)]
+
+
 def figure_of(ax: Axes) -> Figure:
     """The whole figure that the axes belong to."""
     figure = ax.get_figure(root=True)
@@ -40,14 +53,33 @@ def figure_of(ax: Axes) -> Figure:
 def add_legend(
     ax: Axes, handles: Sequence[Artist], labels: Iterable[object], title: object = None
 ) -> None:
-    """A legend in which every label is shown as typed. A list of names is one title."""
+    """A legend in which every label is shown as typed. A list of names is one title.
+
+    It stands beside the axes, where it can cover nothing, if the figure's layout will make room.
+    """
     title = ", ".join(map(str, title)) if isinstance(title, list | tuple) else title
     heading = as_typed(title) if title else None
     legend = ax.legend(handles, [""] * len(handles), title=heading, frameon=False)
+    if figure_of(ax).get_layout_engine() is not None:
+        legend.set(loc="upper left", bbox_to_anchor=(1, 1))
     # Set afterwards, since a legend may drop labels that begin with an underscore.
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(as_typed(label))
     legend.set_alignment("left")
+
+
+def log_axis(ax: Axes, which: str) -> None:
+    """Make the x or y axis logarithmic, with several plain numbers on it however narrow it is."""
+    ax.set(**{f"{which}scale": "log"})
+    axis = getattr(ax, f"{which}axis")
+    low, high = axis.get_view_interval()
+    if high / low < 3:  # too narrow to hold several round logarithms
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    elif high / low < 1000:
+        multiples = (1, 2, 5) if high / low > 10 else (1, 1.5, 2, 3, 5, 7)
+        axis.set_major_locator(LogLocator(subs=multiples))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
 
 
 def draw_line(

@@ -1,8 +1,8 @@
 """Fitted curves with their bands, over a plain estimate and a table of the numbers at risk."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,7 +12,15 @@ from matplotlib.patches import Patch
 
 from gantr_pymc.data import Outcome
 from gantr_pymc.data.events import at_risk
-from gantr_pymc.plots.canvas import COLOURS, add_legend, as_typed, draw_line, figure_of, new_axes
+from gantr_pymc.plots.canvas import (
+    COLOURS,
+    add_legend,
+    as_typed,
+    draw_line,
+    figure_of,
+    new_axes,
+    new_panels,
+)
 
 # More marks of censoring than this in one curve would only thicken it.
 _MOST_MARKS = 500
@@ -55,22 +63,46 @@ class GroupCurve:
     draws: np.ndarray
     reach: float = np.inf
 
+    def of_state(self, at: int, times: np.ndarray, estimate: np.ndarray) -> Self:
+        """One state's curve, over an ``estimate`` from before the first of ``times`` on."""
+        steps = np.r_[self.outcome.origin, times, self.outcome.end]
+        plain = ModelFree(steps, np.append(estimate, estimate[-1]), "steps-post")
+        mean, lower, upper = (each[[at]] for each in (self.mean, self.lower, self.upper))
+        return replace(self, mean=mean, lower=lower, upper=upper, model_free=plain)
+
 
 def plot_curves(
     curves: Sequence[GroupCurve], title: str | None, labels: Labels, band: str, ax: Axes | None
 ) -> Figure:
     """Draw the groups' curves of the first state."""
-    ax = new_axes(ax, 7, 4.4 + 0.2 * len(curves))
+    ax = new_axes(ax, 8.4, 4.4 + 0.2 * len(curves))
     for curve, colour in zip(curves, COLOURS, strict=False):
         _draw_estimate(ax, curve, color=colour, lw=0.8, alpha=0.8)
         draw_line(ax, curve.times, curve.mean[0], curve.times > curve.reach, colour)
     if any(curve.times[-1] > curve.reach for curve in curves):
-        band += "; dashed is extrapolated"
-    thin = f"{labels.estimator}; | is censored" if curves[0].model_free.marks else labels.estimator
+        band += ";\ndashed is extrapolated"
+    thin = f"{labels.estimator};\n| is censored" if curves[0].model_free.marks else labels.estimator
     _finish(ax, curves, title, labels, band, thin)
     if labels.has_risk_sets:
-        _add_at_risk_table(ax, curves, labels.counted)
+        add_at_risk_table(ax, curves, labels.counted)
     return figure_of(ax)
+
+
+def plot_panels(
+    panels: Sequence[tuple[Sequence[GroupCurve], Labels]],
+    by: str | None,
+    band: str,
+    ax: Axes | None,
+) -> Figure:
+    """`plot_curves` for each of some states or causes, with one legend."""
+    mend = "One ax= holds one state or cause. Name one, or leave out ax=."
+    axes = new_panels(ax, len(panels), 3.9 + 0.2 * len(panels[0][0]), mend)
+    corner = axes[1 if len(axes) == 4 else min(len(axes), 3) - 1]
+    for (curves, labels), own in zip(panels, axes, strict=True):
+        plot_curves(curves, by, labels, band, own)
+        if own is not corner:
+            own.get_legend().remove()  # type: ignore[union-attr]
+    return figure_of(corner)
 
 
 def plot_drawn_curves(
@@ -83,7 +115,7 @@ def plot_drawn_curves(
     prior: bool,
 ) -> Figure:
     """Some draws and their band: a prior's with its mean, or simulated studies' with the data."""
-    ax = new_axes(ax, 7, 4.2)
+    ax = new_axes(ax, 8.4, 4.2)
     for curve, colour in zip(curves, COLOURS, strict=False):
         shown = curve.draws[: 24 // len(curves), 0]
         ax.plot(curve.times, shown.T, color=colour, lw=0.5, alpha=0.35)
@@ -119,7 +151,8 @@ def _finish(
     ax.set(xlim=(start, end), xlabel=as_typed(labels.time), ylim=(0, top), ylabel=labels.curve)
 
 
-def _add_at_risk_table(ax: Axes, curves: Sequence[GroupCurve], title: str) -> None:
+def add_at_risk_table(ax: Axes, curves: Sequence[GroupCurve], title: str) -> None:
+    """Write each group's numbers under the ticks of the time axis."""
     start, end = ax.get_xlim()
     ticks = [tick for tick in ax.get_xticks() if start <= tick <= end]
     ax.set_xticks(ticks)

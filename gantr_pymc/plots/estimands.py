@@ -1,4 +1,4 @@
-"""An estimand against time, or as a forest."""
+"""An estimand against time, against a covariate, or as a forest."""
 
 import textwrap
 from typing import Any, NamedTuple
@@ -9,7 +9,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from gantr_pymc.data.random_effects import NEW_GROUP
 from gantr_pymc.plots import canvas
@@ -18,6 +17,8 @@ from gantr_pymc.plots import canvas
 _FEWEST_JOINED = 10
 # With more rows than this, a forest's labels would take more room than they are worth.
 _MOST_NAMED = 30
+# More marks in a rug would run together.
+_MOST_MARKS = 500
 #: The column of a summary that is above zero for a value from outside follow-up.
 EXTRAPOLATED = "extrapolated by"
 
@@ -44,13 +45,35 @@ def plot_in_time(
     values = np.dstack([values, _extrapolated(table).reshape(len(labels), -1)])
     for at, (rows, colour) in enumerate(zip(values, canvas.COLOURS, strict=False)):
         _draw_in_time(ax, points, rows, colour, at - (len(labels) - 1) / 2)
-    _mark_null(ax, "y", caption.null)
+    mark_null(ax, "y", caption.null)
     handles = [Line2D([], [], color=colour, lw=2) for colour in canvas.COLOURS[: len(labels)]]
     canvas.add_legend(ax, handles, labels, table.index.names[-2])
-    ax.set_title(canvas.as_typed(textwrap.fill(caption.title, 75)), fontsize="medium")
+    ax.set_title(canvas.as_typed(textwrap.fill(caption.title, 70)), fontsize="medium")
     ax.set(
         xlabel=canvas.as_typed(time_label), ylabel=_axis_label(table, caption, "dashed or hollow")
     )
+    return canvas.figure_of(ax)
+
+
+def plot_along(
+    table: pd.DataFrame, name: str, observed: np.ndarray, caption: Caption, ax: Axes | None
+) -> Figure:
+    """A summary with each row's ``value`` and ``curve``, over a rug of the ``observed`` values."""
+    ax, curves = canvas.new_axes(ax, 7, 4.2), table.groupby("curve", sort=False)
+    for (_, own), colour in zip(curves, canvas.COLOURS, strict=False):
+        own = own.sort_values("value").replace(np.inf, np.nan)
+        values = own["value"].to_numpy()
+        ax.fill_between(values, own["lower"], own["upper"], color=colour, alpha=0.16, lw=0)
+        canvas.draw_line(ax, values, own["estimate"].to_numpy(), _extrapolated(own), colour)
+    rug = np.unique(np.quantile(observed, np.linspace(0, 1, _MOST_MARKS), method="nearest"))
+    ax.set_xlim(ax.get_xlim())
+    ax.vlines(rug, 0, 0.03, transform=ax.get_xaxis_transform(), color="0.2", lw=0.6, alpha=0.5)
+    mark_null(ax, "y", caption.null)
+    if len(curves) > 1:
+        handles = [Line2D([], [], color=colour, lw=2) for colour in canvas.COLOURS[: len(curves)]]
+        canvas.add_legend(ax, handles, table["curve"].unique())
+    ax.set_title(canvas.as_typed(textwrap.fill(caption.title, 70)), fontsize="medium")
+    ax.set(xlabel=canvas.as_typed(name), ylabel=_axis_label(table, caption, "dashed"))
     return canvas.figure_of(ax)
 
 
@@ -65,7 +88,7 @@ def plot_forest(
     estimate, lower, upper = finite.T
     canvas.draw_forest(ax, labels, estimate, lower, upper, [*(~_extrapolated(table) & trusted)])
     ax.plot(finite.ravel(), np.arange(len(labels)).repeat(3), alpha=0, ls="")
-    _mark_null(ax, "x", caption.null)
+    mark_null(ax, "x", caption.null)
     left, right = ax.set_xlim(ax.get_xlim())
     for row in np.flatnonzero(unbounded[:, 1:].any(axis=1)):
         ends = np.clip(values[row, 1:], left, right)
@@ -148,17 +171,9 @@ def _draw_in_time(ax: Axes, points: pd.Index, rows: np.ndarray, colour: str, shi
     canvas.draw_line(ax, times, rows[:, 0], rows[:, 3] > 0, colour)
 
 
-def _mark_null(ax: Axes, which: str, null: float | None) -> None:
+def mark_null(ax: Axes, which: str, null: float | None) -> None:
     """Draw the line of no effect. A ratio, whose null is one, also gets a logarithmic axis."""
     if null is not None:
         (ax.axvline if which == "x" else ax.axhline)(null, **canvas.GUIDE)
-    if null != 1:
-        return
-    ax.set(**{f"{which}scale": "log"})
-    axis = getattr(ax, f"{which}axis")
-    low, high = axis.get_view_interval()
-    if high / low < 300:
-        multiples = (1, 2, 5) if high / low > 5 else (1, 1.5, 2, 3, 5, 7)
-        axis.set_major_locator(LogLocator(subs=multiples))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axis.set_minor_formatter(NullFormatter())
+    if null == 1:
+        canvas.log_axis(ax, which)

@@ -2,7 +2,9 @@
 
 import base64
 import io
+import warnings
 from html import escape
+from typing import Any
 
 import matplotlib.pyplot as plt
 import pandas as pd
@@ -28,8 +30,8 @@ figure { margin: 1.2rem 0; break-inside: avoid } img { max-width: 100% }
 figcaption { font-size: .9rem; color: #555 }
 """
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-# More is sharper, and makes a larger file.
-_DOTS_PER_INCH = 130
+# Labels stay text, so the reader's own fonts draw any script. The salt makes the file repeatable.
+_SVG: dict[Any, str] = {"svg.fonttype": "none", "svg.hashsalt": "gantr"}
 
 
 class Page:
@@ -58,13 +60,15 @@ class Page:
         """Add a figure, and close it."""
         picture = io.BytesIO()
         try:
-            figure.savefig(picture, format="png", dpi=_DOTS_PER_INCH, metadata={"Software": None})
+            with plt.rc_context(_SVG), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+                figure.savefig(picture, format="svg", metadata={"Creator": None, "Date": None})
         finally:
             plt.close(figure)
         source = base64.b64encode(picture.getvalue()).decode()
         self._parts.append(
             f'<figure><img width="{96 * figure.get_figwidth():.0f}" alt="{escape(caption)}" '
-            f'src="data:image/png;base64,{source}">'
+            f'src="data:image/svg+xml;base64,{source}">'
             f"<figcaption>{escape(caption)}</figcaption></figure>"
         )
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -14,7 +13,7 @@ from gantr_pymc.data import Outcome
 from gantr_pymc.data.aalen_johansen import aalen_johansen
 from gantr_pymc.data.states import count_transitions
 from gantr_pymc.plots.canvas import COLOURS, as_typed, figure_of, new_axes
-from gantr_pymc.plots.curves import GroupCurve, Labels, ModelFree, plot_curves
+from gantr_pymc.plots.curves import GroupCurve, Labels, plot_panels
 
 # How far an arrow bows if another runs against it.
 _BOW = 0.14
@@ -76,34 +75,17 @@ def plot_occupancies(
     curves: Sequence[GroupCurve], by: str | None, states: list[int], band: str, ax: Axes | None
 ) -> Figure:
     """A panel for each state, over the number of subjects who were being followed in it."""
-    if ax is not None and len(states) > 1:
-        raise ValueError("One ax= holds one state. Give state=, or leave out ax=.")
-    axes: Any = [ax]
-    if ax is None:
-        columns = min(len(states), 2 if len(states) == 4 else 3)
-        rows = -(-len(states) // columns)
-        size = 2 + 4 * columns, (3.9 + 0.2 * len(curves)) * rows
-        axes = plt.subplots(rows, columns, figsize=size, squeeze=False, layout="constrained")[
-            1
-        ].ravel()
-    for spare in axes[len(states) :]:
-        spare.remove()
     whole, estimates = curves[0].outcome, [aalen_johansen(each.outcome) for each in curves]
-    for state, own in zip(states, axes, strict=False):
-        name, is_final = as_typed(whole.transitions.states[state]), state in whole.transitions.final
+    panels = []
+    for at in states:
+        name, is_final = as_typed(whole.transitions.states[at]), at in whole.transitions.final
         counted = "At risk" if is_final else "In state"
         labels = Labels(whole.label, f"Occupancy of {name}", "Aalen-Johansen", True, None, counted)
-        panel = [_of_state(*each, state, is_final) for each in zip(curves, estimates, strict=True)]
-        plot_curves(panel, by, labels, band, own)
-        if state != states[0]:
-            own.get_legend().remove()
-    return figure_of(axes[0])
-
-
-def _of_state(curve: GroupCurve, estimate: tuple, state: int, is_final: bool) -> GroupCurve:
-    (times, found), outcome = estimate, curve.outcome
-    values = np.append(found[state], found[state, -1])
-    plain = ModelFree(np.r_[outcome.origin, times, outcome.end], values, "steps-post")
-    mean, lower, upper = (each[[state]] for each in (curve.mean, curve.lower, curve.upper))
-    outcome = outcome if is_final else outcome[outcome.source == state]
-    return replace(curve, mean=mean, lower=lower, upper=upper, outcome=outcome, model_free=plain)
+        own = [
+            x.of_state(at, times, found[at])
+            for x, (times, found) in zip(curves, estimates, strict=True)
+        ]
+        if not is_final:
+            own = [replace(x, outcome=x.outcome[x.outcome.source == at]) for x in own]
+        panels.append((own, labels))
+    return plot_panels(panels, by, band, ax)

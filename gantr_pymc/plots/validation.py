@@ -1,4 +1,4 @@
-"""Held-out predictions: their calibration, and the differences between models."""
+"""Held-out predictions: their calibration and AUC, and the differences between models."""
 
 import matplotlib.pyplot as plt
 import pandas as pd
@@ -22,6 +22,18 @@ def plot_calibration(table: pd.DataFrame, title: str, prob: float, ax: Axes | No
     ax.plot(table["predicted"], table["observed"], "o", color=COLOURS[0], clip_on=False)
     ax.set(xlim=(0, 1), ylim=(0, 1), aspect="equal", title=as_typed(title))
     ax.set(xlabel="Predicted, when held out", ylabel=f"Kaplan-Meier, {100 * prob:g}% interval")
+    return figure_of(ax)
+
+
+def plot_auc(table: pd.DataFrame, time_label: str, ax: Axes | None) -> Figure:
+    """The AUC against time, above the line of chance."""
+    ax, auc, margin = new_axes(ax, 7, 4.2), table["auc"], 2 * table["se"]
+    ax.fill_between(
+        auc.index, auc - margin, (auc + margin).clip(upper=1), alpha=0.16, lw=0, color=COLOURS[0]
+    )
+    ax.plot(auc, "o-", color=COLOURS[0], ms=3)
+    ax.axhline(0.5, **GUIDE)
+    ax.set(xlabel=as_typed(time_label), ylabel="AUC, with two standard errors", ylim=(None, 1))
     return figure_of(ax)
 
 

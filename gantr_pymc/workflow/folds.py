@@ -89,21 +89,38 @@ def scoring_times(
         if not part.events:
             raise ValueError(f"Fold {label!r} holds every event, so none is left to fit on.")
     first, last = max(part.origin for part in training), min(part.end for part in training)
+    return times_within(outcome, (first, last), times, throughout, "The folds' training data")
+
+
+def times_within(
+    outcome: Outcome,
+    span: tuple[float, float],
+    times: ArrayLike | None,
+    throughout: bool,
+    whose: str,
+) -> np.ndarray:
+    """The same within any ``span`` that some data share."""
+    first, last = span
     if times is not None:
-        times = np.unique(outcome.query(times))
-        if (outside := times[(times < first) | (times > last)]).size:
+        found = np.unique(outcome.query(times))
+        if (outside := found[(found < first) | (found > last)]).size:
             raise ValueError(
-                f"The folds' training data all cover {first:.12g} to {last:.12g}, which leaves "
+                f"{whose} all cover {first:.12g} to {last:.12g}, which leaves "
                 f"out {listing(outside)}. Ask for times in that range."
             )
-        return times
-    if throughout:
+    elif throughout:
         levels = np.linspace(0, 1, np.clip(outcome.events // _EVENTS_BETWEEN, 2, _TIMES))
-        return np.unique(np.clip([first, *event_quantiles(outcome, levels[1:]), last], first, last))
-    lower, upper = _event_percentiles(outcome, np.array([0.1, 0.9]))
-    if max(lower, first) > min(upper, last):
-        raise ValueError("The folds share no follow-up in which events happen. Use other folds.")
-    return np.unique(outcome.query(np.linspace(max(lower, first), min(upper, last), _TIMES)))
+        found = np.unique(
+            np.clip([first, *event_quantiles(outcome, levels[1:]), last], first, last)
+        )
+    else:
+        lower, upper = _event_percentiles(outcome, np.array([0.1, 0.9]))
+        if max(lower, first) > min(upper, last):
+            raise ValueError(f"{whose} share no follow-up in which events happen.")
+        found = np.unique(outcome.query(np.linspace(max(lower, first), min(upper, last), _TIMES)))
+    if throughout and len(found) < 2:
+        raise ValueError("These scores are of the spans between the times, so give two or more.")
+    return found
 
 
 def _event_percentiles(outcome: Outcome, levels: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
-"""The result of cross-validation: held-out curves, their scores and their calibration."""
+"""Held-out curves, with their scores and their calibration."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,38 +12,42 @@ from matplotlib.figure import Figure
 
 from gantr_pymc.data import Outcome
 from gantr_pymc.outcomes import kind_of
-from gantr_pymc.outcomes.metrics import HeldOut, Metric, brier_terms, calibration_table
+from gantr_pymc.outcomes.metrics import (
+    HeldOut,
+    Metric,
+    brier_terms,
+    calibration_table,
+    time_dependent_auc,
+)
 from gantr_pymc.plots.display import Displayed, Shown
-from gantr_pymc.plots.validation import plot_calibration
+from gantr_pymc.plots.validation import plot_auc, plot_calibration
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CrossValidation(Displayed):
-    """One model's held-out curves, and their scores. `cross_validate` makes one.
+class Predictions(Displayed):
+    """Curves for subjects whom their fit did not see, and their scores.
 
     Attributes
     ----------
     survival : DataArray, (subject, time)
-        Each row's mean curve from the fit that did not see it, or NaN if that fit failed. The
-        coordinate ``fold`` tells which fit that was. Where events recur, it is that of a
+        Each row's mean curve, or NaN if its fit failed. Where events recur, it is that of a
         Poisson process with the predicted mean count.
     outcome : Outcome
         What happened to those rows.
-    refits : DataFrame
-        For each fold, whether its fit passed its checks, what went wrong, and its seconds.
-    random_seed : int
     incidence : DataArray, (subject, cause, time), optional
         The same for the competing causes.
     by_row : bool
         Whether covariates change or events recur, so that each row is scored on its own span.
+    censoring : ndarray, (subject,), optional
+        Each row's relative hazard of being censored, if the weights allow for one.
     """
 
     survival: xr.DataArray
     outcome: Outcome
-    refits: pd.DataFrame
-    random_seed: int
+    _: KW_ONLY
     incidence: xr.DataArray | None = None
     by_row: bool = False
+    censoring: np.ndarray | None = None
 
     @property
     def no_brier(self) -> str:
@@ -78,10 +83,35 @@ class CrossValidation(Displayed):
         if self.no_brier:
             raise ValueError(f"{self.no_brier} Use the log score.")
         curves = self.survival.to_numpy()
-        terms = brier_terms(self.outcome, curves, self.times, events_first, self._incidence)
+        terms = brier_terms(
+            self.outcome, curves, self.times, events_first, self._incidence, self.censoring
+        )
         terms = terms[self.predicted]
         values = np.average(terms, axis=0, weights=self.outcome.weights[self.predicted])
         return pd.Series(values, pd.Index(self.times, name="time"), name="brier")
+
+    def auc_by_time(self, cause: Hashable = None) -> pd.DataFrame:
+        """The cumulative/dynamic AUC at each time, with its standard error.
+
+        It is the chance that one who has had the event by then had a higher predicted risk of that
+        than one who has not. With competing causes, name one: the others are among the controls.
+        """
+        rows = [(each.value, each.standard_error) for each in self._aucs(cause)]
+        return pd.DataFrame(rows, pd.Index(self.times, name="time"), ["auc", "se"])
+
+    def plot_auc(self, cause: Hashable = None, *, ax: Axes | None = None) -> Figure:
+        """Plot `auc_by_time`, with two standard errors each way."""
+        return plot_auc(self.auc_by_time(cause), self.outcome.label, ax)
+
+    def _aucs(self, cause: Hashable) -> list[Metric]:
+        if self.no_brier:
+            raise ValueError(f"{self.no_brier.replace('Brier score', 'AUC')} Use the concordance.")
+        outcome, risk = self.outcome[self.predicted], 1 - self.survival.to_numpy()
+        cases = outcome.event
+        if cause is not None or outcome.causes:
+            at = outcome.transitions.find(cause)
+            risk, cases = np.asarray(self._incidence)[:, at], outcome.transition == at
+        return time_dependent_auc(outcome, risk[self.predicted], self.times, cases, self.censoring)
 
     def calibration(
         self, time: float | None = None, *, groups: int = 5, prob: float = 0.95
@@ -105,12 +135,12 @@ class CrossValidation(Displayed):
             )
         at = self._position(time)
         outcome, curves = self.outcome[self.predicted], self.survival.values[self.predicted]
-        predicted = curves[:, at]
+        predicted, censoring = curves[:, at], self.censoring
         if self.outcome.entry.any():
             outcome = outcome.after(self.times[0])
             predicted = (predicted / np.maximum(curves[:, 0], 1e-300))[outcome.informative]
-            outcome = outcome[outcome.informative]
-        return calibration_table(outcome, predicted, self.times[at], groups, prob)
+            outcome, censoring = outcome[outcome.informative], None
+        return calibration_table(outcome, predicted, self.times[at], groups, prob, censoring)
 
     def plot_calibration(
         self,
@@ -128,9 +158,18 @@ class CrossValidation(Displayed):
 
     def scores(self, rows: np.ndarray) -> dict[str, Metric]:
         """The scores over some rows, with censoring weights that come from all of them."""
-        folds = pd.factorize(self.survival["fold"].to_numpy())[0]
-        held = HeldOut(self.survival.to_numpy(), self._incidence, self.times, folds, self.by_row)
+        curves = self.survival.to_numpy(), self._incidence
+        held = HeldOut(*curves, self.times, self._folds, self.by_row, self.censoring)
         return kind_of(self.outcome).scores(held, rows)
+
+    @property
+    def _folds(self) -> np.ndarray:
+        """A number for the fit that predicted each row."""
+        return np.zeros(len(self.outcome), int)
+
+    @property
+    def _span(self) -> str:
+        return f"at {len(self.times)} times from {self.times[0]:.4g} to {self.times[-1]:.4g}"
 
     @property
     def _incidence(self) -> np.ndarray | None:
@@ -147,14 +186,35 @@ class CrossValidation(Displayed):
         if not len(matches):
             raise ValueError(
                 f"The curves were not held out at {time}. Choose one of this result's times, "
-                "or put it among the times= of the cross-validation."
+                "or put it among the times= that you ask for."
             )
         return int(matches[0])
 
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation(Predictions):
+    """One model's held-out curves, and their scores. `cross_validate` makes one.
+
+    Attributes
+    ----------
+    survival : DataArray, (subject, time)
+        Each row's mean curve from the fit that did not see it, or NaN if that fit failed. The
+        coordinate ``fold`` tells which fit that was.
+    refits : DataFrame
+        For each fold, whether its fit passed its checks, what went wrong, and its seconds.
+    random_seed : int
+    """
+
+    refits: pd.DataFrame
+    random_seed: int
+
+    @property
+    def _folds(self) -> np.ndarray:
+        return pd.factorize(self.survival["fold"].to_numpy())[0]
+
     def describe(self) -> str:
         """The folds and times, in a line."""
-        span = f"{len(self.times)} times from {self.times[0]:.4g} to {self.times[-1]:.4g}"
-        return f"{len(self.refits)}-fold cross-validation at {span}, seed {self.random_seed}"
+        return f"{len(self.refits)}-fold cross-validation {self._span}, seed {self.random_seed}"
 
     def _shown(self) -> list[Shown]:
         lines = [self.describe(), self.summary().round(4)]

@@ -1,6 +1,7 @@
 """How far answers would move if the prior or the likelihood were raised to a power."""
 
 import itertools
+from collections.abc import Collection
 from contextlib import suppress
 
 import numpy as np
@@ -23,7 +24,7 @@ from gantr_pymc.workflow.arviz_groups import joint_only
 # The powers that are plotted. Further from one, the importance weights become unreliable.
 _POWERS = (0.8, 0.9, 1.0, 1.11, 1.25)
 # The powers and the threshold of Kallioinen and others (2024), which ArviZ uses too.
-_NEAR_ONE, _NOTABLE = (0.99, 1.01), 0.05
+_NEAR_ONE, NOTABLE = (0.99, 1.01), 0.05
 _MOST_PANELS = 24
 
 
@@ -41,19 +42,24 @@ def with_estimand(posterior: Posterior, estimand: Estimand) -> xr.DataTree:
     return xr.DataTree.from_dict(groups)
 
 
-def power_scale(posterior: Posterior, estimand: Estimand | None) -> pd.DataFrame:
-    """How far each quantity moves for a small change of either power, for `Fit.sensitivity`."""
+def power_scale(
+    posterior: Posterior, estimand: Estimand | None, only: Collection[str] | None = None
+) -> pd.DataFrame:
+    """How far each quantity moves for a small change of either power, for `Fit.sensitivity`.
+
+    With ``only``, the other parameters' priors stay as they are.
+    """
     labels, values = _quantities(posterior, estimand)
     table = pd.DataFrame({"prior": np.nan, "likelihood": np.nan, "diagnosis": "undefined"}, labels)
     usable = np.isfinite(values).all(axis=0) & (values != values[0]).any(axis=0)
     if not usable.any():
         return table
     draws, found = values[:, usable].T[:, None], []
-    for log in _log_densities(posterior).values():
+    for log in _log_densities(posterior, only).values():
         weights = [_weights(log, power) for power in _NEAR_ONE]
         spread = (np.broadcast_to(each, draws.shape) for each in weights)
         found.append(array_stats.power_scale_sense(draws, *spread, *_NEAR_ONE))
-    prior, likelihood = (each >= _NOTABLE for each in found)
+    prior, likelihood = (each >= NOTABLE for each in found)
     table.loc[usable, ["prior", "likelihood"]] = np.transpose(found).round(3)
     table.loc[usable, "diagnosis"] = np.select(
         [prior & likelihood, prior],
@@ -102,9 +108,12 @@ def plot_power_scaling(posterior: Posterior, estimand: Estimand | None, prob: fl
     return plot_powers(table, Caption(title, f"{100 * prob:g}% interval", null))
 
 
-def _log_densities(posterior: Posterior) -> dict[str, np.ndarray]:
+def _log_densities(
+    posterior: Posterior, only: Collection[str] | None = None
+) -> dict[str, np.ndarray]:
     """The log prior and the log-likelihood of each draw."""
-    priors = posterior.tree["log_prior"].data_vars.values()
+    terms = posterior.tree["log_prior"].data_vars.items()
+    priors = [each for name, each in terms if only is None or name in only]
     return {
         "prior": sum((each.to_numpy().ravel() for each in priors), np.zeros(posterior.count)),
         "likelihood": posterior.tree["sample_stats"][JOINT].to_numpy().ravel(),

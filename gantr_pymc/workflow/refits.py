@@ -44,7 +44,7 @@ def run_refits[Key: Hashable](
 ) -> dict[Key, Refit]:
     """Run the tasks on joblib's current backend, and give their results in the tasks' order."""
     parallel = joblib.Parallel(n_jobs, return_as="generator_unordered", batch_size=1)
-    running = parallel(joblib.delayed(_attempt)(key, task) for key, task in tasks.items())
+    running = parallel(joblib.delayed(attempt)(key, task) for key, task in tasks.items())
     finished: dict[Key, Refit] = {}
     lost = Refit()
     try:
@@ -78,7 +78,8 @@ def tabulate(refits: Mapping[Any, Refit], name: str) -> pd.DataFrame:
     return pd.DataFrame(rows, index=pd.Index(list(refits), name=name))
 
 
-def _attempt[Key](key: Key, task: Task) -> tuple[Key, Refit]:
+def attempt[Key](key: Key, task: Task) -> tuple[Key, Refit]:
+    """Run one task here, and keep any error in place of its value."""
     # The diagnosis repeats whatever the fit warns of.
     with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore", category=UserWarning):
         began = time.perf_counter()

@@ -12,14 +12,21 @@ from gantr_pymc.backend.settings import arviz_defaults
 from gantr_pymc.data import Sample
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.guards.files import replacing
+from gantr_pymc.guards.messages import listing
 from gantr_pymc.guards.progress import waiting
 from gantr_pymc.outcomes import kind_of
 from gantr_pymc.plots.chains import plot_chains
 from gantr_pymc.plots.page import Page
 from gantr_pymc.results.estimand import Estimand
 from gantr_pymc.results.estimand.bands import training_groups
+from gantr_pymc.results.estimand.estimand import Block
+from gantr_pymc.results.estimand.estimating import About, labelled
 from gantr_pymc.results.estimand.replicates import why_not_replicated
-from gantr_pymc.workflow.scenarios import ScenarioStudy
+from gantr_pymc.workflow.external import Validation
+from gantr_pymc.workflow.power_scaling import NOTABLE, power_scale
+from gantr_pymc.workflow.references import references
+from gantr_pymc.workflow.scenarios import ScenarioStudy, describe_method
+from gantr_pymc.workflow.sweeps import TippingPoint
 
 _MOST_PANELS = 12
 _MOST_SIMULATED, _FEWEST_STUDIES = 1_000_000, 40
@@ -31,16 +38,21 @@ def write_report(
     path: str | os.PathLike[str],
     by: str | None,
     estimands: Sequence[Estimand] | Estimand,
-    scenarios: ScenarioStudy | None,
+    scenarios: Sequence[ScenarioStudy] | ScenarioStudy,
+    validation: Validation | None,
 ) -> None:
     """Lay out and write the page of `Fit.report`."""
     sample, diagnosis = fit.model.sample, fit.diagnose()
     by = _default_grouping(sample) if by is None else by
     estimands = [estimands] if isinstance(estimands, Estimand) else estimands
+    studies = [scenarios] if isinstance(scenarios, ScenarioStudy) else scenarios
     with replacing(path) as draft, plt.ioff(), waiting("Writing the report"):
+        scaled = _power_scaled(fit, estimands) if fit.posterior.from_chains else {}
         page = Page(f"{type(fit.model).__name__} fit")
         page.code(sample.formula)
         page.text(diagnosis.verdict, "passed" if diagnosis.passed else "failed")
+        if leaning := [name for x in scaled.values() for name in x.index[x["prior"] >= NOTABLE]]:
+            page.text(f"Some results lean on the prior: {listing(leaning)}. See Prior sensitivity.")
         page.heading("Data")
         page.table(_data_table(sample, by))
         page.heading("Model and priors")
@@ -59,11 +71,17 @@ def write_report(
             _add_chains(page, fit)
         else:
             page.text("This fit has no chains. Its intervals are approximate.")
-        _add_sensitivity(page, fit, estimands, scenarios)
+        _add_sensitivity(page, scaled, studies)
+        if validation is not None:
+            _add_validation(page, validation)
+        page.heading("Methods")
+        cited = references(fit.posterior, [*kind_of(sample.outcome).plots.values()])
+        for method, source in cited.items():
+            page.text(f"{method}: {source}")
         page.heading("Versions and seed")
-        options = ", ".join(f"{name}={value!r}" for name, value in fit.refit_options().items())
+        call = describe_method(fit.refit_options())
         adopted = "adopted" in fit.posterior.tree.attrs
-        page.code(f"fit_from(..., random_seed={fit.random_seed})" if adopted else f"fit({options})")
+        page.code(f"fit_from(..., random_seed={fit.random_seed})" if adopted else call)
         for discarded in fit.discarded:
             page.text(discarded)
         page.text(", ".join(f"{name} {number}" for name, number in fit.versions.items()))
@@ -116,6 +134,12 @@ def _add_curves(page: Page, fit: Fit, by: str | None) -> None:
 
 
 def _add_results(page: Page, fit: Fit, estimands: Sequence[Estimand]) -> None:
+    if len(ratios := fit.hazard_ratios()):
+        page.heading("Hazard ratios")
+        page.table(ratios)
+    if len(effects := fit.time_variation()):
+        page.heading("Effects over time", 3)
+        page.table(effects)
     if estimands:
         page.heading("Estimands")
     for estimand in estimands:
@@ -124,9 +148,6 @@ def _add_results(page: Page, fit: Fit, estimands: Sequence[Estimand]) -> None:
         page.table(estimand.summary())
     page.heading("Parameters")
     page.table(fit.summary())
-    if len(effects := fit.time_variation()):
-        page.heading("Effects over time", 3)
-        page.table(effects.to_frame())
 
 
 def _add_chains(page: Page, fit: Fit) -> None:
@@ -141,22 +162,57 @@ def _add_chains(page: Page, fit: Fit) -> None:
             page.figure(figure, caption)
 
 
+def _power_scaled(fit: Fit, estimands: Sequence[Estimand]) -> dict[str, pd.DataFrame]:
+    """How the results move with the coefficients' priors, and with any that are the user's.
+
+    The other defaults smooth the curves, so they are meant to matter, and are no conflict.
+    """
+    only = {"beta", *(name for each in fit.model.parts for name in each.priors)}
+    table = power_scale(fit.posterior, None, only)
+    names = table.index.str.split("[").str[0].str.removeprefix("log_")
+    found = {"Parameters": table[names.isin(only)]}
+    rows, times = fit.model.sample.probe
+    curve = kind_of(fit.model.sample.outcome).main_curve(fit.posterior)
+    values = curve.first(rows, times).mean(axis=1)[:, None]
+    about = About("curve", "A typical fitted curve", pd.Index(times, name="time"))
+    typical = labelled(fit.posterior, about, pd.Index(["curve"]), Block(values, values, None).take)
+    found |= {each.title: power_scale(fit.posterior, each, only) for each in (typical, *estimands)}
+    return {title: each for title, each in found.items() if len(each)}
+
+
 def _add_sensitivity(
-    page: Page, fit: Fit, estimands: Sequence[Estimand], scenarios: ScenarioStudy | None
+    page: Page, scaled: dict[str, pd.DataFrame], studies: Sequence[ScenarioStudy]
 ) -> None:
     page.heading("Prior sensitivity")
-    if fit.posterior.from_chains:
+    if scaled:
         page.text(
             "How far each posterior moves when the prior or the likelihood is raised to a power. "
-            "A value above 0.05 under prior means that the prior matters to it."
+            "A value above 0.05 under prior means that the prior matters to it. The priors that "
+            "are scaled are those of the coefficients, and any that the analyst gave. The defaults "
+            "that smooth the curves are left to scenarios."
         )
-        page.table(fit.sensitivity())
-        for estimand in estimands:
-            page.heading(estimand.title, 3)
-            page.table(fit.sensitivity(estimand))
-    elif scenarios is None:
+    elif not studies:
         page.text("Not assessed: power-scaling needs a NUTS fit, and no scenarios were given.")
-    for title, study in scenarios.split().items() if scenarios else ():
-        page.heading(f"Refits under other assumptions: {title}", 3)
-        page.figure(study.plot(), "A hollow point is a refit that failed a check.")
-        page.table(study.summary())
+    for title, table in scaled.items():
+        page.heading(title, 3)
+        page.table(table)
+    for whole in studies:
+        page.heading("Other assumptions", 3)
+        page.table(whole.assumptions())
+        for title, study in whole.split().items():
+            page.heading(title, 3)
+            if isinstance(study, TippingPoint):
+                page.text(study.verdict)
+            page.figure(study.plot(), "A hollow point is a refit that failed a check.")
+            page.table(study.summary())
+
+
+def _add_validation(page: Page, validation: Validation) -> None:
+    page.heading("Validation")
+    page.text(f"{validation.describe()}. {validation.note}")
+    page.table(validation.summary())
+    if not validation.no_brier:
+        page.figure(validation.plot_calibration(), "Predictions against what was observed.")
+        for cause in validation.outcome.causes or [None]:
+            of = "" if cause is None else f", for {cause}"
+            page.figure(validation.plot_auc(cause), f"Discrimination over time{of}.")

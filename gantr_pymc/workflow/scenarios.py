@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,11 +25,25 @@ BASELINE = "as fitted"
 type Asker = Callable[[Fit], Estimand | Mapping[str, Estimand]]
 
 
+class Assumptions(NamedTuple):
+    """In words, what a scenario changes and how its draws were made."""
+
+    changes: str
+    method: str
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class ScenarioStudy(Displayed):
     """Estimands under the fit's own model and under others. `Fit.scenarios` makes one."""
 
     _refits: dict[str, Refit]
+    _assumptions: dict[str, Assumptions]
+
+    def assumptions(self) -> pd.DataFrame:
+        """For each scenario, the priors and options that differ from the fit's, and its method."""
+        return pd.DataFrame(
+            [*self._assumptions.values()], pd.Index([*self._assumptions], name="scenario")
+        )
 
     @property
     def estimands(self) -> dict[str, Any]:
@@ -49,7 +63,7 @@ class ScenarioStudy(Displayed):
 
     def _only(self, key: str) -> ScenarioStudy:
         own = {k: replace(x, value=x.value[key]) for k, x in self._refits.items() if not x.error}
-        return ScenarioStudy(self._refits | own)
+        return replace(self, _refits=self._refits | own)
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """`Estimand.summary` for each scenario, with whether its refit passed, and why not.
@@ -123,20 +137,37 @@ def run_scenarios(
             "estimand must be a function from a fit to an estimand, or to a dict of them, "
             "such as lambda fit: fit.rmst(newdata, 365)."
         )
-    tasks = {
-        name: partial(_refit, _changed(fit.model, name, each), question, options)
-        for name, each in scenarios.items()
-    }
+    models = {name: changed_model(fit.model, name, each) for name, each in scenarios.items()}
+    tasks = {name: partial(_refit, each, question, options) for name, each in models.items()}
     if options["method"] != fit.method:  # or a change of method would pass for the prior's effect
         tasks[BASELINE] = partial(_refit, fit.model, question, options)
     refits = {BASELINE: Refit(baseline, fit.diagnose())} | run_refits(tasks, n_jobs, progressbar)
     if refits[BASELINE].error:
         raise ValueError(f"The fit's own priors fail with these options. {refits[BASELINE].error}")
     report_problems(refits)
-    return ScenarioStudy(refits)
+    stated = {BASELINE: ""} | {k: describe_changes(fit.model, x) for k, x in models.items()}
+    method = describe_method(options)
+    return ScenarioStudy(refits, {name: Assumptions(x, method) for name, x in stated.items()})
 
 
-def _changed(model: SurvivalModel, name: str, changes: Mapping[str, Any]) -> SurvivalModel:
+def describe_changes(fitted: SurvivalModel, model: SurvivalModel) -> str:
+    """The model's options and priors, where they are not those of the ``fitted`` one."""
+    before, after = (
+        {name: f"= {getattr(each, name)!r}" for name in ("formula", *LAYOUT, *each.options)}
+        | each.hazards.stated_priors()
+        for each in (fitted, model)
+    )
+    # One scale for all terms may have become one for each.
+    was = {name: before.get(name, before.get(name.partition("[")[0])) for name in after}
+    return "; ".join(f"{name} {text}" for name, text in after.items() if was[name] != text)
+
+
+def describe_method(options: Mapping[str, Any]) -> str:
+    """The call of `SurvivalModel.fit` with these arguments."""
+    return f"fit({', '.join(f'{name}={value!r}' for name, value in options.items())})"
+
+
+def changed_model(model: SurvivalModel, name: str, changes: Mapping[str, Any]) -> SurvivalModel:
     """The model with these changes, and all its other priors kept, coefficient by coefficient."""
     options = {*model.options, *LAYOUT, "formula"} - model.parameters.keys()
     structure = {key: value for key, value in changes.items() if key in options}

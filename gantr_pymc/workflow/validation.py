@@ -93,8 +93,6 @@ def validate_all(
     )
     throughout = by_row or not kind_of(sample.outcome).has_risk_sets
     grid = scoring_times(whole.outcome, split, times, throughout)
-    if throughout and len(grid) < 2:
-        raise ValueError("These scores are of the spans between the times, so give two or more.")
     # Unless rows are scored, a subject's first stands for all, and has the subject's outcome.
     scored, first = (whole, slice(None)) if by_row else (whole.subjects, whole.first_rows(None))
 
@@ -120,7 +118,9 @@ def validate_all(
         labels = coords | {"cause": causes}
         incidence = xr.DataArray(curves[first, 1:], labels, dims, "incidence") if causes else None
         table = tabulate(dict(zip(split.labels, parts, strict=True)), "fold")
-        return CrossValidation(survival, scored.outcome, table, seed, incidence, by_row)
+        return CrossValidation(
+            survival, scored.outcome, table, seed, incidence=incidence, by_row=by_row
+        )
 
     codes = range(len(split.labels))
     return {name: collect([refits[name, code] for code in codes]) for name in candidates}

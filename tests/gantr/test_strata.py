@@ -82,7 +82,7 @@ def test_strata_keep_their_shapes_and_leave_an_effect_free_to_vary(tmp_path):
     data["time"] = np.where(data["site"], 0.7 * data["time"] ** 1.5, data["time"])
     fit = formulas.fitted("group + strata(site)", data)
     assert fit.diagnose().passed
-    assert fit.time_variation()["group"].startswith("varies")
+    assert fit.time_variation().loc["group", "effect"].startswith("varies")
     times = np.array([0.7, 1.3, 1.9])
     for site, own in enumerate([times, 0.7 * times**1.5]):
         curves = fit.mean_survival(design.subjects.assign(site=site), own)

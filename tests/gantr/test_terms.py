@@ -36,7 +36,7 @@ def test_one_odd_level_keeps_its_own_shape():
     fit, odd = fitted("site", data), data.query("site == 'b'")
     plain = gantr.kaplan_meier(odd["time"], odd["event"])(0.4)
     assert abs(fit.mean_survival(odd[:1], 0.4).item() - plain) < 2 * np.sqrt(0.25 / len(odd))
-    assert fit.time_variation()["site"] == "varies in time"
+    assert fit.time_variation().loc["site", "effect"] == "varies in time"
 
 
 def test_idle_strata_and_centres_hardly_move_a_restricted_mean():
@@ -52,10 +52,12 @@ def test_beta_is_cox_s_where_an_exposure_is_rare():
 def test_the_summary_says_which_effects_vary():
     data = DESIGNS["paper, l = 0.1"].draw(600, 0).assign(dose=np.arange(600) % 7)
     fit = fitted("group + age + dose", data, priors={"b": {"group": 1.0, "age": 0}})
-    words = fit.time_variation()
-    assert words["group"].startswith("varies in time: its hazard ratio goes from 0.")
+    words, group = fit.time_variation()["effect"], fit.time_variation().loc["group"]
+    assert words["group"] == "varies in time"
+    assert group["lowest"] < 1 < group["highest"]
+    assert group["lowest at"] < group["highest at"]
     assert list(words[["age", "dose"]]) == ["held proportional", "no clear change over time"]
-    assert "  age: held proportional" in repr(fit)
+    assert fit.hazard_ratios().loc["age", "effect"] == "held proportional"
     logs = np.log(
         -np.log(fit.survival(pd.DataFrame({"group": 0, "dose": 3, "age": [0, 1]}), [1, 2]))
     )

@@ -179,7 +179,10 @@ def test_causes_with_changing_covariates():
         early, fit.cumulative_incidence(history[:1], 50, cause=1).draws[0, :, 0, 0], atol=2e-3
     )
     assert np.all(late >= early)
-    assert len(fit.plot_incidence("transplant").axes) == 2
+    for by, panels in (None, 1), ("transplant", len(fit.model.causes)):
+        axes = fit.plot_incidence(by).axes
+        assert [len(ax.collections) for ax in axes] == [2 if by else len(fit.model.causes)] * panels
+        assert axes[0].texts[0].get_text() == "At risk"
     assert np.isfinite(gantr.cross_validate(fit, 2, **QUIET).summary()).all(axis=None)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pymc as pm
@@ -10,7 +10,8 @@ import pytensor.tensor as pt
 import xarray as xr
 from scipy.linalg import helmert
 
-from gantr_pymc.backend.graphs import Tensor, Variables, as_data
+from gantr_pymc.backend.graphs import Tensor, Variables, as_data, batched
+from gantr_pymc.core.hazard import Coefficient
 from gantr_pymc.core.parameters import NON_NEGATIVE, Parameter, coefficients
 from gantr_pymc.core.part import Part
 from gantr_pymc.core.priors import Prior
@@ -23,6 +24,9 @@ _FREEDOM, _IDLE_FREEDOM = 3.0, 100.0
 # The default scale of departures, for risks that are ordered in time and for those that are not.
 ORDERED_SCALE, _UNORDERED_SCALE = 0.7, 0.3
 _LEVEL = 0.95
+
+#: The scales ``b``, and which terms a user's prior on beta binds.
+type Departures = tuple[Parameter, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +100,35 @@ class LatentRisks(Regression, Part):
         moves -= (moves * shares).sum(axis=1, keepdims=True)
         b = pt.dot(as_data(coding.directions, "coding.directions"), moves)
         return {"b": pm.Deterministic("b", b, dims=("covariate", "risk"))}
+
+    def log_prior_ratio(
+        self, new: Departures, old: Departures, draws: xr.Dataset, design: Design
+    ) -> np.ndarray | None:
+        """The log density of the drawn departures under one prior over that under their own."""
+        coding, priors = design.coding, (new, old)
+        if not all(b.is_fixed for b, _ in priors):
+            same = new[0].to_json(whole=True) == old[0].to_json(whole=True)
+            return np.zeros(draws.sizes["sample"]) if same and (new[1] == old[1]).all() else None
+        scales = [
+            np.broadcast_to(cast(Any, [*b.entries().values()] or b.prior), len(coding.labels))
+            for b, _ in priors
+        ]
+        after, before = np.array(scales, float)[:, coding.term, None]
+        if ((after == 0) != (before == 0)).any():
+            return None
+        names = [name for name in ("b_raw", "b_raw_reference") if name in draws]
+        raw = np.concatenate([draws[name].to_numpy() for name in names], axis=1)
+        links = coding.group[:, None] == coding.group
+        links &= np.equal.outer(*[np.arange(len(links)) < len(design.names)] * 2)
+        joint = np.eye(raw.shape[2], dtype=bool) | (self.shapes is None)
+        value, freedom = pt.dmatrix(), pt.dcol()
+        logp = _grouped_t_logp(value, pt.as_tensor(1.0 * links), pt.as_tensor(1.0 * joint), freedom)
+        evaluate, found = batched([value], [logp], [freedom]), []
+        for scale, (_, bound) in zip((after, before), priors, strict=True):
+            own = np.where((scale > 0) & ~bound[coding.term, None], _FREEDOM, _IDLE_FREEDOM)
+            rescaled = raw * np.divide(before, scale, out=np.ones_like(scale), where=scale > 0)
+            found += evaluate(len(raw), rescaled, own)
+        return found[0] - found[1]
 
     def rates(self, variables: Variables, matrix: Tensor, strata: Tensor, sample: Sample) -> Tensor:
         if "b" not in variables:
@@ -173,8 +206,8 @@ def _grouped_t_random(
     return rng.standard_normal(shape) * np.sqrt(variances)
 
 
-def describe_variation(draws: xr.Dataset, design: Design, peaks: np.ndarray) -> dict[str, str]:
-    """Whether each term's effect varies in time, in words. The risks peak at ``peaks``."""
+def describe_variation(draws: xr.Dataset, design: Design) -> dict[str, str]:
+    """Whether each term's effect varies in time, in words."""
     coding = design.coding
     if "b" not in draws:
         return dict.fromkeys(coding.labels, "held proportional")
@@ -190,7 +223,7 @@ def describe_variation(draws: xr.Dataset, design: Design, peaks: np.ndarray) -> 
         elif not _stands_out(own, groups):
             found[label] = "no clear change over time"
         else:
-            found[label] = "varies in time" + _extremes(draws, design, at, peaks)
+            found[label] = "varies in time"
     return found
 
 
@@ -203,16 +236,14 @@ def _stands_out(moves: np.ndarray, groups: np.ndarray) -> bool:
     return bool((members @ mean**2 / variances).max() > limit)
 
 
-def _extremes(draws: xr.Dataset, design: Design, term: int, peaks: np.ndarray) -> str:
-    """The least and greatest hazard ratio, for a term that one coefficient describes alone."""
-    root = design.coding.root
-    column, *others = np.flatnonzero(design.coding.term[: len(root)] == term)
-    if others or np.count_nonzero(root[column]) > 1:
-        return ""
-    logs = draws["beta"].to_numpy()[:, column, None] + draws["b"].to_numpy()[:, column]
-    ratios = np.exp(np.median(logs, axis=0))
-    first, second = (
-        f"{ratios[at]:.3g} near {peaks[at]:.3g}"
-        for at in sorted([ratios.argmin(), ratios.argmax()])
-    )
-    return f": its hazard ratio goes from {first} to {second}"
+def coefficients_in_time(
+    draws: xr.Dataset, design: Design, peaks: np.ndarray
+) -> dict[str, Coefficient]:
+    """beta, and beta + b_i at the ``peaks`` of risks that are ordered in time."""
+    coding, beta = design.coding, draws["beta"].to_numpy()
+    times = peaks if "b" in draws else np.empty(0)
+    by_time = beta[..., None] + (draws["b"].to_numpy() if len(times) else times)
+    return {
+        name: Coefficient(coding.labels[coding.term[at]], beta[:, at], by_time[:, at], times)
+        for at, name in enumerate(design.names)
+    }

@@ -9,7 +9,7 @@ from gantr_pymc.inference.checks import Check
 from gantr_pymc.results.diagnostics.misfit import Misfit, Question, find_misfits
 from gantr_pymc.results.diagnostics.tally import Tally, tally_events
 
-_NAMES: dict[Question, str] = {
+NAMES: dict[Question, str] = {
     "total": "Misfit of the total events (sd)",
     "time": "Misfit over time (sd)",
     "group": "Misfit within terms (sd)",
@@ -29,13 +29,13 @@ def check_fit(posterior: Posterior) -> tuple[list[Check], Tally | None]:
     tally = tally_events(posterior)
     if not np.isfinite(tally.expected).all():
         advice = "The fitted curves are undefined for some training rows. Give tighter priors."
-        return [Check(_NAMES["total"], np.nan, "a number", False, advice)], None
+        return [Check(NAMES["total"], np.nan, "a number", False, advice)], None
 
     misfits = sorted(find_misfits(tally), key=lambda each: -round(each.severity, 6))
     remedies, checks = posterior.model.guidance().remedies, []
     if posterior.model.sample.terminal and not posterior.from_chains:
         remedies = Remedies(*["Use NUTS: MAP understates a strong link of events with death."] * 3)
-    for question, name in _NAMES.items():
+    for question, name in NAMES.items():
         if found := [each for each in misfits if each.question == question]:
             worst = found[0]
             advice = f"{_where(worst, tally)} {_remedy(worst, remedies)}{_others(found)}"

@@ -13,6 +13,8 @@ from gantr_pymc.guards.limits import read_choice
 from gantr_pymc.inference.checks import Check
 from gantr_pymc.plots.display import Displayed, Shown, Verdict
 from gantr_pymc.plots.misfit import Panel, plot_misfit
+from gantr_pymc.results.diagnostics.advice import NAMES
+from gantr_pymc.results.diagnostics.averages import NAME as GAP
 from gantr_pymc.results.diagnostics.misfit import find_misfits
 from gantr_pymc.results.diagnostics.tally import Tally
 
@@ -63,6 +65,11 @@ class Diagnosis(Displayed):
     def failures(self) -> str:
         """The failed checks in one line, which is empty if there are none."""
         return "; ".join(f"{c.name} is {c.value:.4g}" for c in self.checks if not c.passed)
+
+    def of_computation(self) -> Self:
+        """Without the checks against the data, which a prior that overrules them must fail."""
+        against = *NAMES.values(), GAP
+        return replace(self, checks=tuple(x for x in self.checks if not x.name.startswith(against)))
 
     def table(self) -> pd.DataFrame:
         """One row for each check."""

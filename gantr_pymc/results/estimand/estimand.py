@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gantr_pymc.guards.limits import refuse_large, refuse_over
-from gantr_pymc.guards.messages import listing
 from gantr_pymc.plots.canvas import COLOURS
 from gantr_pymc.plots.display import Displayed, Shown, short_labels
-from gantr_pymc.plots.estimands import EXTRAPOLATED, Caption, plot_forest, plot_in_time
+from gantr_pymc.plots.estimands import EXTRAPOLATED, Caption, plot_along, plot_forest, plot_in_time
+from gantr_pymc.results.estimand.contrasts import pair_groups
 from gantr_pymc.results.estimand.intervals import holding, limits
+from gantr_pymc.results.estimand.numeric_grids import NumericGrid
 
 # Values in one block of draws, which trades memory for the number of passes.
 _AT_ONCE = 4_000_000
@@ -72,6 +73,8 @@ class Estimand(Displayed):
         For a hazard, the interval around each time that it is the average over.
     extrapolated : ndarray, (group, point), or None
         How far in time each value reaches outside its group's follow-up.
+    grid : NumericGrid or None
+        Where the groups are many values of one covariate, each one's place on a plot against it.
     """
 
     name: str
@@ -87,6 +90,7 @@ class Estimand(Displayed):
     null: float | None = None
     spans: np.ndarray | None = None
     extrapolated: np.ndarray | None = None
+    grid: NumericGrid | None = None
 
     @property
     def draws(self) -> xr.DataArray:
@@ -120,8 +124,7 @@ class Estimand(Displayed):
         """A name for each row of `summary`."""
         if self.points is None:
             return self.labels
-        points = short_labels(self.points)
-        return [f"{each}, {self.points.name} {at}" for each in self.labels for at in points]
+        return [f"{each}, {at}" for each in self.labels for at in self._point_labels]
 
     def summary(self, prob: float = 0.95, *, simultaneous: bool = False) -> pd.DataFrame:
         """One row for each group, and each time, interval or quantile.
@@ -160,6 +163,8 @@ class Estimand(Displayed):
     def difference(self, group: Hashable = None, reference: Hashable = None) -> Self:
         """``group`` minus ``reference``, draw by draw.
 
+        Taken of a contrast within subgroups, it compares the subgroups, which gives an interaction.
+
         Parameters
         ----------
         group : label, optional
@@ -181,11 +186,13 @@ class Estimand(Displayed):
     def plot(
         self, prob: float = 0.95, *, simultaneous: bool = False, ax: Axes | None = None
     ) -> Figure:
-        """Plot `summary` against time, or as a forest if there is no time axis."""
-        points = self.points
-        several_times = points is not None and points.name == "time" and len(points) > 1
-        in_time = several_times or isinstance(points, pd.IntervalIndex)
-        labels, inner = self.labels if in_time else self.entries, self.groups.unique(-1)
+        """Plot `summary` against a covariate with many values, against time, or as a forest."""
+        points, count = self.points, self._sizes["times"]
+        if self.grid and len(set(self.grid.curves)) * count <= len(COLOURS):
+            return self._plot_along(self.grid, prob, simultaneous, ax)
+        in_time = points is not None and points.name != "quantile" and count > 1
+        labels = self.labels if in_time or count == 1 else self.entries
+        inner = self.groups.unique(-1)
         shared = f" of {inner[0]}" if self.groups.nlevels > 1 and len(inner) == 1 else ""
         if shared:  # one contrast in each subgroup, which need not be repeated on every line
             labels = [label.replace(f": {inner[0]}", "") for label in labels]
@@ -193,10 +200,38 @@ class Estimand(Displayed):
         refuse_over(len(labels), len(COLOURS) if in_time else _MOST_ROWS, "groups to plot", mend)
         table = self.summary(prob, simultaneous=simultaneous)
         note = f"{100 * prob:g}% {'simultaneous ' if simultaneous else ''}interval{shared}"
-        caption = Caption(self.title, note, self.null)
+        caption = Caption(self._full_title, note, self.null)
         if in_time:
             return plot_in_time(table, labels, points, self.time_label, caption, ax)
         return plot_forest(table, labels, [True] * len(labels), caption, ax)
+
+    def _plot_along(
+        self, grid: NumericGrid, prob: float, simultaneous: bool, ax: Axes | None
+    ) -> Figure:
+        if simultaneous:
+            raise ValueError("A simultaneous band is over time, and not over a covariate's values.")
+        count, table = self._sizes["times"], self.summary(prob)
+        points = [""] if self.points is None or count == 1 else self._point_labels
+        curves = [", ".join(filter(None, (own, at))) for own in grid.curves for at in points]
+        table = table.assign(value=grid.values.repeat(count), curve=curves)
+        caption = Caption(self._full_title, f"{100 * prob:g}% interval", self.null)
+        return plot_along(table, grid.name, grid.observed.dropna().to_numpy(float), caption, ax)
+
+    @property
+    def _point_labels(self) -> list[str]:
+        points = self.points
+        return [] if points is None else [f"{points.name} {at}" for at in short_labels(points)]
+
+    @property
+    def _full_title(self) -> str:
+        """With the time, interval or quantile, if there is only one."""
+        return f"{self.title}: {only[0]}" if len(only := self._point_labels) == 1 else self.title
+
+    def resampled(self, weights: np.ndarray) -> Self:
+        """As many draws again, picked by systematic resampling with these importance weights."""
+        levels = (np.arange(len(weights)) + 0.5) / len(weights) * weights.sum()
+        picks = weights.cumsum().searchsorted(levels)
+        return replace(self, source=partial(_pick, self.source, picks), fingerprint=-1)
 
     def settled(self) -> Self:
         """The same estimand with its draws computed and kept, if they are few enough."""
@@ -245,34 +280,23 @@ class Estimand(Displayed):
     def _contrast(
         self, kind: str, sign: str, null: float, group: Hashable, reference: Hashable
     ) -> Self:
-        if self.null is not None:
-            raise ValueError("This is a contrast already. To go further, work with its draws.")
-        inner = self.groups.get_level_values(-1)
-        nested = isinstance(self.groups, pd.MultiIndex)
-        outer = self.groups.codes[0] if nested else np.zeros(len(inner), int)
-        bases = _find(inner, inner[0] if reference is None else reference, outer)
-        others = np.arange(len(inner)) if group is None else _find(inner, group, outer)
-        others = np.setdiff1d(others, bases)
-        if not len(others):
-            raise ValueError(
-                f"A {kind} needs two different groups, and there are {listing(inner.unique())}. "
-                'Give more rows, or standardise("column").'
-            )
-        bases = bases[pd.Index(outer[bases]).get_indexer(outer[others])]
-        pairs = zip(inner[others], inner[bases], strict=True)
-        labels = pd.Index([f"{one} {sign} {base}" for one, base in pairs], name=inner.name)
-        if nested:
-            labels = pd.MultiIndex.from_arrays([self.groups.get_level_values(0)[others], labels])
+        if self.null is not None and null > self.null:
+            raise ValueError("A ratio of differences can change its sign. Take their difference.")
+        across = self.null is not None
+        others, bases, labels = pair_groups(self.groups, sign, group, reference, across)
+        link = "between groups of the" if across else "in"
+        grid = self.grid and self.grid[others]
         outside = self.extrapolated
         return replace(
             self,
             name=f"{self.name}_{kind}",
-            title=f"{kind.capitalize()} in {self.title[0].lower()}{self.title[1:]}",
+            title=f"{kind.capitalize()} {link} {self.title[0].lower()}{self.title[1:]}",
             groups=labels,
             source=partial(_combine, self.source, null, others, bases),
             skewed=self.skewed or bool(null),
             null=null,
             extrapolated=None if outside is None else np.maximum(outside[others], outside[bases]),
+            grid=grid,
         ).settled()
 
     def _shown(self) -> list[Shown]:
@@ -295,15 +319,10 @@ def _span(interval: pd.Interval) -> str:
     return f"({interval.left:g}, {interval.right:g}]"
 
 
-def _find(labels: pd.Index, label: Any, outer: np.ndarray) -> np.ndarray:
-    """The label's one position within each outer group."""
-    found = np.flatnonzero([each == label for each in labels])
-    if not len(found):
-        known = listing(labels.unique(), 20)
-        raise ValueError(f"There is no group {label!r}. Choose from {known}.")
-    if len(found) != len(np.unique(outer)):
-        raise ValueError(f"{len(found)} rows have the label {label!r}. Give them distinct labels.")
-    return found
+def _pick(source: Callable[[np.ndarray], Block], picks: np.ndarray, some: np.ndarray) -> Block:
+    low, high, _ = source(some)
+    picked = low[picks]
+    return Block(picked, picked if high is low else high[picks], None)
 
 
 def _combine(

@@ -66,6 +66,7 @@ def estimate(
     since = f", {kind_of(sample.outcome).since} {start:g}" if start > 0 else ""
     title = about.title + curves.qualifier + (curves.condition or since) + groups.described
     estimand = labelled(posterior, about._replace(title=title), groups.labels, source, horizon)
+    estimand = replace(estimand, grid=groups.grid)
     if horizon is not None:  # a quantile rests on the curve up to itself
         if not extrapolate:
             return estimand

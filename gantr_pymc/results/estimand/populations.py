@@ -20,6 +20,8 @@ from gantr_pymc.guards.limits import MAX_ROWS, refuse_over
 from gantr_pymc.guards.messages import listing, refuse_rows
 from gantr_pymc.outcomes.curves import Reduction, StateCurves
 from gantr_pymc.results.estimand.averaging import Population
+from gantr_pymc.results.estimand.contrasts import SUBGROUP
+from gantr_pymc.results.estimand.numeric_grids import NumericGrid
 
 # More levels than this suggest a continuous column. The cap on settings guards time and memory.
 _MOST_LEVELS, _MOST_SETTINGS = 20, 10_000
@@ -41,19 +43,22 @@ class Groups(NamedTuple):
     spans: np.ndarray
     reduced: Callable[[np.ndarray, bool, Reduction], np.ndarray]
     mean: Callable[[np.ndarray], np.ndarray]
+    grid: NumericGrid | None
 
 
 def find_groups(curves: StateCurves, newdata: Subjects, times: np.ndarray) -> Groups:
     """Each row of a data frame, or each average of a standardisation, with its curves."""
     sample = curves.posterior.model.sample
     if not isinstance(newdata, Standardisation):
-        rows = sample.read_new(newdata)
+        rows, frame = sample.read_new(newdata), as_frame(newdata)
+        settings = frame.loc[:, frame.columns.isin(sample.design.inputs)]
         return Groups(
             rows.index.to_flat_index().rename(rows.index.name or "subject"),
             _new_groups(sample.design, rows),
             sample.follow_up.of_rows(rows),
             lambda some, given, reduce: curves.reduced(rows[some], times, given, reduce),
             lambda some: curves.mean(rows[some], times),
+            NumericGrid.find(settings, sample.frame) if len(rows) == len(frame) else None,
         )
     labels, populations, spans = newdata.resolve(sample)
     averages = cache(lambda: [x for each in populations for x in each.averages(curves, times)])
@@ -65,7 +70,8 @@ def find_groups(curves: StateCurves, newdata: Subjects, times: np.ndarray) -> Gr
         return np.array([averages()[at].at_mode() for at in some])
 
     new = _new_groups(sample.design, *(rows for each in populations for rows in each.variants))
-    return Groups(labels, f", {newdata.describe(sample)}{new}", spans, reduced, mean)
+    grid = NumericGrid.find(newdata.table(sample, labels), sample.frame)
+    return Groups(labels, f", {newdata.describe(sample)}{new}", spans, reduced, mean, grid)
 
 
 def _new_groups(design: Design, *parts: Rows) -> str:
@@ -101,7 +107,7 @@ class Standardisation:
         if sample.changes:
             whom += " while they were at risk" if self.over is None else " as they were at entry"
         if self.by or self.subgroups:
-            whom += f" within each {by_label(self.by or 'subgroup')}"
+            whom += f" within each {by_label(self.by or SUBGROUP)}"
         crossed = [reads for reads in design.reads.values() if reads & self.settings.keys()]
         alike = [name for name in self.subgroups if not any(name in each for each in crossed)]
         if crossed and alike:
@@ -147,9 +153,18 @@ class Standardisation:
         pairs = zip(populations, parts.values(), strict=True)
         spans = np.hstack([_follow_up(sample, *pair) for pair in pairs])
         if self.by is not None or self.subgroups:
-            outer = pd.Index(list(parts), name=by_label(self.by or "subgroup"))
+            outer = pd.Index(list(parts), name=by_label(self.by or SUBGROUP))
             labels = pd.MultiIndex.from_product([outer, labels]) if values else outer
         return labels, populations, spans
+
+    def table(self, sample: Sample, labels: pd.Index) -> pd.DataFrame:
+        """The values that are set, and any subgroup, for each of the ``labels`` of `resolve`."""
+        values = [_values(name, given, sample) for name, given in self.settings.items()]
+        once = [*itertools.product(*values)]
+        table = pd.DataFrame(once * (len(labels) // len(once)), columns=[*self.settings])
+        if values and labels.nlevels > 1:
+            table[f"observed {labels.names[0]}"] = labels.get_level_values(0).astype(str)
+        return table
 
     def _parts(self, frame: pd.DataFrame, sample: Sample) -> dict[Hashable, np.ndarray]:
         if self.by is not None:

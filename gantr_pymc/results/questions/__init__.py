@@ -1,8 +1,9 @@
-"""The questions for draws of curves: of `survival`, `hazards`, `histories` and `states`.
+"""The questions for draws of curves: `survival`, `hazards`, `effects`, `histories` and `states`.
 
 Each says at which times it needs the curves and how it reduces them, which `estimate` then does.
 """
 
+from gantr_pymc.results.questions.effects import EffectQuestions
 from gantr_pymc.results.questions.hazards import HazardQuestions
 from gantr_pymc.results.questions.histories import HistoryQuestions
 from gantr_pymc.results.questions.states import StateQuestions
@@ -11,5 +12,5 @@ from gantr_pymc.results.questions.survival import SurvivalQuestions
 __all__ = ["Curves"]
 
 
-class Curves(SurvivalQuestions, HazardQuestions, HistoryQuestions, StateQuestions):
+class Curves(SurvivalQuestions, HazardQuestions, EffectQuestions, HistoryQuestions, StateQuestions):
     """Draws of a model's curves, and all their estimands. `Fit` is one, as is a prior."""

@@ -1,5 +1,6 @@
 """What all questions share: the curves that they are put to, and reading their times."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +35,15 @@ class Questions:
     ) -> StateCurves:
         curves = self._kind.curves(self.posterior, name)
         return self._kind.conditioned(curves, given, entering, free_of)
+
+    def _which_hazard(self, cause: Hashable) -> tuple[int, str]:
+        """The position among the model's parts of one cause's, and words that name it."""
+        outcome = self.model.sample.outcome
+        if cause is None and not outcome.causes:
+            return 0, ""
+        if cause is not None or (at := self._kind.main_cause) is None:
+            at = outcome.transitions.find(cause)
+        return at, f" of {outcome.causes[at]}"
 
     @staticmethod
     def _any_of(curves: list[int], weights: np.ndarray | None = None) -> Reduction:
