@@ -57,7 +57,8 @@ def main() -> None:
         plain = fit_plain(rows, method)
         print(
             f"{method}, {n} subjects on {rows} rows: {seconds:.1f} s, {seconds / plain:.2f} plain",
-            f"fits, {gigabytes:.1f} GB. Occupancy {occupancy(fit):.2f} s.",
+            f"fits, {gigabytes:.1f} GB.",
+            f"Occupancy {occupancy(fit):.2f} s." if n <= 10_000 else "",  # else it takes minutes
             *fit.diagnose().failures,
             flush=True,
         )
