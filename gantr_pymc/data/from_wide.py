@@ -7,7 +7,15 @@ import numpy as np
 import pandas as pd
 
 from gantr_pymc.data.codes import may_be_reversed
-from gantr_pymc.data.columns import Frame, as_frame, as_numbers, is_flag, read_columns, select
+from gantr_pymc.data.columns import (
+    Frame,
+    as_frame,
+    as_numbers,
+    empty_rows,
+    is_flag,
+    read_columns,
+    select,
+)
 from gantr_pymc.data.times import merge_near_ties, tolerance_for
 from gantr_pymc.guards.messages import listing, refuse_rows
 
@@ -56,6 +64,7 @@ def to_states(
     [[1, 0.0, 3.0, 'relapse'], [1, 3.0, 5.0, 'death'], [2, 0.0, 4.0, 'censored']]
     """
     frame, (names, is_final) = as_frame(data), _in_order(events, final)
+    frame = frame[~empty_rows(frame)]
     if not same_day >= 0:
         raise ValueError(f"same_day must be a length of time, or zero, not {same_day!r}.")
     columns = [_columns(name, events[name]) for name in names]

@@ -189,7 +189,7 @@ def test_a_stand_in_time_does_not_lengthen_follow_up_and_a_relapse_may_be_at_zer
         {"rtime": [9999, 0, 2], "relapsed": [0, 1, 1], "time": [4, 5, 6], "died": [0, 0, 1]}
     )
     events = {"relapse": ("rtime", "relapsed"), "death": ("time", "died")}
-    rows = gantr.to_states(table, events)
+    rows = gantr.to_states(table.reindex([0, 9, 1, 2]), events)  # with an empty row
     assert rows["stop"].tolist() == [4, 0, 5, 2, 6]
     sample = read_sample("States(start, stop, state, censored='censored') ~ 1", rows, id="id")
     assert sample.outcome.source.tolist() == [0, 0, 1, 0, 1]
