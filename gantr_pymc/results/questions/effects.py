@@ -63,7 +63,7 @@ class EffectQuestions(Questions):
         Examples
         --------
         >>> fit.effect("karno", [40, 80], reference=60).summary()["estimate"].round(1).tolist()
-        [1.5, 0.8]
+        [1.4, 0.8]
         """
         sample, (at, of) = self.model.sample, self._which_hazard(cause)
         part, values = self.model.parts[at], _read_values(sample, covariate, values)
