@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from gantr_pymc.core.clocks import Clock
 from gantr_pymc.data import KaplanMeier, Outcome
-from gantr_pymc.data.times import merge_near_ties
 
 # Past this cumulative hazard few are left, and the cuts spread out by these factors.
 _LAST_HAZARD, _TAIL = 3.6, np.array([1.4, 2, 3, 5])
@@ -15,11 +15,8 @@ class Stays:
     """Kaplan-Meier's estimate of the time from entering one state to leaving it."""
 
     def __init__(self, outcome: Outcome, state: int) -> None:
-        entered = np.asarray(outcome.entered)
-        own = np.flatnonzero((outcome.source == state) & ~np.isnan(entered))
-        durations = np.array([outcome.entry[own], outcome.time[own]]) - entered[own]
-        entry, time = merge_near_ties(durations.clip(0), tolerance=outcome.tolerance)
-        curve = KaplanMeier(Outcome(time, outcome.event[own], entry, outcome.weights[own]))
+        known = (outcome.source == state) & ~np.isnan(np.asarray(outcome.entered))
+        curve = KaplanMeier(Clock(reset=True).read(outcome[known]))
         self._ages, self._left = curve.times, np.append(1, curve.survival)
         # The midpoint rule's relative error is this squared over 24, and must stay below the noise.
         self._rise = min(0.5, 2 / max(curve.outcome.events, 1) ** 0.25)

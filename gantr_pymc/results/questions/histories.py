@@ -133,7 +133,7 @@ class HistoryQuestions(Questions):
         effect = sample.design.random_effects[at]
         if cause is not None or sample.outcome.causes:
             own = sample.outcome.transitions.find(cause)
-            draws = [*self.posterior.transitions.split(draws)][own][1]
+            draws = self.posterior.of_part(draws, own)
             of = f" on {sample.outcome.causes[own]}"
         values, levels = draws[effect_names(sample.design)[at]].to_numpy(), effect.levels
         title = f"Effect of {effect.name}{of}, as a log hazard ratio"
