@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from study_answers import QUESTIONS, Analysis
 from study_features import FEATURES, draw_study
+from study_samples import collect
 
 import gantr_pymc as gantr
 
@@ -22,10 +23,11 @@ _FEWEST_STUDIES, _LISTED = 15, 12
 def analyse(seed: int, method: str) -> Analysis:
     """The seed's study, fitted."""
     study, rng = draw_study(seed), np.random.default_rng(seed)
-    (formula, reading), data = study.call, study.draw(rng, study.size)
+    (formula, reading), (imputations, more) = study.call, collect(study, rng)
     options = {"cores": 1} if method == "nuts" else {"draws": 400}
-    model = gantr.GANTR(formula, data, **reading)
-    return Analysis(study, model.fit(method, random_seed=seed, progressbar=False, **options), rng)
+    models = (gantr.GANTR(formula, data, **reading, **more) for data in imputations)
+    fits = [each.fit(method, random_seed=seed, progressbar=False, **options) for each in models]
+    return Analysis(study, gantr.pool(fits) if study.gaps else fits[0], rng)
 
 
 def score(seed: int, method: str) -> pd.DataFrame:

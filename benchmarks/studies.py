@@ -16,6 +16,10 @@ EDGES = np.r_[0, np.geomspace(1e-4, 1 / 150, 10), np.arange(1, 121) / 120]
 MIDDLES = (EDGES[1:] + EDGES[:-1]) / 2
 CAUSES = ("a", "b")
 _MARKER_VISITS = 6
+#: Follow-up lasts a year, so the people are old enough for that to matter.
+LIFE_TABLE = pd.DataFrame(
+    {"age": range(111), "hazard": 0.08 * np.exp(0.09 * (np.arange(111) - 75))}
+)
 
 
 class Hazard(NamedTuple):
@@ -78,6 +82,14 @@ class Study:
     steps: int | None = None
     #: From a generator and a count to each one's rising visits.
     visits: Callable | None = None
+    #: From each person's last row to the chance of being in the sample.
+    sampled: Callable | None = None
+    #: About the share of x0 that is missing.
+    gaps: float = 0.0
+    background: bool = False
+    #: The log odds of cure in each arm.
+    cure: np.ndarray | None = None
+    evidence: str = "none"
 
     @property
     def columns(self) -> list[str]:
@@ -122,6 +134,8 @@ class Study:
             arm = (rng.random(count) < self.treated)[group]
         steps = rng.normal(0.25, 0.35, (len(group), _MARKER_VISITS + 1))
         path = {f"marker {at}": each for at, each in enumerate(steps.cumsum(axis=1).T - 0.8)}
+        if self.background:
+            path["age"] = rng.uniform(60, 92, len(group))
         if self.random_slope:
             path["own slope"] = rng.normal(size=count)[group]
         return pd.DataFrame(x, columns=self.columns).assign(
@@ -166,7 +180,15 @@ class Study:
             + np.outer(x @ each.slopes, self.fading)
             for each in self.hazards
         ]
-        return np.exp(logs) * np.array([each.baseline for each in self.hazards])[:, None]
+        rises = np.exp(logs) * np.array([each.baseline for each in self.hazards])[:, None]
+        if self.cure is not None:
+            share = expit(self.cure[arm])[:, None]
+            rises = np.diff(-np.log(share + (1 - share) * np.exp(-rises.cumsum(axis=2))), prepend=0)
+        if self.background:
+            totals = np.append(0, LIFE_TABLE["hazard"].cumsum()[:-1])
+            ages = people[["age"]].to_numpy() + EDGES
+            rises = rises + np.diff(np.interp(ages, LIFE_TABLE["age"], totals))
+        return rises
 
     def curves(self, people: pd.DataFrame, weights: np.ndarray) -> np.ndarray:
         """Average curves at the `EDGES` for each row of weights: (average, curve, edge).

@@ -4,13 +4,15 @@ A question is a function that gives rows of answers. To score a new one, add it 
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy.special import logit, ndtri
+from scipy.special import expit, logit, ndtri
 from studies import CAUSES, EDGES, Study
+from study_samples import registry_curve
 
 import gantr_pymc as gantr
 from gantr_pymc.outcomes import kind_of
@@ -51,7 +53,12 @@ class Analysis:
     @cached_property
     def rows(self) -> tuple[pd.DataFrame, np.ndarray]:
         """Two people, each in both arms and in a typical group, and their true curves."""
-        known = ["stratum", "phase", *self.study.columns, *self.people.filter(like="marker ")]
+        known = [
+            "stratum",
+            "phase",
+            *self.study.columns,
+            *self.people.filter(regex="^(marker |age)"),
+        ]
         rows = self.people.loc[[0, 0, 1, 1], known].assign(arm=[0, 1, 0, 1]).reset_index(drop=True)
         rows[[*rows.filter(like="marker ")]] = 0.0
         # Where the frailty is all that is unknown, its quantiles stand for the population.
@@ -231,6 +238,42 @@ def random_slopes(analysis: Analysis) -> Iterator[pd.DataFrame]:
     yield scored("effect in a new centre", found[-1:], truth[-1:])
 
 
+def beyond_follow_up(analysis: Analysis) -> Iterator[pd.DataFrame]:
+    """Net survival, the cured share, and survival as far as a registry reaches."""
+    study, fit, times, arms = analysis.study, analysis.fit, analysis.times, gantr.standardise("arm")
+    if study.background:
+        net, people = replace(study, background=False), analysis.people
+        truth = [
+            net.curves(people.assign(arm=x), people["size"].values[None])[0, 0] for x in (0, 1)
+        ]
+        found = fit.survival_at(arms, times, net=True, extrapolate=True)
+        yield scored("net survival", found, at(np.array(truth), times), chance=True)
+    if study.cure is not None:
+        yield scored("cured share", fit.cured_share(arms), expit(study.cure), chance=True)
+    if study.evidence == "registry":
+        (row, curve), later = registry_curve(study), [0.7, 1]
+        found = fit.survival_at(row, later, extrapolate=True)
+        yield scored("survival with a registry", found, at(curve, later), chance=True)
+
+
+def forecasts(analysis: Analysis) -> Iterator[pd.DataFrame]:
+    """What would have come of those who were censored early, had they been followed on."""
+    study, data = analysis.study, analysis.fit.model.sample.frame
+    ongoing = ~data["event"] & (data["stop"] < 0.78)
+    if study.outcome != "survival" or study.sampled or study.gaps or ongoing.sum() < 20:
+        return
+    waits, forecast = (
+        (data["death"] - data["stop"])[ongoing],
+        analysis.fit.forecast(ongoing=ongoing),
+    )
+    yield scored("further events", forecast.events(0.21), (waits <= 0.21).sum())
+    # The number is chosen from the forecast, since one chosen from the outcome would favour it.
+    number = int(forecast.events(0.1).summary()["estimate"].item())
+    if number >= 3 and not study.steps:
+        truth = np.sort(waits)[number - 1]
+        yield scored("date of an event", forecast.time_of(number), truth, ratio=True)
+
+
 def plotted_lines(analysis: Analysis) -> Iterator[pd.DataFrame]:
     """The lines and bands as the figure holds them, and their error beside the model-free one's."""
     fit, grid, ax = analysis.fit, analysis.grid, Figure().subplots()
@@ -260,4 +303,4 @@ def _model_free(outcome, times):
 
 
 QUESTIONS = [coefficients, curves, restricted_means, hazard_ratios, incidences, occupancies]
-QUESTIONS += [terminal_survival, random_slopes, plotted_lines]
+QUESTIONS += [terminal_survival, random_slopes, beyond_follow_up, forecasts, plotted_lines]

@@ -265,3 +265,63 @@ def random_slope(study, level, rng):
     if study.features["groups"] != "centres" or level == "none":
         return "none"
     study.random_slope = rng.uniform(0.1, 0.7), rng.uniform(-0.6, 0.6)
+
+
+@feature(none=15, by_risk=1, by_outcome=1, propensity=1)
+def sampling(study, level, rng):
+    """Who is sampled depends on what the model cannot see, and weights undo that."""
+    if level == "none" or study.group_sizes or study.outcome == "recurrent":
+        return "none"
+    tilt, rare = rng.uniform(0.4, 1), rng.uniform(0.1, 0.4)
+    if level != "by_outcome" and not study.frailty_sd[0]:
+        study.frailty_sd = (rng.uniform(0.4, 0.9),) * 2
+    study.sampled = {
+        "by_risk": lambda people: special.expit(tilt * people["frailty"].clip(-2, 2) - 0.7),
+        "by_outcome": lambda people: rare + (0.6 - rare) * people["event"],
+        "propensity": lambda people: (
+            0.7 * special.expit(tilt * (2 * people["arm"] - 1) * people["frailty"].clip(-2.5, 2.5))
+        ),
+    }[level]
+
+
+@feature(none=2, imputed=1)
+def gaps(study, level, rng):
+    """Only where the usual imputation by linear regression is nearly right."""
+    features = study.features
+    plain = study.outcome == "survival" and not (study.group_sizes or study.sampled)
+    plain &= features["spread"] in ("normal", "correlated") and features["entry"] == "none"
+    plain &= features["censoring"] != "by_risk" and features["strength"] != "strong"
+    if level == "none" or not plain or len(study.columns) > 9:
+        return "none"
+    study.gaps = rng.uniform(0.15, 0.4)
+
+
+@feature(none=5, life_table=1)
+def background(study, level, rng):
+    if study.outcome not in ("survival", "visits", "marker") or study.gaps:
+        return "none"
+    study.background = level != "none"
+
+
+@feature(none=3, cured=1)
+def cure(study, level, rng):
+    """The others have nearly all had their event by the end."""
+    features = study.features
+    plain = study.outcome == "survival" and not (study.frailty_sd[0] or study.gaps)
+    if level == "none" or not plain or features["strength"] == "strong":
+        return "none"
+    [hazard] = study.hazards
+    total = rng.uniform(4, 8) * np.exp(-min(hazard.arm.mean(), 0))
+    study.hazards = [hazard._replace(baseline=total * hazard.baseline / hazard.baseline.sum())]
+    study.cure = rng.uniform(-1.5, 0.5) + np.array([0, rng.uniform(-0.7, 0.7)])
+
+
+@feature(none=10, earlier=1, registry=1)
+def evidence(study, level, rng):
+    plain = study.outcome == "survival" and not study.steps and study.cure is None
+    if study.group_sizes or study.outcome == "recurrent" or (level == "registry" and not plain):
+        return "none"
+    study.evidence, longer, earlier = level, study.censoring, study.entry
+    if level == "registry":  # which goes on for twice as long as the study
+        study.censoring = lambda rng, people: np.minimum(longer(rng, people), 0.5)
+        study.entry = lambda rng, count: earlier(rng, count) / 2

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gantr_pymc.data import Sample
+from gantr_pymc.data import Design, Sample
 
 _NOT_OPTIONS = ("priors", "structure", "context")
 
@@ -57,8 +57,13 @@ def with_own_terms(whole: Sample, samples: Sequence[Sample], given: Any) -> list
         kept = {term for name in names for term in whole.design.find_terms(name)}
         at = whole.outcome.transitions.find(cause)
         design = whole.design.only(kept, whole.rows.matrix, whole.counts)
-        found[at] = replace(found[at], design=design, rows=design.narrow(samples[at].rows))
+        found[at] = _narrowed(samples[at], design)
     return found
+
+
+def _narrowed(sample: Sample, design: Design) -> Sample:
+    outside = {name: _narrowed(each, design) for name, each in sample.outside.items()}
+    return replace(sample, design=design, rows=design.narrow(sample.rows), outside=outside)
 
 
 def _is_cause(key: Any, given: Any, whole: Sample) -> bool:

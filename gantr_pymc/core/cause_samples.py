@@ -21,6 +21,7 @@ from gantr_pymc.core.clocks import Clock
 from gantr_pymc.core.part import Part
 from gantr_pymc.core.pilot import chances_at_exit
 from gantr_pymc.data import Outcome, Sample, event_counts, risk_set_sizes
+from gantr_pymc.data.weights import discounted
 
 # A relative gap that is far above rounding error, and below that between any two distinct times.
 _MOMENT = 1e-11
@@ -50,6 +51,18 @@ def cause_samples(
     sample: Sample, ties: Ties, clocks: Sequence[Clock]
 ) -> Iterator[tuple[Sample, np.ndarray]]:
     """Each transition's sample, and the positions of its rows among the given ones."""
+    for at, name in enumerate(sample.outcome.causes):
+        if not sample.outcome.of_cause(at).events:
+            raise ValueError(f"These rows have no event of the cause {name!r}.")
+    outside = {name: _by_cause(each, ties, clocks) for name, each in sample.outside.items()}
+    for part, rows in _by_cause(sample, ties, clocks):
+        others = {name: next(each)[0] for name, each in outside.items()}
+        yield replace(part, outside={k: x for k, x in others.items() if len(x.rows)}), rows
+
+
+def _by_cause(
+    sample: Sample, ties: Ties, clocks: Sequence[Clock]
+) -> Iterator[tuple[Sample, np.ndarray]]:
     outcome, table = sample.outcome, sample.outcome.transitions
 
     @cache
@@ -62,9 +75,6 @@ def cause_samples(
         tied = np.array([ends & ~x.event & np.isin(x.time, x.time[x.event]) for x in each])
         return each, ties.staying(part, each, tied)
 
-    for at, name in enumerate(outcome.causes):
-        if not outcome.of_cause(at).events:
-            raise ValueError(f"These rows have no event of the cause {name!r}.")
     for at, clock in enumerate(clocks):
         # A recurrence may come with a death, so those do not compete.
         rivals = [at] if outcome.recurrent else np.flatnonzero(table.sources == table.sources[at])
@@ -96,6 +106,8 @@ def _staying(outcome: Outcome, own: np.ndarray, total: np.ndarray) -> np.ndarray
     """How many of each row's subjects stay, given their h_k and H."""
     shares = (1 / exprel(own) - 1 / exprel(total)) / np.maximum(total - own, 1e-6)
     shares = np.where(total - own > 1e-6, shares, 0.5)
+    if outcome.repeats is not None:  # fractions of a subject can stay
+        return discounted(outcome, shares).weights
     order, staying = np.lexsort([own.round(9), outcome.time]), np.empty(len(own), np.int64)
     totals = np.floor((outcome.weights * shares)[order].cumsum() + 0.4999)
     staying[order] = np.diff(totals, prepend=0)

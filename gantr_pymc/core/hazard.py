@@ -24,6 +24,7 @@ from gantr_pymc.core.multipliers import (
 from gantr_pymc.core.parameters import Given, Parameter
 from gantr_pymc.core.pilot import GroupPilot, guess_effects
 from gantr_pymc.data import Histories, Rows, Sample, at_risk_after
+from gantr_pymc.data.assumptions import Waning
 from gantr_pymc.inference.checks import Check
 
 # A mean curve may underflow, and its logarithm must stay finite.
@@ -42,7 +43,7 @@ class Coefficient(NamedTuple):
 class HazardModel(ABC):
     """The parameters, the likelihood and the curves of one kind of event. See `SurvivalModel`."""
 
-    #: What the likelihood provides for, of ``"offset()"``, ``"(1 | group)"`` and ``"Interval()"``.
+    #: What the likelihood provides for, of `Sample.needs`.
     takes: ClassVar[tuple[str, ...]] = ()
 
     sample: Sample
@@ -130,6 +131,10 @@ class HazardModel(ABC):
         """log L(all) - log L(all but one subject of the row): (draws, training row)."""
         raise ValueError(f"{type(self).__name__} has no LOO terms. Use cross-validation.")
 
+    def pooled_terms(self, draws: xr.Dataset) -> np.ndarray:
+        """The same for ``sample.pooled``. A model that takes sampling weights supplies it."""
+        raise NotImplementedError
+
     def mean_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
         """S(t) given survival to the origin, averaged over draws: (subject, time)."""
 
@@ -188,7 +193,9 @@ class HazardModel(ABC):
     @property
     def has_loo(self) -> bool:
         """Whether the model supplies `leave_one_out`."""
-        return type(self).leave_one_out is not HazardModel.leave_one_out
+        return (
+            type(self).leave_one_out is not HazardModel.leave_one_out and not self.sample.sampling
+        )
 
     def shifts(self, variables: Variables) -> Tensor:
         """What offsets and random effects add to the log hazard of each of ``sample.pooled``."""
@@ -208,13 +215,22 @@ class HazardModel(ABC):
         With ``mean``, the draws are a mode, which has no path. Its mean curve stands in for one.
         """
         logs = mixed_survival([draws], rows, self.given_groups(draws, rows, times, mean=mean)[None])
+        logs = logs if rows.demography is None else logs - self.background_hazard(rows, times)
         return logs if log else fast_exp(logs)
+
+    def background_hazard(self, rows: Rows, times: np.ndarray) -> np.ndarray:
+        """The life table's cumulative hazard from the origin: (subject, time)."""
+        table, origin = self.sample.design.background, self.sample.outcome.origin
+        if table is None or rows.demography is None:
+            return np.zeros((len(rows), len(times)))
+        totals = table.cumulative(rows.demography, np.append(np.maximum(times, origin), origin))
+        return totals[:, :-1] - totals[:, -1:]
 
     def given_groups(
         self, draws: xr.Dataset, rows: Rows, times: np.ndarray, *, mean: bool = False
     ) -> np.ndarray:
-        """The logarithm of `survival`, before any random effect is averaged over."""
-        if isinstance(rows, Histories):
+        """The logarithm of net `survival`, before any random effect is averaged over."""
+        if isinstance(rows, Histories | Waning):
             return rows.splice(partial(self.given_groups, draws, mean=mean), times)
         origin = self.sample.outcome.origin
         if mean:
@@ -237,7 +253,7 @@ class HazardModel(ABC):
 
     @cached_property
     def _group_pilots(self) -> list[GroupPilot]:
-        return guess_effects(self.sample) if self.sample.design.random_effects else []
+        return guess_effects(self.sample.individual) if self.sample.design.random_effects else []
 
     @property
     def _context(self) -> list[list[int]]:

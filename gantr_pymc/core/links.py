@@ -49,6 +49,8 @@ class Links:
                         f"To share {term!r}, name two or more transitions that have it."
                     )
                 shared |= dict.fromkeys(design.names[design.terms[term]], sorted(asked) or having)
+        if shared and whole.sampling:
+            raise ValueError("sampling_weights= is not supported with shared=.")
         frailties = [at for at, each in enumerate(design.random_effects) if each.is_frailty]
         if frailties[1:]:
             raise ValueError("Several transitions with a slope for each subject are not supported.")

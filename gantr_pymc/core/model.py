@@ -18,6 +18,8 @@ from gantr_pymc.core.hazard import HazardModel
 from gantr_pymc.core.transition_hazards import TransitionHazards
 from gantr_pymc.data import Sample, read_sample
 from gantr_pymc.data.columns import Frame
+from gantr_pymc.data.life_tables import LifeTable
+from gantr_pymc.data.reading import ADDITIONS
 from gantr_pymc.data.states import count_transitions
 from gantr_pymc.guards.limits import Seed
 from gantr_pymc.guards.messages import warn
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
     from gantr_pymc.fit import fitting
 
 #: The arguments that say how to read the data.
-READING = ("weights", "missing", "id", "recurrent", "terminal")
+READING = ("weights", "missing", "id", "recurrent", "terminal", "sampling_weights", *ADDITIONS)
 #: Those that say how several transitions are modelled.
 LAYOUT = ("clock", "terms", "shared")
 
@@ -114,6 +116,8 @@ class SurvivalModel(HazardModel):
     terminal : str, optional
         With ``recurrent``, the column that is true where a row ends in death, or a comparison such
         as ``"state == 'death'"``. Death then has a hazard too, on which a subject's effect acts.
+    sampling_weights, earlier, power, external, background, cure : optional
+        As in `GANTR`, which alone takes them.
     clock : {"forward", "reset"} or dict, optional
         With ``States``, whether risk runs on the time since the origin or on that since entering
         the state, for all transitions or for each. By default the data choose.
@@ -144,6 +148,12 @@ class SurvivalModel(HazardModel):
     id: InitVar[str | Literal[False] | None] = None
     recurrent: InitVar[bool] = False
     terminal: InitVar[str | None] = None
+    sampling_weights: InitVar[str | ArrayLike | None] = None
+    earlier: InitVar[Frame | None] = None
+    power: InitVar[float | None] = None
+    external: InitVar[Frame | None] = None
+    background: InitVar[LifeTable | Frame | None] = None
+    cure: InitVar[bool | str] = False
     clock: Any = None
     terms: Mapping[Any, Any] | None = None
     shared: Any = None
@@ -320,12 +330,7 @@ class SurvivalModel(HazardModel):
         if "data" not in changes and changes.keys() & {"formula", *READING}:
             data = self.sample.frame
         if not isinstance(data, Sample):
-            read = {"id": self.sample.id, "recurrent": self.sample.outcome.recurrent}
-            given = (
-                read | {"missing": self.sample.missing, "terminal": self.sample.terminal} | given
-            )
-            if "weights" not in given:
-                given["weights"] = self.sample.weights_for(data)
+            given = self.sample.reading_for(data, changes) | given
         return type(self)(given.pop("formula"), data, **given)
 
     def with_priors(self, changes: Mapping[str, Any]) -> Self:

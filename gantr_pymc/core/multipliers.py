@@ -115,7 +115,10 @@ def training_shifts(variables: Variables, sample: Sample) -> Tensor:
     rows = sample.pooled.rows
     shifts = 0.0 if rows.offset is None else as_data(rows.offset, "rows.offset")
     for at, (name, codes) in enumerate(_memberships(rows)):
-        own = (variables[name] - variables[f"{name}_centre"])[as_data(codes, f"rows.{name}")]
+        own = (variables[name] - variables[f"{name}_centre"])[
+            as_data(codes.clip(0), f"rows.{name}")
+        ]
+        own = own * as_data(codes >= 0) if codes.min() < 0 else own  # a registry is typical
         shifts += own if rows.loadings is None else own * as_data(rows.loadings[:, at])
     if rows.entered is not None:
         shifts += variables[ENTRY_EFFECT] * as_data(rows.entered, "rows.entered")

@@ -92,6 +92,8 @@ def _followed(
 
 def chances_at_exit(outcome: Outcome, rows: Rows, design: Design) -> np.ndarray:
     """Each row's chance of an event at its own exit time, by Breslow's estimate."""
+    if not outcome.events:
+        return np.zeros(len(rows))
     cox = _fitted(outcome, rows, design)
     return np.exp(cox.logs) * cox.baseline_at_exit()
 

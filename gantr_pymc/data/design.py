@@ -18,6 +18,7 @@ from gantr_pymc.data.formula.evaluator import Evaluator
 from gantr_pymc.data.formula.expression import Expression
 from gantr_pymc.data.formula.parsing import SurvivalFormula
 from gantr_pymc.data.identifiability import refuse_collinear, refuse_constant
+from gantr_pymc.data.life_tables import LifeTable
 from gantr_pymc.data.random_effects import RandomEffect, learn_random_effects
 from gantr_pymc.data.rows import Rows
 from gantr_pymc.data.strata import Strata, learn_strata
@@ -49,6 +50,9 @@ class Design:
     inputs : tuple of str
         The data columns that `encode` needs.
     random_effects : tuple of RandomEffect
+    cure : Design, optional
+        That of the cured share.
+    background : LifeTable, optional
     """
 
     names: tuple[str, ...]
@@ -64,6 +68,8 @@ class Design:
     _states: dict[str, dict] = field(repr=False)
     _strata: Strata = field(repr=False)
     _columns: NDArray[np.intp] | None = field(default=None, repr=False)
+    cure: Design | None = None
+    background: LifeTable | None = None
 
     def find_terms(self, name: object) -> list[str]:
         """The term of that name, or else those that read that column alone."""
@@ -134,7 +140,13 @@ class Design:
         offset = _offset(self.formula, plain, self._states)
         groups = [effect.encode(given) for effect in self.random_effects]
         rows = Rows(self._strata.encode(plain), matrix, given.index, offset, _side_by_side(groups))
-        return _with_loadings(rows, self)
+        return self.completed(_with_loadings(rows, self), given)
+
+    def completed(self, rows: Rows, frame: pd.DataFrame) -> Rows:
+        """A frame's encoded rows, with what the cured share and the life table read from it."""
+        cure = self.cure.encode(frame).matrix if self.cure else None
+        demography = self.background.encode(frame) if self.background else None
+        return replace(rows, cure=cure, demography=demography)
 
 
 def learn_design(

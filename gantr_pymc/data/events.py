@@ -59,7 +59,7 @@ def at_risk(outcome: Outcome, times: ArrayLike) -> NDArray[np.int64]:
     -------
     ndarray of int64, one-dimensional
     """
-    times = outcome.query(times, extrapolate=True)
+    outcome, times = outcome.unweighted(), outcome.query(times, extrapolate=True)
     counts = risk_set_sizes(outcome, times)
     if outcome.origin > 0:
         first = outcome.informative & (outcome.entry == outcome.origin)

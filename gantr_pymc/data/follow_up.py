@@ -43,7 +43,7 @@ class FollowUp:
     """The follow-up of any rows, given the training rows and the ``frame`` that they came from."""
 
     def __init__(self, outcome: Outcome, rows: Rows, design: Design, frame: pd.DataFrame) -> None:
-        self._outcome, table = outcome, _table(rows)
+        self._outcome, table = outcome.unweighted(), _table(rows)
         factors = list(_factors(rows, design, frame))
         self._missed = _MISSED + np.log(max(sum(codes.max() for _, codes, _ in factors), 1))
         self._short = []

@@ -1,5 +1,6 @@
 """Who was at risk when, and who had the event."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -10,7 +11,7 @@ from pandas.api.types import infer_dtype
 
 from gantr_pymc.data.columns import as_numbers, read_columns, select
 from gantr_pymc.data.rows import PerRow
-from gantr_pymc.data.times import DOUBLE_TOLERANCE, snap, tolerance_for
+from gantr_pymc.data.times import DOUBLE_TOLERANCE, snap, tolerance_for, unit_named
 from gantr_pymc.data.transitions import RECURRENCE, Transitions
 from gantr_pymc.guards.messages import listing
 
@@ -28,8 +29,8 @@ class Outcome(PerRow):
     event : ndarray of bool, shape (n,)
     entry : ndarray of float64, shape (n,)
         Zeros without delayed entry.
-    weights : ndarray of int64, shape (n,)
-        How many subjects each row stands for.
+    weights : ndarray, shape (n,)
+        What each row counts for. Without ``repeats``, that is a whole number of subjects.
     unit : str or None
         ``"days"`` if the times came as timedeltas, and otherwise unknown.
     label : str
@@ -51,12 +52,14 @@ class Outcome(PerRow):
     lower : ndarray of float64, shape (n,), optional
         With ``Interval``, the last time at which the event had not happened. It is ``time`` where
         that is exact or censored.
+    repeats : ndarray of int64, shape (n,), optional
+        How many subjects each row stands for, where the weights are fractions.
     """
 
     time: NDArray[np.float64]
     event: NDArray[np.bool_]
     entry: NDArray[np.float64]
-    weights: NDArray[np.int64] = field(compare=False)
+    weights: NDArray = field(compare=False)
     unit: str | None = None
     label: str = "time"
     tolerance: float = DOUBLE_TOLERANCE
@@ -68,6 +71,47 @@ class Outcome(PerRow):
     entered: NDArray[np.float64] | None = field(default=None, compare=False)
     terminal: NDArray[np.bool_] | None = None
     lower: NDArray[np.float64] | None = None
+    repeats: NDArray[np.int64] | None = field(default=None, compare=False)
+
+    @classmethod
+    def stacked(cls, parts: Sequence[Self]) -> Self:
+        """Several as one, in which every row is its own subject."""
+        if parts[1:]:
+            bounded = any(each.lower is not None for each in parts)
+            parts = [
+                replace(x, lower=x.left if bounded else None, repeats=x.counts, subject=None)
+                for x in parts
+            ]
+        return super().stacked(parts)
+
+    @property
+    def counts(self) -> NDArray[np.int64]:
+        """How many subjects each row stands for."""
+        return self.weights if self.repeats is None else self.repeats
+
+    def with_counts(self, counts: NDArray[np.int64]) -> Self:
+        """The same rows for so many subjects each, who weigh what they did."""
+        if self.repeats is None:
+            return replace(self, weights=counts)
+        return replace(self, weights=self.weights / self.repeats * counts, repeats=counts)
+
+    def unweighted(self) -> Self:
+        """The same rows, with each subject counting for one."""
+        return replace(self, weights=self.counts, repeats=None)
+
+    def tempered(self) -> Self:
+        """The same with its heavier subjects counting for about one, for tests that assume that."""
+        each = self.weights / self.counts.clip(1)
+        heavy = np.sqrt(self.counts @ each**4 / max(self.counts @ each**2, 1e-300))
+        if self.repeats is None or heavy <= 1:
+            return self
+        # By a short binary fraction, so that sums of weights stay exact.
+        return replace(self, weights=self.weights * np.ceil(256 / heavy) / 256)
+
+    @property
+    def time_unit(self) -> str | None:
+        """The unit of the times, if their type or their name gives it."""
+        return self.unit or unit_named(self.label)
 
     @property
     def causes(self) -> tuple[str, ...]:
@@ -111,10 +155,10 @@ class Outcome(PerRow):
 
     @property
     def headcount(self) -> int:
-        """The weighted number of subjects."""
+        """The number of subjects."""
         if self.subject is None:
-            return int(self.weights.sum())
-        return int(self.weights[np.unique(self.subject, return_index=True)[1]].sum())
+            return int(self.counts.sum())
+        return int(self.counts[np.unique(self.subject, return_index=True)[1]].sum())
 
     @property
     def interval_censored(self) -> NDArray[np.bool_]:
@@ -144,8 +188,8 @@ class Outcome(PerRow):
 
     @property
     def events(self) -> int:
-        """The weighted number of events."""
-        return int(self.weights[self.event].sum())
+        """The weighted number of events, rounded up."""
+        return int(np.ceil(self.weights[self.event].sum()))
 
     @property
     def exposure(self) -> float:

@@ -1,8 +1,11 @@
 """Reading a formula and a data frame into everything that a model needs."""
 
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Literal, cast
+from numbers import Real
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -12,26 +15,77 @@ from gantr_pymc.data import response, states, subject_checks
 from gantr_pymc.data.columns import (
     Frame,
     as_frame,
-    as_numbers,
     empty_rows,
     is_text,
     is_unusable,
     keep_rows,
-    per_row,
-    read_columns,
     select,
 )
 from gantr_pymc.data.design import Design, learn_design
+from gantr_pymc.data.external import read_counts
 from gantr_pymc.data.formula import slips
 from gantr_pymc.data.formula.parsing import SurvivalFormula, parse_flag, parse_formula
 from gantr_pymc.data.identifiability import check_within_strata, prior_notes, refuse_copied_times
 from gantr_pymc.data.labels import refuse_strays
+from gantr_pymc.data.life_tables import read_background
 from gantr_pymc.data.outcome import Outcome
 from gantr_pymc.data.rows import Rows
 from gantr_pymc.data.sample import Sample
 from gantr_pymc.data.subjects import count_once
 from gantr_pymc.data.transitions import RECURRENCE, Transitions
-from gantr_pymc.guards.messages import listing, refuse_rows, warn
+from gantr_pymc.data.weights import discounted, read_weights, with_sampling_weights
+from gantr_pymc.guards.messages import listing, warn
+
+#: The arguments that add to what the rows and the formula say.
+ADDITIONS = ("earlier", "power", "external", "background", "cure")
+
+
+class _Read(NamedTuple):
+    """A frame's kept rows, their outcome, the weights of all, and how many were incomplete."""
+
+    frame: pd.DataFrame
+    outcome: Outcome
+    weights: np.ndarray
+    dropped: int
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """How a model reads any frame. Unless it is ``wary``, likely slips are let through."""
+
+    formula: SurvivalFormula
+    inputs: tuple[str, ...]
+    missing: str
+    id: str | Literal[False] | None
+    recurrent: bool
+    wary: bool
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        named = (*self.formula.outcome_columns, *self.inputs, *([self.id] if self.id else []))
+        return tuple(dict.fromkeys(named))
+
+    def read(self, frame: pd.DataFrame, weights: str | ArrayLike | None, sampling: bool) -> _Read:
+        parsed, id = self.formula, self.id
+        select(frame, self.columns)
+        # Among nothing but bounds, an empty row may be a subject whose bounds are both missing.
+        only_bounds = parsed.lower is not None and {*frame.columns} == {*parsed.outcome_columns}
+        filled = np.full(len(frame), only_bounds) | ~empty_rows(frame)
+        given = read_weights(weights, frame, filled, sampling=sampling)
+        if id and weights is not None and not sampling:
+            subject_checks.refuse_uneven_weights(select(frame, [id])[id][filled], given[filled])
+        incomplete = np.zeros(len(frame), dtype=bool)
+        if self.missing == "drop":
+            # A subject's state, and its death, follow from all its rows.
+            whole = frame[id] if id and (parsed.kind == "States" or parsed.terminal) else None
+            incomplete = _find_incomplete(select(frame, self.inputs), given > 0, whole)
+        if not (keep := (given > 0) & ~incomplete).any():
+            raise ValueError("No rows are left to fit. Give complete rows with weights above zero.")
+        kept = keep_rows(frame, keep, parsed.outcome_columns)
+        counts = np.ones(len(kept), np.int64) if sampling else given[keep]
+        outcome = _read_histories(parsed, kept, counts, id, self.recurrent, wary=self.wary)
+        outcome = with_sampling_weights(outcome, given[keep]) if sampling else outcome
+        return _Read(kept, outcome, given, int(incomplete.sum()))
 
 
 def read_sample(
@@ -39,23 +93,24 @@ def read_sample(
     frame: Frame,
     *,
     weights: str | ArrayLike | None = None,
+    sampling_weights: str | ArrayLike | None = None,
     missing: Literal["raise", "drop"] = "raise",
     id: str | Literal[False] | None = None,
     recurrent: bool = False,
     terminal: str | None = None,
     saved: bool = False,
+    **additions: Any,
 ) -> Sample:
     """Read and check survival data.
 
     Parameters
     ----------
-    formula, id, recurrent, terminal
-        As for `SurvivalModel`.
+    formula, id, recurrent, terminal, **additions
+        As for `GANTR`. The last are those in `ADDITIONS`.
     frame : DataFrame
         Never changed. Wholly empty rows are ignored.
-    weights : str or array_like, optional
-        Whole numbers, or the name of a column of them. A row counts as that many repeated rows.
-        A Series is matched to the rows by its index, anything else by position.
+    weights, sampling_weights : str or array_like, optional
+        A column's name, or values. A Series is matched by its index, anything else by position.
     missing : {"raise", "drop"}
         What to do with a row whose covariate or stratum is missing or infinite.
     saved : bool
@@ -73,70 +128,152 @@ def read_sample(
     """
     if missing not in ("raise", "drop"):
         raise ValueError(f'missing must be "raise" or "drop", not {missing!r}.')
-    parsed = parse_formula(formula)
-    frame = as_frame(frame)
+    if (sampling := sampling_weights is not None) and weights is not None:
+        raise ValueError("Give weights= for counts of repeats, or sampling_weights=, not both.")
+    weights = sampling_weights if sampling else weights
+    parsed, frame = parse_formula(formula), as_frame(frame)
     if terminal is not None:
         parsed = replace(parsed, terminal=parse_flag("terminal", terminal, frame.columns))
     if not saved:
         slips.refuse_lost_terms(formula, frame)
         slips.refuse_outcome_as_covariate(parsed)
     subject_checks.refuse_clashes(parsed, id, recurrent)
-    columns = tuple(dict.fromkeys(parsed.outcome_columns + parsed.inputs + ((id,) if id else ())))
-    select(frame, columns)
+    given = ((name, additions.get(name)) for name in ADDITIONS)
+    additions = {name: x for name, x in given if x is not None and x is not False}
+    _refuse_clashes(parsed, recurrent, sampling, additions)
+    cure = _read_cure(parsed, additions["cure"]) if "cure" in additions else None
+    if "background" in additions:
+        additions["background"] = read_background(additions["background"])
+    background = additions.get("background")
+    inputs = tuple(dict.fromkeys(k for x in (parsed, cure, background) if x for k in x.inputs))
 
-    # Among nothing but bounds, an empty row may be a subject whose bounds are both missing.
-    only_bounds = parsed.lower is not None and set(frame.columns) == set(parsed.outcome_columns)
-    filled = np.full(len(frame), only_bounds) | ~empty_rows(frame)
-    counts = _read_weights(weights, frame, filled)
-    if id and weights is not None:
-        subject_checks.refuse_uneven_weights(select(frame, [id])[id][filled], counts[filled])
-    incomplete = np.zeros(len(frame), dtype=bool)
-    if missing == "drop":
-        # A subject's state, and its death, follow from all its rows.
-        whole = frame[id] if id and (parsed.kind == "States" or terminal) else None
-        incomplete = _find_incomplete(select(frame, parsed.inputs), counts > 0, whole)
-    keep = (counts > 0) & ~incomplete
-    if not keep.any():
-        raise ValueError("No rows are left to fit. Give complete rows with weights above zero.")
-    kept = keep_rows(frame, keep, parsed.outcome_columns)
+    reader = _Reader(parsed, inputs, missing, id, recurrent, wary=not saved)
+    parts = [own := reader.read(frame, weights, sampling)]
+    if "earlier" in additions:
+        with _about("earlier"):
+            parts.append(_read_earlier(reader, own, as_frame(additions["earlier"]), weights))
+    design, rows, notes = _learn(reader, parts, cure, background)
 
-    outcome = _read_histories(parsed, kept, counts[keep], id, recurrent, wary=not saved)
-    if not saved:
-        slips.refuse_absent_values(parsed, frame[keep])
-        for name in (*parsed.inputs, *filter(None, [id])):
-            if is_text(kept[name]):
-                refuse_strays(kept[name])
-    once = count_once(outcome, select(kept, parsed.inputs))
-    asked = outcome.state is not None and (id,) in parsed.random_effects
-    recurring = id if id and (recurrent or asked) else None
-    design, rows, groups = learn_design(parsed, kept, once, outcome.headcount, recurring)
-    rows = replace(rows, state=states.states_at_origin(outcome))
-    notes = _notes(outcome, groups, _numeric_columns(design, rows, groups))
-    if not saved:
-        refuse_copied_times(rows.matrix, design.names, outcome)
-    if not saved and design.strata:
-        notes += check_within_strata(rows.matrix, rows.strata, _crossed_columns(design))
     weighting = weights if isinstance(weights, str) else weights is not None
-    given = pd.Series(counts, frame.index) if weighting is True else None
-    reading = int(incomplete.sum()), notes, weighting, missing, id, given
-    return Sample(formula, kept, columns, outcome, design, rows, *reading, terminal)
+    series = pd.Series(own.weights, frame.index) if weighting is True else None
+    reading = own.dropped, notes, weighting, missing, id, series, terminal
+    sample = Sample(formula, own.frame, reader.columns, own.outcome, design, rows[0], *reading)
+    outside = {}
+    if "earlier" in additions:
+        additions["earlier"] = parts[1].frame
+        if additions["power"]:
+            outcome = discounted(parts[1].outcome, additions["power"])
+            outside["earlier"] = replace(
+                sample, frame=parts[1].frame, outcome=outcome, rows=rows[1]
+            )
+    if "external" in additions:
+        additions["external"] = as_frame(additions["external"]).copy()
+        with _about("external"):
+            outside["external"] = read_counts(sample, additions["external"])
+    return replace(sample, sampling=sampling, additions=additions, outside=outside)
 
 
 def read_new_outcomes(sample: Sample, newdata: Frame) -> Sample:
     """Other subjects with their outcomes, under a sample's design and its table of transitions."""
-    formula, frame = sample.design.formula, as_frame(newdata)
-    select(frame, [name for name in sample.columns if name != sample.id])
+    design, frame = sample.design, as_frame(newdata)
     id = sample.id and (sample.id if sample.id in frame else None)
     if not id and (sample.is_dynamic or sample.outcome.state is not None):
         select(frame, [str(sample.id)])
-    weights = sample.weighting if sample.weighting in frame.columns else None
-    counts = _read_weights(cast(str | None, weights), frame, ~empty_rows(frame))
-    kept = keep_rows(frame, counts > 0, formula.outcome_columns)
-    reading = counts[counts > 0], id, sample.outcome.recurrent
-    outcome = _read_histories(formula, kept, *reading, wary=True)
+    weights = cast(str, sample.weighting) if sample.weighting in frame.columns else None
+    reader = _Reader(design.formula, design.inputs, "raise", id, sample.outcome.recurrent, True)
+    kept, outcome, *_ = reader.read(frame, weights, sample.sampling and weights is not None)
     outcome = _in_table(outcome, sample.outcome.transitions)
-    rows = replace(sample.design.encode(kept), state=states.states_at_origin(outcome))
-    return replace(sample, frame=kept, outcome=outcome, rows=rows, id=id)
+    rows = replace(design.encode(kept), state=states.states_at_origin(outcome))
+    return replace(sample, frame=kept, outcome=outcome, rows=rows, id=id, outside={})
+
+
+@contextmanager
+def _about(argument: str) -> Iterator[None]:
+    """Say which frame an error is about."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"In {argument}=: {error}") from error
+
+
+def _refuse_clashes(
+    formula: SurvivalFormula, recurrent: bool, sampling: bool, additions: Mapping[str, Any]
+) -> None:
+    power = additions.get("power")
+    if ("earlier" in additions) != (power is not None):
+        raise ValueError("earlier= and power= go together: the rows, and what each counts for.")
+    if power is not None and not (isinstance(power, Real) and 0 <= float(power) <= 1):
+        raise ValueError(f"power must be a number from 0 to 1, not {power!r}.")
+    if sampling and (recurrent or formula.random_effects):
+        raise ValueError(
+            "sampling_weights= is not supported with random effects or recurrent=True, whose "
+            "variance it would bias. Put the groups in strata(), or model the first event."
+        )
+    if recurrent and additions:
+        raise ValueError(f"{next(iter(additions))}= is not supported with recurrent=True.")
+    if formula.kind in ("Causes", "States") and (refused := {*additions} - {"earlier", "power"}):
+        raise ValueError(f"{min(refused)}= takes one kind of event, and not {formula.kind}().")
+
+
+def _read_cure(formula: SurvivalFormula, given: Any) -> SurvivalFormula:
+    """The terms of the cured share, as the formula's own left side would have them."""
+    if given is not True and not isinstance(given, str):
+        raise ValueError(f'cure must be True, or terms such as "~ arm", not {given!r}.')
+    with _about("cure"):
+        terms = parse_formula(f"Surv(t, e) ~ {1 if given is True else given.rpartition('~')[2]}")
+        if terms.strata or terms.offsets or terms.random_effects:
+            raise ValueError("Give plain terms, with no strata, offset or random effect.")
+        cure = replace(formula, strata=(), offsets=(), random_effects=(), random_slopes=())
+        slips.refuse_outcome_as_covariate(cure := replace(cure, terms=terms.terms))
+    return cure
+
+
+def _read_earlier(reader: _Reader, own: _Read, frame: pd.DataFrame, weights: Any) -> _Read:
+    counted = isinstance(weights, str) and weights in frame and own.outcome.repeats is None
+    found = reader.read(frame, weights if counted else None, sampling=False)
+    if found.outcome.unit != own.outcome.unit:
+        raise ValueError("Give times of the same type as the data's: timedeltas, or numbers.")
+    return found._replace(outcome=_in_table(found.outcome, own.outcome.transitions))
+
+
+def _learn(
+    reader: _Reader, parts: list[_Read], cure: SurvivalFormula | None, background: Any
+) -> tuple[Design, list[Rows], tuple[str, ...]]:
+    """One design for these frames together, the rows of each, and notes on their effects."""
+    parsed, id = reader.formula, reader.id
+    frame, outcome = parts[0].frame, Outcome.stacked([each.outcome for each in parts])
+    if parts[1:]:
+        frame = pd.concat([select(each.frame, reader.columns) for each in parts])
+    if reader.wary:
+        slips.refuse_absent_values(parsed, frame)
+        for name in (*reader.inputs, *filter(None, [id])):
+            if is_text(frame[name]):
+                refuse_strays(frame[name])
+
+    once = np.concatenate([count_once(x.outcome, select(x.frame, parsed.inputs)) for x in parts])
+    asked = outcome.state is not None and (id,) in parsed.random_effects
+    recurring = id if id and (reader.recurrent or asked) else None
+    subjects = sum(each.outcome.headcount for each in parts)
+    design, rows, groups = learn_design(parsed, frame, once, subjects, recurring)
+    notes = _notes(outcome, groups, _numeric_columns(design, rows, groups))
+    if reader.wary:
+        refuse_copied_times(rows.matrix, design.names, outcome)
+    if reader.wary and design.strata:
+        notes += check_within_strata(rows.matrix, rows.strata, _crossed_columns(design))
+
+    curing = learn_design(cure, frame, once, subjects, None)[0] if cure else None
+    design = replace(design, inputs=reader.inputs, cure=curing, background=background)
+    rows = design.completed(rows, frame)
+    ends = pairwise(np.cumsum([0, *(len(each.frame) for each in parts)]))
+    split = [
+        replace(rows[first:last], index=x.frame.index, state=states.states_at_origin(x.outcome))
+        for x, (first, last) in zip(parts, ends, strict=True)
+    ]
+    for part, own in zip(parts, split, strict=True) if background else ():
+        demography = np.asarray(own.demography)
+        background.refuse_other_units(demography, part.outcome, own.index)
+        subject_checks.refuse_changing_demography(demography, part.outcome, own.index)
+    return design, split, notes
 
 
 def _in_table(outcome: Outcome, table: Transitions) -> Outcome:
@@ -203,7 +340,7 @@ def read_arrays(
     refuse_unaligned(**columns)
     frame = pd.DataFrame({name: pd.Series(values).array for name, values in columns.items()})
     formula = parse_formula(f"Surv({'' if entry is None else 'entry, '}time, event) ~ 1")
-    counts = _read_weights(None if weights is None else "weights", frame, ~empty_rows(frame))
+    counts = read_weights(None if weights is None else "weights", frame, ~empty_rows(frame))
     outcome = response.read_outcome(formula, frame, counts, wary=False)
     response.refuse_bad_entries(formula, outcome, frame.index)
     return outcome
@@ -231,26 +368,6 @@ def _notes(
         for at, name in enumerate(outcome.causes)
         for note in prior_notes(outcome.of_cause(at), groups, numbers)
     )
-
-
-def _read_weights(
-    weights: str | ArrayLike | None, frame: pd.DataFrame, filled: NDArray[np.bool_]
-) -> NDArray[np.int64]:
-    """Give the number of times that each row counts, which is zero unless it is ``filled``."""
-    counts = filled.astype(np.int64)
-    if weights is None:
-        return counts
-    given = per_row("weights", weights, frame)[counts > 0]
-    plain = read_columns(select(given.to_frame(), [given.name]), "Give every row a weight.")
-    column = as_numbers(plain.iloc[:, 0])
-    refuse_rows(
-        (column < 0) | (column > 2**53 / max(len(frame), 1)) | (column != column.round()),
-        column.index,
-        f"{column.name!r} is not a whole number of subjects",
-        "A weight counts repeats of its row: 0, 1, 2 or more. Sampling weights are not supported.",
-    )
-    counts[counts > 0] = column.to_numpy()
-    return counts
 
 
 def _find_incomplete(

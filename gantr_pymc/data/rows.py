@@ -1,5 +1,6 @@
 """Arrays with an entry for each row of the data, and what it means for two rows to be the same."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
@@ -23,12 +24,25 @@ class PerRow:
     def __getitem__(self, positions: ArrayLike | slice) -> Self:
         rows = positions if isinstance(positions, slice) else take_positions(len(self), positions)
         parts = {each.name: getattr(self, each.name) for each in fields(self)}
-        taken = {name: x[rows] for name, x in parts.items() if isinstance(x, np.ndarray | pd.Index)}
-        return replace(self, **taken)
+        kinds = np.ndarray, pd.Index, PerRow
+        return replace(self, **{name: x[rows] for name, x in parts.items() if isinstance(x, kinds)})
+
+    @classmethod
+    def stacked(cls, parts: Sequence[Self]) -> Self:
+        """The rows of one after those of another, without any array that some of them lack."""
+        found = {}
+        for each in fields(parts[0]) if parts[1:] else ():
+            first, *others = values = [getattr(part, each.name) for part in parts]
+            if isinstance(first, pd.Index):
+                found[each.name] = first.append(others)
+            elif isinstance(first, np.ndarray):
+                found[each.name] = None if any(x is None for x in others) else np.concat(values)
+        return replace(parts[0], **found)
 
     def identity(self) -> NDArray:
         """The numbers that tell rows apart, side by side: (n, any)."""
         parts = [getattr(self, each.name) for each in fields(self) if each.compare]
+        parts = [part.identity() if isinstance(part, PerRow) else part for part in parts]
         return np.column_stack([part for part in parts if isinstance(part, np.ndarray)])
 
 
@@ -54,6 +68,10 @@ class Rows(PerRow):
         In the model of one transition, the `Clock.score` of the time of entering its source.
     state : ndarray of int64, shape (n,), optional
         The subject's state at the origin, where subjects differ in that.
+    demography : ndarray of float64, shape (n, 3), optional
+        As `LifeTable.encode` gives it. Without it, curves are net of background mortality.
+    cure : ndarray of float64, shape (n, q), optional
+        The covariates of the cured share, in their own units.
     """
 
     strata: NDArray[np.int64]
@@ -64,17 +82,19 @@ class Rows(PerRow):
     loadings: NDArray[np.float64] | None = None
     entered: NDArray[np.float64] | None = None
     state: NDArray[np.int64] | None = None
+    demography: NDArray[np.float64] | None = None
+    cure: NDArray[np.float64] | None = None
 
     @property
     def is_plain(self) -> bool:
-        """Whether the strata and the matrix are all that there is to these rows."""
+        """Whether each is one row, whose hazard nothing multiplies."""
         return type(self) is Rows and all(
             x is None for x in (self.offset, self.groups, self.entered)
         )
 
     def plain(self) -> Rows:
-        """The rows with nothing but those."""
-        return Rows(self.strata, self.matrix, self.index)
+        """The rows with nothing but their strata and covariates."""
+        return Rows(self.strata, self.matrix, self.index, cure=self.cure)
 
     def with_columns(self, columns: NDArray[np.intp]) -> Self:
         """The rows with only these columns of the matrix."""

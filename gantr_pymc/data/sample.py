@@ -28,7 +28,8 @@ ONE_SUBJECT_EACH = "unweighted"
 class Pooled(NamedTuple):
     """The distinct rows in order of time, and the position among them of each given row.
 
-    A subject's rows that only continue one another are one row here.
+    A subject's rows that only continue one another are one row here. Any `Sample.outside` rows are
+    among them.
     """
 
     outcome: Outcome
@@ -64,6 +65,12 @@ class Sample:
         Weights that were not a column, for every row that was given.
     terminal : str, optional
         As in `SurvivalModel`.
+    sampling : bool
+        Whether the weights are sampling weights.
+    additions : dict
+        The model's arguments among `reading.ADDITIONS`.
+    outside : dict of str to Sample
+        The rows of ``earlier`` and ``external``. They are in the likelihood, and in no population.
     imposed : dict
         In the sample of one transition, fixed values that its links to the others need.
     resolved : dict
@@ -83,6 +90,9 @@ class Sample:
     id: str | Literal[False] | None = None
     given_weights: pd.Series | None = None
     terminal: str | None = None
+    sampling: bool = False
+    additions: Mapping[str, Any] = field(default_factory=dict)
+    outside: Mapping[str, Sample] = field(default_factory=dict)
     imposed: Mapping[str, Any] = field(default_factory=dict)
     resolved: Mapping[str, Any] = field(default_factory=dict)
 
@@ -90,11 +100,33 @@ class Sample:
     def pooled(self) -> Pooled:
         """Identical rows merged: less work, and the same arithmetic in any order of the rows."""
         outcome, opening, joined = join_rows(self.outcome, self.rows)
-        rows = self.rows[opening]
+        others = [each.pooled for each in self.outside.values()]
+        outcome = Outcome.stacked([outcome, *(each.outcome for each in others)])
+        rows = Rows.stacked([self.rows[opening], *(each.rows for each in others)])
         first, inverse = distinct_rows(outcome, rows)
-        weights = np.bincount(inverse, outcome.weights).astype(np.int64)
-        outcome = replace(outcome[first], weights=weights, subject=None)
+        weights = np.bincount(inverse, outcome.weights).astype(outcome.weights.dtype)
+        repeats = (
+            None if outcome.repeats is None else np.bincount(inverse, outcome.repeats).astype(int)
+        )
+        outcome = replace(outcome[first], weights=weights, repeats=repeats, subject=None)
         return Pooled(outcome, rows[first], inverse[joined])
+
+    @cached_property
+    def individual(self) -> Sample:
+        """The same without any external counts, which pilots cannot read."""
+        others = {name: each for name, each in self.outside.items() if name != "external"}
+        return self if len(others) == len(self.outside) else replace(self, outside=others)
+
+    def seen(self, name: str) -> pd.Series:
+        """A covariate's values in these rows and in any earlier ones."""
+        frames = [self.frame, self.additions.get("earlier")]
+        return pd.concat([select(each, [name])[name] for each in frames if each is not None])
+
+    @property
+    def time_unit(self) -> str | None:
+        """The unit of the times, if anything tells it."""
+        background = self.design.background
+        return (background and background.time_unit) or self.outcome.time_unit
 
     @cached_property
     def counts(self) -> NDArray[np.int64]:
@@ -161,11 +193,14 @@ class Sample:
         """What a model's likelihood must provide for, by the names that it has in a formula."""
         parts = self.rows.groups, self.rows.loadings, self.rows.offset, self.outcome.lower
         names = "(1 | group)", "(1 + x | group)", "offset()", "Interval()"
-        return [name for name, part in zip(names, parts, strict=True) if part is not None]
+        found = [name for name, part in zip(names, parts, strict=True) if part is not None]
+        return found + [
+            f"{name}=" for name in (*["sampling_weights"] * self.sampling, *self.additions)
+        ]
 
     def describe(self) -> list[str]:
         """Lines about the data, for printing."""
-        outcome = self.outcome
+        outcome = self.outcome.unweighted()
         data = f"{len(outcome)} rows"
         if outcome.headcount != len(outcome):
             data += f" for {outcome.headcount} subjects"
@@ -177,10 +212,27 @@ class Sample:
             data += f"; {self.dropped} incomplete rows dropped"
         effects = [f"{each.name}, {len(each.levels)} groups" for each in self.design.random_effects]
         lines = [f"Data: {data}", *(f"Random effect: {each}" for each in effects)]
+        if self.sampling:
+            weights = self.outcome.weights[self.first_rows(None)]
+            size = weights.sum() ** 2 / (weights @ weights)
+            lines.append(f"Sampling weights: worth {size:.0f} subjects, by Kish's formula")
+        lines += [f"{name.capitalize()}: {x}" for name, x in self.stated_additions().items()]
         if self.design.formula.kind == "States" and outcome.causes:
             table = count_transitions(outcome).to_string().splitlines()
             lines += ["Transitions:", *(f"  {line}".rstrip() for line in table)]
         return lines
+
+    def stated_additions(self) -> dict[str, str]:
+        """Each of the `additions` in a few words."""
+        found = {name: str(each) for name, each in self.additions.items()}
+        if "earlier" in found:
+            found["earlier"] = f"{len(self.additions['earlier'])} rows"
+        if counts := self.outside.get("external"):
+            found["external"] = (
+                f"{len(self.additions['external'])} rows of counts from {counts.outcome.origin:g} "
+                f"to {counts.outcome.end:g}, with {counts.outcome.events} deaths"
+            )
+        return found
 
     def as_population(self, rows: Rows, chosen: Container[str] = ()) -> Rows:
         """The rows as standing for others like them, unless the subject's column was ``chosen``."""
@@ -229,13 +281,20 @@ class Sample:
         return replace(self, frame=frame, outcome=self.outcome[rows], rows=self.rows[rows])
 
     def repeated(self) -> Sample:
-        """Each row as often as it counts, so that every weight is one."""
-        subjects = self.subset(np.arange(len(self.rows)).repeat(self.outcome.weights))
+        """A row for each subject."""
+        subjects = self.subset(np.arange(len(self.rows)).repeat(self.outcome.counts))
         ones = np.ones(len(subjects.rows), np.int64)
-        return replace(subjects, outcome=replace(subjects.outcome, weights=ones))
+        return replace(subjects, outcome=subjects.outcome.with_counts(ones))
 
-    def weights_for(self, data: Frame) -> str | np.ndarray | None:
-        """The weights under which other data are read as these were."""
+    def reading_for(self, data: Frame, changed: Container[str]) -> dict[str, Any]:
+        """The arguments that read other data as these were, but for ``changed`` weights."""
+        found = {"id": self.id, "recurrent": self.outcome.recurrent, "missing": self.missing}
+        found |= {"terminal": self.terminal, **self.additions}
+        if "weights" in changed or "sampling_weights" in changed:
+            return found
+        return found | {"sampling_weights" if self.sampling else "weights": self._weights_for(data)}
+
+    def _weights_for(self, data: Frame) -> str | np.ndarray | None:
         if getattr(data, "attrs", {}).get(ONE_SUBJECT_EACH):
             return None
         if isinstance(self.weighting, str) or not self.weighting:

@@ -200,7 +200,8 @@ def with_deaths(outcome: Outcome, died: pd.Series, ids: pd.Series) -> Outcome:
 
 def count_transitions(outcome: Outcome) -> pd.DataFrame:
     """How many moves there were from each state to each, and how many stays were censored."""
-    table, counts = outcome.transitions, np.zeros((len(outcome.transitions.states),) * 2, int)
+    outcome, table = outcome.unweighted(), outcome.transitions
+    counts = np.zeros((len(table.states),) * 2, int)
     for at, move in enumerate(table.moves):
         counts[move] = outcome.of_cause(at).events
     lost = outcome.informative & ~outcome.absorbed

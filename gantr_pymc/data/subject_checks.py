@@ -217,3 +217,11 @@ def _links_rows(outcome: Outcome, column: pd.Series, fewest: int) -> bool:
     gaps = outcome.entry[later] - outcome.time[earlier]
     touching = max((gaps == 0).sum(), (gaps == 1).sum())
     return bool((gaps >= 0).all() and touching >= max(_FEWEST_LINKS, len(gaps) / 2))
+
+
+def refuse_changing_demography(demography: np.ndarray, outcome: Outcome, index: pd.Index) -> None:
+    """Refuse an age or a year that is brought up to date along a subject's rows."""
+    first = np.unique(outcome.owner, return_index=True)[1][outcome.owner]
+    fault = "A column of the life table changes within a subject"
+    mend = "Give its value at time zero in every row. Age and year advance by themselves."
+    refuse_rows((demography != demography[first]).any(axis=1), index, fault, mend)

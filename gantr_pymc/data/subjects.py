@@ -27,7 +27,7 @@ def count_once(outcome: Outcome, covariates: pd.DataFrame) -> NDArray[np.int64]:
     if outcome.subject is not None:
         codes = [outcome.subject, *(pd.factorize(x)[0] for _, x in covariates.items())]
         counted[counted] = ~pd.DataFrame(np.transpose(codes)[counted]).duplicated().to_numpy()
-    return outcome.weights * counted
+    return outcome.counts * counted
 
 
 def join_rows(
@@ -42,6 +42,7 @@ def join_rows(
     order = in_order(outcome)
     before, after = outcome[order[:-1]], outcome[order[1:]]
     continues = (before.subject == after.subject) & (before.time == after.entry) & ~before.event
+    continues &= before.weights == after.weights
     if rows is not None:
         continues &= ~np.diff(rows.identity()[order], axis=0).any(axis=1)
     return _joined(outcome, order, continues)

@@ -1,5 +1,7 @@
 """The rule for times that differ only by rounding error."""
 
+import re
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -7,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 # tolerance would invent ties in large samples of continuous times.
 DOUBLE_TOLERANCE = 1e-10
 SINGLE_TOLERANCE = 4 * float(np.finfo(np.float32).eps)
+_PER_YEAR = {"years": 1.0, "months": 12.0, "weeks": 365.25 / 7, "days": 365.25}
 
 
 def is_single_precision(dtype: object) -> bool:
@@ -68,3 +71,16 @@ def snap(times: NDArray, observed: NDArray, tolerance: float) -> NDArray[np.floa
 def _magnitude(values: NDArray, distinct: NDArray) -> NDArray:
     # A quartile, because one wild time would set the maximum and merge all the others.
     return np.maximum(np.abs(values), np.quantile(np.abs(distinct), 0.75, method="higher"))
+
+
+def unit_named(label: str) -> str | None:
+    """The unit in a column's name such as ``years`` or ``os_months``, if it has one."""
+    found = re.fullmatch(rf"(?:\w*_)?({'|'.join(_PER_YEAR)})(?:_\w*)?", label.lower())
+    return found and found[1]
+
+
+def per_year(unit: str | None) -> float:
+    """How many of this unit of time make a year."""
+    if unit not in _PER_YEAR:
+        raise ValueError(f"Give the unit of the data's times as time_unit=, one of {[*_PER_YEAR]}.")
+    return _PER_YEAR[unit]

@@ -1,10 +1,9 @@
 """The result of fitting any model.
 
-Its methods only read their arguments and pass them on. Those that belong to the layers above,
-`workflow` and `storage`, import that package as their first statement.
+Its methods only read their arguments and pass them on. Those that belong to `workflow`, the
+layer above, import it as their first statement.
 """
 
-import os
 import platform
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,26 +18,22 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from gantr_pymc.core.hazard import Coefficient
 from gantr_pymc.data import Rows
-from gantr_pymc.fit.plotting import CurvePlots
+from gantr_pymc.fit.result import Result
 from gantr_pymc.fit.summary import (
-    summarise_hazard_ratios,
     summarise_modes,
     summarise_parameters,
-    summarise_variation,
 )
 from gantr_pymc.guards.limits import read_seed, refuse_large
 from gantr_pymc.plots.curves import plot_drawn_curves
-from gantr_pymc.plots.display import Displayed, Shown, Verdict
 from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.estimand import Estimand
 from gantr_pymc.results.estimand.replicates import predictive_tree, replicate_curves
+from gantr_pymc.results.forecast import Forecast, make_forecast
 
 if TYPE_CHECKING:
     from gantr_pymc import workflow
 
-_METHODS = {"nuts": "NUTS", "map": "MAP with draws around the mode", "vi": "Variational inference"}
 _PACKAGES = "gantr-pymc pymc pytensor nutpie numba arviz numpy scipy pandas xarray formulaic"
 
 
@@ -49,7 +44,7 @@ def current_versions() -> dict[str, str]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(CurvePlots, Displayed):
+class Fit(Result):
     """A fitted model. `SurvivalModel.fit` makes one.
 
     With delayed entry, every curve is conditional on survival to the first entry.
@@ -89,6 +84,11 @@ class Fit(CurvePlots, Displayed):
         return workflow.for_arviz(self.posterior, self.random_seed)
 
     @property
+    def fits(self) -> tuple[Fit, ...]:
+        """This fit alone, where a `PooledFit` has several."""
+        return (self,)
+
+    @property
     def discarded(self) -> tuple[str, ...]:
         """A sentence on each earlier run that fitting gave up, and why. Most fits have none."""
         return self.posterior.discarded
@@ -104,35 +104,6 @@ class Fit(CurvePlots, Displayed):
         {'beta[arm[T.test]]': -0.03, 'beta[karno]': -0.03}
         """
         return summarise_parameters(self.posterior, prob)
-
-    def hazard_ratios(self, prob: float = 0.95) -> pd.DataFrame:
-        """Each coefficient's hazard ratio, as its posterior median and interval.
-
-        A ratio is per unit of its covariate, with the others held fixed. Where ``effect`` says that
-        it varies in time, it is a geometric mean over the events. The table is empty for a model
-        whose coefficients are not log hazard ratios: use `effect` there.
-
-        Examples
-        --------
-        >>> fit.hazard_ratios().loc["karno", "hazard ratio"].round(2).item()
-        0.97
-        """
-        return summarise_hazard_ratios(*self._coefficients, prob)
-
-    def time_variation(self) -> pd.DataFrame:
-        """For each term, whether its effect varies in time, and by how much.
-
-        ``effect`` says that it does if a 95% band for all its departures at once leaves out zero
-        somewhere. The numbers are for the ``coefficient`` that changes most: its lowest and highest
-        hazard ratio with their times, and the probability that its trend is upward. The table is
-        empty for a model whose risks are not ordered in time.
-        """
-        return summarise_variation(*self._coefficients)
-
-    @cached_property
-    def _coefficients(self) -> tuple[dict[str, Coefficient], dict[str, str]]:
-        hazards, draws = self.model.hazards, self.posterior.draws
-        return hazards.log_hazard_ratios(draws), hazards.time_variation(draws)
 
     def modes(self) -> pd.DataFrame:
         """A MAP fit's distinct modes, the highest first, and how many starts reached each."""
@@ -241,6 +212,50 @@ class Fit(CurvePlots, Displayed):
         curves = replicate_curves(self.posterior, by, draws, prob, seed, given, until)
         return plot_drawn_curves(curves, by, self._kind.labels(given), prob, ax, prior=False)
 
+    def forecast(
+        self,
+        *,
+        ongoing: str | ArrayLike | None = None,
+        recruits: int = 0,
+        accrual: ArrayLike | None = None,
+        dropout: float = 0,
+        cut: Any = None,
+        time_unit: str | None = None,
+        random_seed: int | None = None,
+    ) -> Forecast:
+        """Simulate the rest of a running trial, to tell when its further events will come.
+
+        Parameters
+        ----------
+        ongoing : str or array_like, optional
+            Flags the censored subjects who are still followed. By default all are, so give it if
+            any have dropped out.
+        recruits : int
+            How many more will join. They are like those so far.
+        accrual : float or array_like, optional
+            The time over which they join at an even rate, or each one's time of joining.
+        dropout : float
+            The hazard of dropping out, for each unit of time.
+        cut : date, optional
+            The date of the data, from which the forecast's times run.
+        time_unit : {"years", "months", "weeks", "days"}, optional
+            That of the data, for dates, as in `rmst`.
+        random_seed : int, optional
+            By default, the fit's.
+
+        Returns
+        -------
+        Forecast
+
+        Examples
+        --------
+        >>> fit.forecast(recruits=50, accrual=180).events([90, 365]).summary().shape
+        (2, 4)
+        """
+        seed = self.random_seed if random_seed is None else read_seed(random_seed)
+        plan = recruits, accrual, dropout
+        return make_forecast(self.posterior, ongoing, plan, (cut, time_unit), seed)
+
     def loo(self, draws: int | None = None) -> Any:
         """Each subject's log predictive score given all the others, as ``az.compare`` takes it.
 
@@ -259,34 +274,6 @@ class Fit(CurvePlots, Displayed):
         from gantr_pymc import workflow
 
         return workflow.loo_scores(self.posterior, draws)
-
-    def validate(
-        self, newdata: pd.DataFrame, times: ArrayLike | None = None, *, censoring: str | None = None
-    ) -> workflow.Validation:
-        """Score this fit's curves on other subjects, with no refit.
-
-        Parameters
-        ----------
-        newdata : DataFrame
-            With the outcome's columns and the covariates, in the units of the training data.
-        times : array_like, optional
-            As in `cross_validate`.
-        censoring : {"covariates", "independent"}, optional
-            Whether the weights for censoring come from a Cox model of it on the covariates, or from
-            Kaplan-Meier. By default the former, if a test at the 10% level finds a dependence.
-
-        Returns
-        -------
-        Validation
-
-        Examples
-        --------
-        >>> list(fit.validate(veteran, [30, 90, 180]).summary().index)
-        ['brier', 'log_score', 'concordance', 'auc']
-        """
-        from gantr_pymc import workflow
-
-        return workflow.validate(self.posterior, newdata, times, censoring)
 
     def sensitivity(self, estimand: Estimand | None = None) -> pd.DataFrame:
         """``az.psense_summary`` of the main parameters, or of an estimand from this fit.
@@ -311,47 +298,6 @@ class Fit(CurvePlots, Displayed):
         from gantr_pymc import workflow
 
         return workflow.with_estimand(self.posterior, estimand)
-
-    def scenarios(
-        self,
-        priors: Mapping[str, Mapping[str, Any]],
-        estimand: Callable[[Fit], Estimand | Mapping[str, Estimand]],
-        *,
-        n_jobs: int | None = None,
-        progressbar: bool = True,
-        **options: Any,
-    ) -> workflow.ScenarioStudy:
-        """Refit under other priors or structures, and compute estimands under each.
-
-        Parameters
-        ----------
-        priors : dict of str to dict
-            For each scenario's name, what differs from this fit: priors by their names, and the
-            model's ``formula`` or options such as ``risks`` and ``knots`` by theirs.
-        estimand : callable
-            Takes a fit, as in ``lambda fit: fit.rmst(newdata, 365).difference()``. It may return
-            a dict of several estimands.
-        n_jobs, progressbar
-            As in `cross_validate`.
-        **options
-            Arguments of `SurvivalModel.fit` that differ from this fit's.
-
-        Returns
-        -------
-        ScenarioStudy
-
-        Examples
-        --------
-        >>> sceptic = {"beta": {"arm[T.test]": gantr.Prior.hazard_ratio(0.8, 1.25)}}
-        >>> def gain(fit):
-        ...     return fit.rmst(gantr.standardise("arm"), tau=365).difference()
-        >>> study = fit.scenarios({"sceptic": sceptic}, gain, progressbar=False)
-        >>> list(study.estimands)
-        ['as fitted', 'sceptic']
-        """
-        from gantr_pymc import workflow
-
-        return workflow.run_scenarios(self, priors, estimand, n_jobs, progressbar, options)
 
     def sweep(
         self,
@@ -418,56 +364,6 @@ class Fit(CurvePlots, Displayed):
         asked = coefficient, estimand, prob, reweight, progressbar, options
         return workflow.find_tipping_point(self, *asked)
 
-    def report(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        by: str | None = None,
-        estimands: Sequence[Estimand] | Estimand = (),
-        scenarios: Sequence[workflow.ScenarioStudy] | workflow.ScenarioStudy | None = None,
-        validation: workflow.Validation | None = None,
-    ) -> None:
-        """Write one self-contained HTML page about this fit.
-
-        Parameters
-        ----------
-        path : str or path
-        by : str, optional
-            The column that groups the curves. By default it is the first covariate with at
-            most four values.
-        estimands : sequence of Estimand
-            Each gets a plot, a table and its prior sensitivity.
-        scenarios : ScenarioStudy or sequence of them, optional
-            From `scenarios`, `sweep` or `tipping_point`.
-        validation : Validation, optional
-        """
-        from gantr_pymc import workflow
-
-        workflow.write_report(self, path, by, estimands, scenarios or (), validation)
-
-    def save(self, path: str | os.PathLike[str], *, keep: str | Sequence[str] = ()) -> None:
-        """Write the fit to one netCDF file, which `gantr_pymc.load` and ArviZ can read.
-
-        The file holds every training row's values in the columns that the model uses, and no row
-        labels. Subjects' ids become numbers, unless the formula or ``keep`` names their column.
-        If writing fails, a file that was at ``path`` stays as it was.
-
-        Parameters
-        ----------
-        path : str or path
-        keep : str or list of str
-            Further columns to save, such as those for ``by=`` or ``folds=``.
-
-        Examples
-        --------
-        >>> fit.save("fit.nc", keep="celltype")
-        >>> list(gantr.load("fit.nc").model.sample.frame)
-        ['time', 'event', 'arm', 'karno', 'celltype']
-        """
-        from gantr_pymc import storage
-
-        storage.save(self, path, keep)
-
     def refit_options(self, **changes: Any) -> dict[str, Any]:
         """The arguments of `SurvivalModel.fit` that gave this fit, with some changed."""
         # One method's options mean nothing to the other.
@@ -490,12 +386,3 @@ class Fit(CurvePlots, Displayed):
         outcome = self.model.sample.outcome
         curves["time"].attrs = {"long_name": outcome.label}
         return curves.rename("survival").assign_attrs(origin=outcome.origin)
-
-    def _shown(self) -> list[Shown]:
-        heading = f"{type(self.model).__name__} fit: {self.model.sample.formula}"
-        draws = f"{_METHODS[self.method]}, {self.posterior.count} draws, seed {self.random_seed}"
-        parts: list[Shown] = [heading, draws, *self.discarded, ""]
-        if len(ratios := self.hazard_ratios()):
-            parts += ["Hazard ratios", ratios, ""]
-        verdict = Verdict(self._diagnosis.verdict, self._diagnosis.passed)
-        return [*parts, "The model's parameters", self.summary(), "", verdict]

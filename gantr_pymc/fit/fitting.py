@@ -13,6 +13,7 @@ from gantr_pymc.core.correlated_effects import correlate_effects
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.multipliers import effect_names
 from gantr_pymc.core.posterior import Posterior, apart, arrange, together
+from gantr_pymc.core.sandwich import with_sandwich
 from gantr_pymc.fit.fit import Fit
 from gantr_pymc.guards.interrupts import interruptible
 from gantr_pymc.guards.limits import MAX_DRAWS, Seed, read_choice, read_count, read_seed
@@ -32,6 +33,7 @@ from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.diagnostics.advice import check_fit
 from gantr_pymc.results.diagnostics.averages import check_averages
 from gantr_pymc.results.diagnostics.dispersion import check_dispersion
+from gantr_pymc.results.diagnostics.outside import check_outside
 from gantr_pymc.results.diagnostics.prior_conflict import check_default_priors
 
 # A larger rehearsal starts the real search nearer to the mode, and itself takes longer.
@@ -153,6 +155,7 @@ def _checked(model: SurvivalModel, tree: xr.DataTree, seed: int) -> list[_Checke
 
 
 def _check_part(model: SurvivalModel, tree: xr.DataTree, seed: int) -> _Checked:
+    tree = with_sandwich(model, tree) if model.sample.sampling else tree
     posterior = arrange(tree, model).with_latent_draws(np.random.default_rng([seed, 1]))
     if posterior.from_chains:
         variables = tree["posterior"].to_dataset().drop_vars(model.unidentified, errors="ignore")
@@ -171,7 +174,7 @@ def _check_part(model: SurvivalModel, tree: xr.DataTree, seed: int) -> _Checked:
 def _diagnosed(posterior: Posterior, checks: list[Check]) -> Diagnosis:
     misfits, tally = check_fit(posterior)
     others = *check_dispersion(posterior), *check_default_priors(posterior)
-    return Diagnosis((*checks, *misfits, *others), tally)
+    return Diagnosis((*checks, *check_outside(posterior), *misfits, *others), tally)
 
 
 def _concluded(

@@ -17,8 +17,10 @@ from gantr_pymc.core.multipliers import multiplier_parameters
 from gantr_pymc.core.parameters import Parameter, coefficients
 from gantr_pymc.core.priors import format_numbers
 from gantr_pymc.data import Rows
-from gantr_pymc.gantr.likelihood.centre import IntervalLikelihood
+from gantr_pymc.data.reading import ADDITIONS
+from gantr_pymc.gantr.likelihood.centre import CentreLikelihood
 from gantr_pymc.gantr.likelihood.contract import Likelihood
+from gantr_pymc.gantr.likelihood.cure import CureLikelihood
 from gantr_pymc.gantr.likelihood.integrated import MarginalLikelihood
 from gantr_pymc.gantr.likelihood.process import first_stage
 from gantr_pymc.gantr.regressions.latent_risks import (
@@ -35,6 +37,8 @@ from gantr_pymc.guards.limits import read_choice
 from gantr_pymc.inference.checks import Check
 
 _SCALES = ("b", "spline", "own_level", "own_shape")
+# What only the centre's likelihood provides for.
+_CENTRAL = ("Interval()", "sampling_weights=", *(f"{name}=" for name in ADDITIONS))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -75,6 +79,9 @@ class GANTR(SurvivalModel):
         jump. By default they follow the events, with more wherever a quick fit is off.
     windows : sequence of float, optional
         The time at which each latent risk peaks. By default they are placed as the knots are.
+    drift : float, optional
+        How far the hazard may move after the data end. Each time that the time since the origin
+        doubles, it is 95% sure to stay within this factor of where it was. The default is 2.7.
     nodes : int, optional
         Score nodes in each component, a power of two. By default a fit starts with few, and takes
         more if its check of their error asks for that.
@@ -94,6 +101,21 @@ class GANTR(SurvivalModel):
     terminal : str, optional
         With ``recurrent``, the column that is true where a row ends in death, or a comparison such
         as ``"state == 'death'"``. Death then has a hazard too, on which a subject's effect acts.
+    sampling_weights : str or array_like, optional
+        Survey, propensity or censoring weights, on any scale. Intervals then have the sandwich's
+        width, and averages use the weights. With ``id=``, they may change along a subject's rows.
+    earlier : DataFrame, optional
+        The rows of earlier patients, for a power prior. They are in no average.
+    power : float, optional
+        What each of those counts for, from 0 to 1.
+    external : DataFrame, optional
+        Counts of survivors from elsewhere: ``start``, ``stop``, ``at_risk``, ``survived`` and the
+        covariates. `expert` makes such a row from an interval.
+    background : LifeTable or DataFrame, optional
+        The population's mortality, or a frame of ``time`` and ``hazard`` that serves everyone.
+        Effects then act on the excess hazard.
+    cure : bool or str
+        Whether a share of subjects has no excess hazard, or that share's terms, as in ``"~ arm"``.
     clock : {"forward", "reset"} or dict, optional
         With ``States``, whether risk runs on the time since the origin or on that since entering
         the state, for all transitions or for each. By default the data choose.
@@ -115,6 +137,7 @@ class GANTR(SurvivalModel):
     score: Score | None = None
     knots: Sequence[float] | None = None
     windows: Sequence[float] | None = None
+    drift: float | None = None
     nodes: int | None = None
     recipe: Literal["paper"] | None = None
 
@@ -122,8 +145,8 @@ class GANTR(SurvivalModel):
         "offset()",
         "(1 | group)",
         "(1 + x | group)",
-        "Interval()",
         "shared=",
+        *_CENTRAL,
     )
 
     def set_up(self) -> None:
@@ -144,17 +167,18 @@ class GANTR(SurvivalModel):
             self.parameters |= first_stage(self.sample.pooled.outcome, process)
 
     def _choose_likelihood(self) -> Likelihood:
-        if self.sample.outcome.lower is None:
+        if not (central := [name for name in self.sample.needs if name in _CENTRAL]):
             by_median = self._base == "learned" and "gamma" not in self.priors
             options = self._score, self._base, self.nodes, self.recipe, by_median
             return MarginalLikelihood(self.sample, self.structure, *options)
         given = [name for name in ("score", "nodes", "recipe") if getattr(self, name) is not None]
         if given or self.base == "homogeneous":
             raise ValueError(
-                f"Interval() with {(given or ['a homogeneous base'])[0]} is not supported. "
+                f"{central[0]} with {(given or ['a homogeneous base'])[0]} is not supported. "
                 "It fits the model's smooth centre, which has no random measure."
             )
-        return IntervalLikelihood(self.sample, self.structure)
+        kind = CureLikelihood if self.sample.design.cure else CentreLikelihood
+        return kind(self.sample, self.structure)
 
     @cached_property
     def structure(self) -> Structure:
@@ -163,7 +187,7 @@ class GANTR(SurvivalModel):
         chosen = self.regression or self.sample.design.strata or self.windows is not None
         if risks is None and not chosen:
             risks = self._score.size
-        options = risks, self._base, self.regression, self.knots, self.windows
+        options = risks, self._base, self.regression, self.knots, self.windows, self.drift
         return self.sample.resolved.get("structure") or choose_structure(self.sample, *options)
 
     @property
@@ -213,7 +237,12 @@ class GANTR(SurvivalModel):
 
     @interruptible()
     def leave_one_out(self, draws: xr.Dataset) -> np.ndarray:
-        return self.likelihood.leave_one_out(draws)[:, self.sample.pooled.inverse]
+        if self.sample.sampling:
+            raise ValueError("LOO is not supported with sampling_weights=. Use cross_validate.")
+        return self.pooled_terms(draws)[:, self.sample.pooled.inverse]
+
+    def pooled_terms(self, draws: xr.Dataset) -> np.ndarray:
+        return self.likelihood.leave_one_out(draws)
 
     def log_prior_ratio(self, earlier: Self, draws: xr.Dataset) -> np.ndarray | None:
         """A prior on beta also sets the scale of its departures, which then weigh in."""
@@ -257,12 +286,13 @@ class GANTR(SurvivalModel):
 
     def settings(self) -> dict[str, Any]:
         resolved = {"base": self._base, **self.likelihood.settings(), "structure": self.structure}
-        return super().settings() | resolved
+        return {k: x for k, x in (super().settings() | resolved).items() if k != "drift" or x}
 
     def describe(self) -> list[str]:
         placement = self.structure.profile.placement()
         lines = [f"Risks: {', '.join(self.risk_names)}", f"Base measure: {self._base}"]
         lines += [f"  {name} at {format_numbers(times)}" for name, times in placement.items()]
+        lines += [f"  drift after follow-up: a factor of {self.drift:g}"] if self.drift else []
         if self.structure.measures > 1:
             lines.append(f"Strata: {self.structure.measures}, each with a measure of its own")
         return lines + self.likelihood.describe()

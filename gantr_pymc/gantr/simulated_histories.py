@@ -41,6 +41,7 @@ def draw_histories(
     for part, drawn in parts:
         grid = tracing_times(part.sample.outcome, 0, limit.max(), part.smooth)
         logs = part.given_groups(drawn, part.sample.design.narrow(rows), grid)[0]
+        logs = logs - part.background_hazard(rows, grid)
         curves.append((grid, np.minimum(-logs, 1e100), float(drawn.get(ENTRY_EFFECT, [0])[0])))
 
     state = np.zeros(len(rows), int) if rows.state is None else rows.state

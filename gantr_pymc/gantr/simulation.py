@@ -5,8 +5,6 @@ living subjects' summed <f, V>, and b = 1 + <R_j, V> for the training data, thos
 log1p(A / b) for each node V. So the simulation goes from one event time to the next.
 """
 
-from typing import cast
-
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -47,8 +45,8 @@ def simulate(
 ) -> pd.DataFrame:
     """Draw one data set: parameters, then a path of the measure, then everybody's event time.
 
-    The draw is exact, ties included. With causes, states or recurrences, whole histories are drawn
-    from a path on its grid, so only the larger ties are kept.
+    The draw is exact, ties included. With causes, states, recurrences or the model's centre, whole
+    histories are drawn from a path on its grid, so only the larger ties are kept.
 
     Parameters
     ----------
@@ -112,10 +110,10 @@ def simulate(
     if (limit < start).any():
         raise ValueError("censoring must not come before entry.")
 
-    if outcome.causes or outcome.recurrent:
+    if outcome.causes or outcome.recurrent or not isinstance(model.likelihood, MarginalLikelihood):
         return _with_histories(source, newdata, rows, start, limit, rng)
 
-    likelihood = cast(MarginalLikelihood, model.likelihood)
+    likelihood = model.likelihood
     measure = likelihood.measure([limit.max()])
     if isinstance(source, GANTR):
         draw, measure = _prior_draw(model, rng), measure.without_data()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from gantr_pymc.gantr.baseline.effect_sizes import departure_scales, effect_size
 from gantr_pymc.gantr.baseline.heterogeneity import strata_scales
 from gantr_pymc.gantr.baseline.knots import (
     ends_in_plateau,
+    knots_for_counts,
     pilot_power,
     place_knots,
     place_knots_among_intervals,
@@ -69,10 +71,16 @@ def choose_structure(
     regression: Regression | None,
     knots: Sequence[float] | None,
     windows: Sequence[float] | None,
+    drift: float | None,
 ) -> Structure:
     """Resolve the arguments of `GANTR` that have the same names, and refuse clashes."""
     _refuse_clashes(risks, base, regression, knots, windows)
-    (outcome, rows, _), design = sample.pooled, sample.design
+    if drift is not None and not (
+        base == "learned" and isinstance(drift, Real) and 1 <= drift < 1e3
+    ):
+        raise ValueError(f"drift is a factor of one or more, for a learned base, not {drift!r}.")
+    (observed, rows, _), design = sample.individual.pooled, sample.design
+    outcome = observed = observed.tempered()
     strata, linear = len(design.strata), regression is None
     # The paper's multiple-sample model spends the risks on the strata, at a cost of their square.
     proportional = not design.names or (base == "homogeneous" and strata > 0)
@@ -102,7 +110,7 @@ def choose_structure(
     else:
         count = max(size for size in _SIZES if size[0] <= outcome.events)[1]
         placed = Windows.spread(outcome, count, with_zero=True).filled(outcome)
-        placed = replace(placed, peaks=resolvable(placed.peaks, sample.outcome))
+        placed = replace(placed, peaks=resolvable(placed.peaks, observed))
 
     bins, centred = Bins(outcome, rows.strata, max(strata, 1)), rows.matrix - design.center
     pilot = Cox(bins, centred, rows.offset, design.coding, Windows(np.zeros(1)))
@@ -111,11 +119,18 @@ def choose_structure(
     if windows is None and risks is None and not bounded and len(placed.peaks) > 1:
         cox = cox.refined(pilot)
     if knots is None and bounded:
-        bends = Bends(place_knots_among_intervals(bins, sample.pooled.outcome))
+        bends = Bends(place_knots_among_intervals(bins, observed))
     elif knots is None:
         bends = Bends(place_knots(bins, cox.exposure.sum(axis=0)))
     else:
         bends = Bends(_read_times("knots", knots, 2, outcome))
+
+    end = observed.end if knots is None else bends.times[-1]
+    if knots is None and (counts := sample.outside.get("external")):
+        bends, end = (
+            Bends(knots_for_counts(bends.times, counts.outcome)),
+            max(end, counts.outcome.end),
+        )
 
     own: dict[str, Any] = {}
     if linear and strata > 1:
@@ -125,10 +140,12 @@ def choose_structure(
     elif regression is not None:
         own = {"curves": len(regression.risks(sample)), "dim": "risk", "shape_scale": 0.5}
         own["level_scale"] = None if regression.sets_levels else 1.0
-    own["plateau"] = knots is not None or ends_in_plateau(outcome)
+    # A cured share is the plateau, and counts say what follows the last event.
+    open_ended = not design.cure and bends.times[-1] <= observed.end
+    own["plateau"] = knots is not None or (open_ended and ends_in_plateau(outcome))
     own["power"] = 0 if knots is not None else pilot_power(bins, pilot.exposure.sum(axis=0))
-    span = sample.outcome.origin, sample.outcome.end if knots is None else bends.times[-1]
-    profile = lay_steps(bends, cox.windows, heaps, span, measures=measures, **own)
+    profile = lay_steps(bends, cox.windows, heaps, (observed.origin, end), measures=measures, **own)
+    profile = replace(profile, drift=drift)
     if bounded:
         # Only its integral is seen, which a power of time that runs on to zero could make infinite.
         earliest = bends.logs[0] - bends.logs.mean()

@@ -121,6 +121,26 @@ class SurvivalCurves(StateCurves):
         return since(-self.posterior.model.hazards.survival(draws, rows, times, log=True), given)
 
 
+class LostLife(StateCurves):
+    """S(t), and then its gap below the general population's curve, which is the reading."""
+
+    shares_fall = False
+
+    @property
+    def states(self) -> int:
+        return 2
+
+    def values(
+        self, draws: xr.Dataset, rows: Rows, times: np.ndarray, mean: bool = False
+    ) -> np.ndarray:
+        model = self.posterior.model
+        alive = model.survival(draws, rows, times, mean=mean)
+        return np.stack([alive, np.exp(-model.background_hazard(rows, times)) - alive], axis=2)
+
+    def reading(self, values: np.ndarray, given: bool) -> np.ndarray:
+        return values[..., 1:, :]
+
+
 class Hazards(NamedTuple):
     """Curves, the times to read them at, and from that reading to a hazard's rise in each span."""
 

@@ -140,7 +140,8 @@ def hazard_spans(outcome: Outcome, times: np.ndarray, width: float | None) -> np
     rank, some, unit = np.interp(times, clock, ranks), np.sqrt(ranks[-1]), np.median(np.diff(clock))
     earlier, later = (np.interp(rank + step, ranks, clock) for step in (-some, some))
     widths = np.where(times > clock[-1], np.inf, later - earlier)
-    half = np.minimum(widths, (times - origin) / 2) / 2
+    # Past follow-up a hazard has no noise to average out.
+    half = np.minimum(widths, (times - origin) / np.where(times > outcome.end, 20, 2)) / 2
     first, middle = np.interp([some, ranks[-1] / 2], ranks, clock) - origin
     stop = np.minimum(np.maximum(times + half, origin + min(first, middle / 10)), end)
 

@@ -323,5 +323,5 @@ def calibration_table(
             known = _status_weights(part, np.array([time]), True, censoring[member == group])
             dead, alive = (part.weights @ each[:, 0] for each in known)
             observed **= np.log(alive / (alive + dead)) / np.log(observed[0])
-        rows.append((part.weights.sum(), mean, *observed))
+        rows.append((part.counts.sum(), mean, *observed))
     return pd.DataFrame(rows, columns=["subjects", "predicted", "observed", "lower", "upper"])

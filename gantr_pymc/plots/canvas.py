@@ -68,6 +68,13 @@ def add_legend(
     legend.set_alignment("left")
 
 
+def extend_legend(ax: Axes, handle: Artist, label: str) -> None:
+    """One more entry in the legend that `add_legend` made."""
+    legend: Any = ax.get_legend()
+    title, *labels = (x.get_text().replace(r"\$", "$") for x in (legend.get_title(), *legend.texts))
+    add_legend(ax, [*legend.legend_handles, handle], [*labels, label], title)
+
+
 def log_axis(ax: Axes, which: str) -> None:
     """Make the x or y axis logarithmic, with several plain numbers on it however narrow it is."""
     ax.set(**{f"{which}scale": "log"})

@@ -16,12 +16,15 @@ from gantr_pymc.core.posterior import Posterior, arrange
 from gantr_pymc.data import Sample, read_sample
 from gantr_pymc.data.columns import select
 from gantr_pymc.fit.fit import Fit
+from gantr_pymc.fit.pooled import pool
+from gantr_pymc.fit.result import Result
 from gantr_pymc.guards.files import replacing
 from gantr_pymc.inference.checks import Check
 from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.diagnostics.advice import check_fit
 from gantr_pymc.results.diagnostics.tally import Tally
 from gantr_pymc.storage import migration
+from gantr_pymc.storage.additions import FRAMES, pack_additions, unpack_additions
 from gantr_pymc.storage.blueprints import MissingCodeError, read_blueprint, write_blueprint
 from gantr_pymc.storage.frames import escape_labels, pack_frame, unescape_labels, unpack_frame
 from gantr_pymc.storage.values import from_json, to_json
@@ -29,10 +32,22 @@ from gantr_pymc.storage.values import from_json, to_json
 FORMAT_VERSION = 3
 DATA_GROUP = "training_data"
 ATTRIBUTES = ("gantr_format", "gantr_fit", "gantr_checksum")
+_DAMAGED = "{} is damaged, or is not a netCDF file. Restore it from a copy, or fit again."
 
 
-def save(fit: Fit, path: str | os.PathLike[str], keep: str | Sequence[str]) -> None:
-    """Write the draws, the model's blueprint and the columns that it uses, for `Fit.save`."""
+def save(result: Result, path: str | os.PathLike[str], keep: str | Sequence[str]) -> None:
+    """Write one fit, or a group for each of a pool's, for `Fit.save`."""
+    tree, *others = trees = [_as_tree(fit, keep) for fit in result.fits]
+    if others:
+        groups = {f"imputation_{at}": each for at, each in enumerate(trees)}
+        tree = _marked(xr.DataTree(children=groups), {"imputations": [*groups]})
+    with replacing(path) as draft:
+        # In memory first: when HDF5 meets a full disk, it takes the whole process down.
+        draft.write_bytes(tree.to_netcdf(engine="h5netcdf", encoding=_encoding(tree)))
+
+
+def _as_tree(fit: Fit, keep: str | Sequence[str]) -> xr.DataTree:
+    """The draws, the model's blueprint and the columns that it uses."""
     sample, tally = fit.model.sample, fit.diagnose().tally
     if not fit.model.self_contained:
         raise ValueError(
@@ -51,7 +66,7 @@ def save(fit: Fit, path: str | os.PathLike[str], keep: str | Sequence[str]) -> N
         columns = columns.assign(**{sample.id: owner - owner.max() - 1})
     data, frame = pack_frame(columns.reset_index(drop=True))
     data["weights"] = ("row", sample.outcome.weights)
-    _, times = fit.model.sample.probe
+    (_, times), (groups, additions) = sample.probe, pack_additions(sample)
     about = {
         "formula": sample.formula,
         "frame": frame,
@@ -61,6 +76,8 @@ def save(fit: Fit, path: str | os.PathLike[str], keep: str | Sequence[str]) -> N
             "recurrent": sample.outcome.recurrent,
             "terminal": sample.terminal,
         },
+        "sampling": sample.sampling,
+        "additions": additions,
         "model": write_blueprint(fit.model),
         "method": fit.method,
         "random_seed": fit.random_seed,
@@ -71,31 +88,41 @@ def save(fit: Fit, path: str | os.PathLike[str], keep: str | Sequence[str]) -> N
         "causes": {name: each.to_json() for name, each in fit.diagnose().causes.items()},
         "witness": {"times": times.tolist(), "survival": witness(fit.posterior, times).tolist()},
     }
-    rebuilt = rebuild_sample(data, about, FORMAT_VERSION)
+    tree = fit.posterior.tree.map_over_datasets(escape_labels)
+    tree.update({name: xr.DataTree(each) for name, each in {DATA_GROUP: data, **groups}.items()})
+    rebuilt = rebuild_sample(tree, about, FORMAT_VERSION)
     if not np.array_equal(rebuilt.design.center, sample.design.center):
         raise ValueError(
             "This model's encoding was learnt from other rows than it was fitted to, so it could "
             "not be loaded again. Build the model from a data frame of those rows."
         )
 
-    tree, text = fit.posterior.tree.map_over_datasets(escape_labels), json.dumps(about)
-    tree[DATA_GROUP] = data
+    return _marked(tree, about)
+
+
+def _marked(tree: xr.DataTree, about: dict[str, Any]) -> xr.DataTree:
+    text = json.dumps(about)
     marks = (FORMAT_VERSION, text, zlib.crc32(text.encode()))
     tree.attrs = tree.attrs | dict(zip(ATTRIBUTES, marks, strict=True))
-    with replacing(path) as draft:
-        # In memory first: when HDF5 meets a full disk, it takes the whole process down.
-        draft.write_bytes(tree.to_netcdf(engine="h5netcdf", encoding=_encoding(tree)))
+    return tree
 
 
-def rebuild_sample(data: xr.Dataset, about: dict[str, Any], version: int) -> Sample:
+def rebuild_sample(tree: xr.DataTree, about: dict[str, Any], version: int) -> Sample:
     """Read the saved rows as a user's would be, which checks the formula too."""
-    frame = unpack_frame(data, about["frame"])
+    data, additions = (
+        tree[DATA_GROUP].to_dataset(),
+        unpack_additions(tree, about.get("additions", {})),
+    )
+    frame, weights = unpack_frame(data, about["frame"]), data["weights"].to_numpy()
     frame = frame if version > 2 else migration.frame_from_format_2(frame, about)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # given when the model was first built
-        reading = {"weights": data["weights"].to_numpy(), **about["subjects"]}
+        named = "earlier" in additions and _names(about["reading"]["weighting"])
+        kind = "sampling_weights" if about.get("sampling") else "weights"
+        reading = {kind: named[0] if named else weights, **about["subjects"], **additions}
         sample = read_sample(about["formula"], frame, saved=True, **reading)
-    return replace(sample, **about["reading"])
+    # Scaling sampling weights again could change their last digits.
+    return replace(sample, outcome=replace(sample.outcome, weights=weights), **about["reading"])
 
 
 def witness(posterior: Posterior, times: np.ndarray) -> np.ndarray:
@@ -125,7 +152,7 @@ def _encoding(tree: xr.DataTree) -> dict[str, Any]:
 
 def load(
     path: str | os.PathLike[str], *, classes: Sequence[type] = (), **functions: Callable[..., Any]
-) -> Fit:
+) -> Any:
     """Read a fit that `Fit.save` wrote. No code in the file is run.
 
     Parameters
@@ -138,7 +165,7 @@ def load(
 
     Returns
     -------
-    Fit
+    Fit or PooledFit
 
     Raises
     ------
@@ -146,18 +173,36 @@ def load(
         If the file is damaged, is from a newer release, needs code that was not given, or no
         longer gives the curves that it gave when it was saved.
     """
-    tree, version, about = _open(Path(path).expanduser())
+    tree = _open(Path(path).expanduser())
+    version, about = _read_marks(tree, path)
+    if "imputations" not in about:
+        return _rebuild_fit(tree, version, about, path, classes, functions)
+    if not {*about["imputations"]} <= tree.children.keys():
+        raise ValueError(_DAMAGED.format(path))
+    trees = [tree.children[name].copy() for name in about["imputations"]]
+    return pool([_rebuild_fit(x, *_read_marks(x, path), path, classes, functions) for x in trees])
+
+
+def _rebuild_fit(
+    tree: xr.DataTree,
+    version: int,
+    about: dict[str, Any],
+    path: object,
+    classes: Sequence[type],
+    functions: dict[str, Callable[..., Any]],
+) -> Fit:
+    tree = tree.map_over_datasets(unescape_labels)
     try:
         if version == 1:
             about = migration.about_from_format_1(about, tree[DATA_GROUP]["weights"].to_numpy())
-        sample = rebuild_sample(tree[DATA_GROUP].to_dataset(), about, version)
+        sample = rebuild_sample(tree, about, version)
         written = about["model"] if version > 2 else migration.parts_from_format_2(about["model"])
         blueprint = read_blueprint(written, classes, functions)
         if version == 1:
             blueprint = migration.blueprint_from_format_1(blueprint, sample.design, tree)
         if version == 2:
             blueprint = migration.blueprint_from_format_2(blueprint, sample.outcome)
-        parts = tree.drop_nodes(DATA_GROUP), blueprint.build(sample)
+        parts = tree.drop_nodes([DATA_GROUP, *FRAMES], errors="ignore"), blueprint.build(sample)
         posterior = arrange(*parts) if version == 1 else Posterior(*parts)
         checks = [Check(**check) for check in about["checks"]]
         if version == 1:  # it was never held to its data, and must not be said to pass until it is
@@ -182,15 +227,18 @@ def load(
     return fit
 
 
-def _open(path: Path) -> tuple[xr.DataTree, int, dict[str, Any]]:
-    damaged = f"{path} is damaged, or is not a netCDF file. Restore it from a copy, or fit again."
+def _open(path: Path) -> xr.DataTree:
     with path.open("rb") as file:  # a missing or forbidden file keeps Python's own error
         try:
-            tree = xr.load_datatree(file, engine="h5netcdf")
+            return xr.load_datatree(file, engine="h5netcdf")
         except MemoryError:
             raise
         except Exception as error:  # HDF5 reports damage in many ways
-            raise ValueError(damaged) from error
+            raise ValueError(_DAMAGED.format(path)) from error
+
+
+def _read_marks(tree: xr.DataTree, path: object) -> tuple[int, dict[str, Any]]:
+    """Take the format's number and the description off a tree."""
     version, text, checksum = (tree.attrs.pop(name, None) for name in ATTRIBUTES)
     if not isinstance(version, int | np.integer):
         raise ValueError(f"{path} was not written by Fit.save. Try xarray.load_datatree.")
@@ -200,5 +248,5 @@ def _open(path: Path) -> tuple[xr.DataTree, int, dict[str, Any]]:
             "Upgrade gantr-pymc."
         )
     if not isinstance(text, str) or zlib.crc32(text.encode(errors="replace")) != checksum:
-        raise ValueError(damaged)
-    return tree.map_over_datasets(unescape_labels), int(version), json.loads(text)
+        raise ValueError(_DAMAGED.format(path))
+    return int(version), json.loads(text)

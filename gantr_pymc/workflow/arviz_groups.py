@@ -36,7 +36,7 @@ def for_arviz(posterior: Posterior, seed: int) -> xr.DataTree:
     if not posterior.from_chains:
         return tree
     joint, sample = tree["sample_stats"][JOINT], posterior.model.sample.subjects
-    counts = sample.outcome.weights * sample.outcome.informative
+    counts = sample.outcome.counts * sample.outcome.informative
     size = max(int(counts.sum()), len(posterior.model.sample.rows))
     if not posterior.model.hazards.has_loo or posterior.count * size > MOST_TERMS:
         tree["log_likelihood"] = joint_only(posterior)

@@ -1,5 +1,6 @@
 """External validation: a fit's curves scored on data that it has not seen."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -42,7 +43,7 @@ class Validation(Predictions):
 
     def describe(self) -> str:
         """The subjects and times, in a line."""
-        outcome = self.outcome
+        outcome = self.outcome.unweighted()
         return f"Validation on {outcome.headcount} subjects, {outcome.events} events, {self._span}"
 
     @property
@@ -56,14 +57,14 @@ class Validation(Predictions):
 
 
 def validate(
-    posterior: Posterior, newdata: Frame, times: ArrayLike | None, censoring: str | None
+    posteriors: Sequence[Posterior], newdata: Frame, times: ArrayLike | None, censoring: str | None
 ) -> Validation:
     """Predict and score, for `Fit.validate`."""
     levels = {None: _LEVEL, "covariates": 1.0, "independent": 0.0}
     if censoring is not None:
         read_choice("censoring", censoring, "covariates", "independent")
-    trained = posterior.model.sample
-    test = read_new_outcomes(trained, newdata)
+    trained = posteriors[0].model.sample
+    test, *_ = tests = [read_new_outcomes(each.model.sample, newdata) for each in posteriors]
     kind = kind_of(test.outcome)
     by_row = kind.scored_by_row or test.is_dynamic
     first, last = max(trained.outcome.origin, test.outcome.origin), trained.outcome.end
@@ -72,7 +73,8 @@ def validate(
     grid = times_within(test.outcome, span, times, throughout, "The fit's data and the new data")
 
     scored, own = (test, slice(None)) if by_row else (test.subjects, test.first_rows(None))
-    curves = kind.predictions(posterior, test, grid)[own]
+    pairs = zip(posteriors, tests, strict=True)
+    curves = np.mean([kind.predictions(*pair, grid) for pair in pairs], axis=0)[own]
     coords = {"subject": scored.rows.labels, "time": grid}
     survival = xr.DataArray(curves[:, 0], coords, list(coords), name="survival")
     found = Validation(survival, scored.outcome, by_row=by_row)

@@ -36,7 +36,7 @@ class Folds:
     def spread(self, sample: Sample) -> Sample:
         """The sample with one row for each entry."""
         entries = sample.subset(self.positions)
-        outcome = replace(entries.outcome, weights=self.weights)
+        outcome = entries.outcome.with_counts(self.weights)
         if outcome.subject is not None:  # a weighted subject's copies in two folds are two people
             outcome = replace(outcome, subject=outcome.subject * len(self.labels) + self.codes)
         return replace(entries, outcome=outcome)
@@ -56,12 +56,12 @@ def make_folds(sample: Sample, folds: int | str | ArrayLike, seed: int) -> Folds
     parted = codes != codes[sample.first_rows(None)][sample.outcome.owner]
     mend = "A subject is held out whole, so give all its rows one fold."
     refuse_rows(parted, sample.frame.index, "A subject changes its fold", mend)
-    return Folds(np.arange(len(codes)), sample.outcome.weights, codes, labels.tolist())
+    return Folds(np.arange(len(codes)), sample.outcome.counts, codes, labels.tolist())
 
 
 def _deal(whole: Sample, count: int, seed: int) -> Folds:
     """Deal shuffled subjects out like cards, events first, so that folds are alike in both."""
-    sample, outcome = whole.subjects, whole.subjects.outcome
+    sample, outcome = whole.subjects, whole.subjects.outcome.unweighted()
     # By the kind of event, or by how many there were.
     kind = np.bincount(whole.outcome.owner, 1 + whole.outcome.transition)
     count = read_count("folds", count, 2, int(outcome.weights.sum()))
@@ -125,7 +125,7 @@ def times_within(
 
 def _event_percentiles(outcome: Outcome, levels: np.ndarray) -> np.ndarray:
     """What ``np.quantile`` gives on repeated rows. With weights it cannot interpolate."""
-    events = outcome[outcome.event]
+    events = outcome[outcome.event].unweighted()
     order = np.argsort(events.time)
     ends = np.cumsum(events.weights[order])
     ranks = np.column_stack([ends - events.weights[order], ends - 1]).ravel()

@@ -38,11 +38,40 @@ _ESTIMATORS = {
     "Turnbull": "Turnbull (1976). The empirical distribution function with arbitrarily grouped, "
     "censored and truncated data. Journal of the Royal Statistical Society B 38, 290.",
 }
+_ADDITIONS = {
+    "sampling_weights=": (
+        "Sampling weights",
+        "Binder (1992). Fitting Cox's proportional hazards models from survey data. Biometrika "
+        "79, 139.",
+    ),
+    "pool": ("Imputation", "Rubin (1987). Multiple Imputation for Nonresponse in Surveys. Wiley."),
+    "earlier=": (
+        "Power prior",
+        "Ibrahim and Chen (2000). Power prior distributions for regression models. Statistical "
+        "Science 15, 46.",
+    ),
+    "external=": (
+        "External counts",
+        "Jackson (2023). survextrap: a package for flexible and transparent survival "
+        "extrapolation. BMC Medical Research Methodology 23, 282.",
+    ),
+    "background=": (
+        "Excess hazard",
+        "Estève, Benhamou, Croasdale and Raymond (1990). Relative survival and the estimation of "
+        "net survival. Statistics in Medicine 9, 529.",
+    ),
+    "cure=": (
+        "Cure",
+        "Berkson and Gage (1952). Survival curve for cancer patients following treatment. Journal "
+        "of the American Statistical Association 47, 501.",
+    ),
+}
 
 
-def references(posterior: Posterior, estimators: list[str]) -> dict[str, str]:
+def references(posterior: Posterior, used: list[str]) -> dict[str, str]:
     """For each method that a fit and its plots rest on, its source."""
     families = [each.__name__ for each in type(posterior.model).__mro__]
     found = {name: _MODEL[name] for name in families if name in _MODEL}
     found |= _EVERY_FIT | (_CHAINS if posterior.from_chains else {})
-    return found | {name: _ESTIMATORS[name] for name in estimators if name in _ESTIMATORS}
+    found |= {name: _ESTIMATORS[name] for name in used if name in _ESTIMATORS}
+    return found | dict(_ADDITIONS[name] for name in used if name in _ADDITIONS)

@@ -11,6 +11,7 @@ import pandas as pd
 from gantr_pymc.backend.settings import arviz_defaults
 from gantr_pymc.data import Sample
 from gantr_pymc.fit.fit import Fit
+from gantr_pymc.fit.result import Result
 from gantr_pymc.guards.files import replacing
 from gantr_pymc.guards.messages import listing
 from gantr_pymc.guards.progress import waiting
@@ -34,7 +35,7 @@ _MOST_DEFAULT_GROUPS = 4
 
 
 def write_report(
-    fit: Fit,
+    fit: Result,
     path: str | os.PathLike[str],
     by: str | None,
     estimands: Sequence[Estimand] | Estimand,
@@ -42,17 +43,24 @@ def write_report(
     validation: Validation | None,
 ) -> None:
     """Lay out and write the page of `Fit.report`."""
-    sample, diagnosis = fit.model.sample, fit.diagnose()
+    sample, diagnosis, (first, *others) = fit.model.sample, fit.diagnose(), fit.fits
     by = _default_grouping(sample) if by is None else by
     estimands = [estimands] if isinstance(estimands, Estimand) else estimands
     studies = [scenarios] if isinstance(scenarios, ScenarioStudy) else scenarios
     with replacing(path) as draft, plt.ioff(), waiting("Writing the report"):
-        scaled = _power_scaled(fit, estimands) if fit.posterior.from_chains else {}
+        scaled = (
+            _power_scaled(first, () if others else estimands) if fit.posterior.from_chains else {}
+        )
         page = Page(f"{type(fit.model).__name__} fit")
         page.code(sample.formula)
         page.text(diagnosis.verdict, "passed" if diagnosis.passed else "failed")
         if leaning := [name for x in scaled.values() for name in x.index[x["prior"] >= NOTABLE]]:
             page.text(f"Some results lean on the prior: {listing(leaning)}. See Prior sensitivity.")
+        if others:
+            page.text(
+                f"Curves, estimands and checks are pooled over {len(fit.fits)} imputations. The "
+                "data, the model-free estimates, the chains and power-scaling are the first one's."
+            )
         page.heading("Data")
         page.table(_data_table(sample, by))
         page.heading("Model and priors")
@@ -68,23 +76,24 @@ def write_report(
                 "may miss by chance. Shading marks the worst span that failed a check.",
             )
         if fit.posterior.from_chains:
-            _add_chains(page, fit)
+            _add_chains(page, first)
         else:
             page.text("This fit has no chains. Its intervals are approximate.")
         _add_sensitivity(page, scaled, studies)
         if validation is not None:
             _add_validation(page, validation)
         page.heading("Methods")
-        cited = references(fit.posterior, [*kind_of(sample.outcome).plots.values()])
+        used = [*kind_of(sample.outcome).plots.values(), *sample.needs, *["pool"] * bool(others)]
+        cited = references(fit.posterior, used)
         for method, source in cited.items():
             page.text(f"{method}: {source}")
         page.heading("Versions and seed")
-        call = describe_method(fit.refit_options())
+        call = describe_method(first.refit_options())
         adopted = "adopted" in fit.posterior.tree.attrs
-        page.code(f"fit_from(..., random_seed={fit.random_seed})" if adopted else call)
-        for discarded in fit.discarded:
+        page.code(f"fit_from(..., random_seed={first.random_seed})" if adopted else call)
+        for discarded in first.discarded:
             page.text(discarded)
-        page.text(", ".join(f"{name} {number}" for name, number in fit.versions.items()))
+        page.text(", ".join(f"{name} {number}" for name, number in first.versions.items()))
         draft.write_text(page.html(), encoding="utf-8", errors="replace")
 
 
@@ -95,10 +104,10 @@ def _default_grouping(sample: Sample) -> str | None:
 
 
 def _data_table(sample: Sample, by: str | None) -> pd.DataFrame:
-    rows = [("All", sample.outcome)]
+    rows = [("All", whole := sample.outcome.unweighted())]
     if by is not None:
         parts = training_groups(sample, by).items()
-        rows += [(f"{by} = {label}", sample.outcome[at]) for label, at in parts]
+        rows += [(f"{by} = {label}", whole[at]) for label, at in parts]
     columns = ["subjects", "events", "time at risk", "first entry", "last follow-up"]
     values = [(o.headcount, o.events, o.exposure, o.origin, o.end) for _, o in rows]
     table = pd.DataFrame(values, [label for label, _ in rows], columns)
@@ -107,7 +116,7 @@ def _data_table(sample: Sample, by: str | None) -> pd.DataFrame:
     return table if kind_of(sample.outcome).has_risk_sets else table.drop(columns="time at risk")
 
 
-def _add_curves(page: Page, fit: Fit, by: str | None) -> None:
+def _add_curves(page: Page, fit: Result, by: str | None) -> None:
     sample, outcome = fit.model.sample, fit.model.sample.outcome
     page.heading("Curves")
     kind = kind_of(outcome)
@@ -118,6 +127,9 @@ def _add_curves(page: Page, fit: Fit, by: str | None) -> None:
     for name, estimator in () if refusal else kind.plots.items():
         caption = f"Each group's average fitted curves, over {estimator}."
         page.figure(getattr(fit, f"plot_{name}")(by), caption)
+    if counts := sample.outside.get("external"):
+        caption = "The same as far as the external counts reach."
+        page.figure(fit.plot_survival(by, until=counts.outcome.end, extrapolate=True), caption)
     for effect, cause in product(sample.design.random_effects, outcome.causes or [None]):
         page.figure(fit.plot_group_effects(effect.name, cause=cause), "The groups' own effects.")
     studies = min(100, _MOST_SIMULATED // outcome.headcount)
@@ -125,7 +137,7 @@ def _add_curves(page: Page, fit: Fit, by: str | None) -> None:
         page.text(reason)
     elif studies >= _FEWEST_STUDIES:
         page.figure(
-            fit.plot_predictive(by, draws=studies),
+            fit.fits[0].plot_predictive(by, draws=studies),
             f"Kaplan-Meier from the data, among those of {studies} studies simulated from the "
             "fit. A long stretch outside the band is a sign of misfit.",
         )
@@ -133,7 +145,7 @@ def _add_curves(page: Page, fit: Fit, by: str | None) -> None:
         page.text("The predictive check is slow at this size. Make it with plot_predictive().")
 
 
-def _add_results(page: Page, fit: Fit, estimands: Sequence[Estimand]) -> None:
+def _add_results(page: Page, fit: Result, estimands: Sequence[Estimand]) -> None:
     if len(ratios := fit.hazard_ratios()):
         page.heading("Hazard ratios")
         page.table(ratios)

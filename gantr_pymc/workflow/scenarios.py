@@ -12,7 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gantr_pymc.core.model import LAYOUT, SurvivalModel
-from gantr_pymc.fit.fit import Fit
+from gantr_pymc.data.assumptions import AssumedOfArea
+from gantr_pymc.data.reading import ADDITIONS
+from gantr_pymc.fit.pooled import pool
+from gantr_pymc.fit.result import Result
 from gantr_pymc.plots.display import Displayed, Shown
 from gantr_pymc.plots.estimands import Caption, plot_forest, plot_forests
 from gantr_pymc.results.diagnostics import Diagnosis
@@ -22,7 +25,7 @@ from gantr_pymc.workflow.refits import Refit, report_problems, run_refits, tabul
 BASELINE = "as fitted"
 
 #: From a fit to an estimand, or to several by name.
-type Asker = Callable[[Fit], Estimand | Mapping[str, Estimand]]
+type Asker = Callable[[Any], Estimand | Mapping[str, Estimand]]
 
 
 class Assumptions(NamedTuple):
@@ -114,7 +117,7 @@ class ScenarioStudy(Displayed):
 
 
 def run_scenarios(
-    fit: Fit,
+    fit: Result,
     scenarios: Mapping[str, Mapping[str, Any]],
     question: Asker,
     n_jobs: int | None,
@@ -128,7 +131,7 @@ def run_scenarios(
             'Give each scenario a name and its priors, as in {"sceptical": {"beta": ...}}. '
             f"The name {BASELINE!r} is kept for this fit."
         )
-    options = fit.refit_options(**options)
+    options = fit.fits[0].refit_options(**options)
     # Mistakes in the question or in a prior show here, before any time is spent on refits.
     baseline = question(fit) if callable(question) else None
     answers = list(baseline.values()) if isinstance(baseline, Mapping) else [baseline]
@@ -137,23 +140,42 @@ def run_scenarios(
             "estimand must be a function from a fit to an estimand, or to a dict of them, "
             "such as lambda fit: fit.rmst(newdata, 365)."
         )
-    models = {name: changed_model(fit.model, name, each) for name, each in scenarios.items()}
-    tasks = {name: partial(_refit, each, question, options) for name, each in models.items()}
-    if options["method"] != fit.method:  # or a change of method would pass for the prior's effect
-        tasks[BASELINE] = partial(_refit, fit.model, question, options)
-    refits = {BASELINE: Refit(baseline, fit.diagnose())} | run_refits(tasks, n_jobs, progressbar)
+    # Without a refit of its own, a change of method would pass for the prior's effect.
+    alike, tasks, stated = options["method"] == fit.fits[0].method, {}, {}
+    refits = dict.fromkeys([BASELINE, *scenarios], Refit(baseline, fit.diagnose()))
+    for name, each in {BASELINE: {}, **scenarios}.items():
+        asked, others, words = with_assumed(question, each)
+        models = [changed_model(x.model, name, others) if others else x.model for x in fit.fits]
+        if not alike or others or not (words or name == BASELINE):
+            tasks[name] = partial(_refit, models, asked, options)
+        elif words:
+            refits[name] = Refit(asked(fit), fit.diagnose())
+        stated[name] = "; ".join(filter(None, [describe_changes(fit.model, models[0]), words]))
+    refits |= run_refits(tasks, n_jobs, progressbar)
     if refits[BASELINE].error:
         raise ValueError(f"The fit's own priors fail with these options. {refits[BASELINE].error}")
     report_problems(refits)
-    stated = {BASELINE: ""} | {k: describe_changes(fit.model, x) for k, x in models.items()}
     method = describe_method(options)
     return ScenarioStudy(refits, {name: Assumptions(x, method) for name, x in stated.items()})
+
+
+def with_assumed(question: Any, changes: Mapping[str, Any]) -> tuple[Any, dict[str, Any], str]:
+    """The question under those changes that need no refit, the others, and words for the former."""
+    assumed = {k: x for k, x in changes.items() if k in AssumedOfArea.__optional_keys__}
+    others = {name: each for name, each in changes.items() if name not in assumed}
+    words = "; ".join(f"{name} = {each!r}" for name, each in assumed.items())
+    return partial(_ask, question, assumed) if assumed else question, others, words
+
+
+def _ask(question: Asker, assumed: dict[str, Any], fit: Result) -> Any:
+    return question(replace(fit, assumed=replace(fit.assumed, **assumed)))
 
 
 def describe_changes(fitted: SurvivalModel, model: SurvivalModel) -> str:
     """The model's options and priors, where they are not those of the ``fitted`` one."""
     before, after = (
         {name: f"= {getattr(each, name)!r}" for name in ("formula", *LAYOUT, *each.options)}
+        | {name: f"= {each.sample.stated_additions().get(name)}" for name in ADDITIONS}
         | each.hazards.stated_priors()
         for each in (fitted, model)
     )
@@ -169,7 +191,7 @@ def describe_method(options: Mapping[str, Any]) -> str:
 
 def changed_model(model: SurvivalModel, name: str, changes: Mapping[str, Any]) -> SurvivalModel:
     """The model with these changes, and all its other priors kept, coefficient by coefficient."""
-    options = {*model.options, *LAYOUT, "formula"} - model.parameters.keys()
+    options = {*model.options, *LAYOUT, *ADDITIONS, "formula"} - model.parameters.keys()
     structure = {key: value for key, value in changes.items() if key in options}
     try:
         if structure and model.sample.resolved:
@@ -199,6 +221,9 @@ def _still_used(priors: Mapping[str, Any], model: SurvivalModel) -> Iterator[tup
             yield name, prior
 
 
-def _refit(model: SurvivalModel, question: Asker, options: dict[str, Any]) -> tuple[Any, Diagnosis]:
-    fit = model.fit(progressbar=False, **options)
+def _refit(
+    models: list[SurvivalModel], question: Asker, options: dict[str, Any]
+) -> tuple[Any, Diagnosis]:
+    fits = [each.fit(progressbar=False, **options) for each in models]
+    fit = pool(fits) if fits[1:] else fits[0]
     return question(fit), fit.diagnose()

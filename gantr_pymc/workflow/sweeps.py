@@ -38,6 +38,7 @@ from gantr_pymc.workflow.scenarios import (
     changed_model,
     describe_changes,
     describe_method,
+    with_assumed,
 )
 
 # Reweighting must leave this many effective draws, so that the end of an interval is still known.
@@ -143,11 +144,15 @@ class _Sweeper:
         self.assumptions[BASELINE] = Assumptions("", describe_method(self.options))
 
     def add(self, name: str, changes: Mapping[str, Any]) -> Refit:
-        model = changed_model(self.fit.model, name, changes)
-        only_priors = changes.keys() <= {*model.parameters, *model.causes}
+        asked, changes, words = with_assumed(self.question, changes)
+        model, (_, fit, _) = changed_model(self.fit.model, name, changes), self._sources[0]
+        only_priors = not words and changes.keys() <= {*model.parameters, *model.causes}
         found = self._reweighted(model) if self.reweight and only_priors else None
-        self.refits[name], method = found or self._refitted(name, model, only_priors)
-        self.assumptions[name] = Assumptions(describe_changes(self.fit.model, model), method)
+        if words and not changes:
+            found = Refit(asked(fit), fit.diagnose()), describe_method(self.options)
+        self.refits[name], method = found or self._refitted(name, model, asked, only_priors)
+        stated = filter(None, [describe_changes(self.fit.model, model), words])
+        self.assumptions[name] = Assumptions("; ".join(stated), method)
         return self.refits[name]
 
     def _reweighted(self, model: SurvivalModel) -> tuple[Refit, str] | None:
@@ -161,10 +166,12 @@ class _Sweeper:
                 return Refit(answer.resampled(weights), fit.diagnose()), method
         return None
 
-    def _refitted(self, name: str, model: SurvivalModel, reusable: bool) -> tuple[Refit, str]:
+    def _refitted(
+        self, name: str, model: SurvivalModel, question: Question, reusable: bool
+    ) -> tuple[Refit, str]:
         def task() -> tuple[Estimand, Any]:
             fit = model.fit(progressbar=False, **self.options)
-            answer = self.question(fit)
+            answer = question(fit)
             self._sources += [(name, fit, answer)] if reusable else []
             return answer, fit.diagnose()
 

@@ -34,6 +34,8 @@ _EM_ROUNDS = 30
 _MOST_POWER = 20
 # A span needs more interval bounds than this to be split. With fewer, knots would follow noise.
 _FEWEST_BOUNDS = 200
+# Among external counts, each knot is at least this many times as late as the one before.
+_COUNTS_RATIO = 1.4
 
 
 def place_knots(bins: Bins, exposure: np.ndarray) -> np.ndarray:
@@ -90,6 +92,16 @@ def _among_bounds(knots: np.ndarray, outcome: Outcome) -> np.ndarray:
         if levels := np.linspace(0, 1, int(np.ceil(inside.sum() / share)) + 1)[1:-1].tolist():
             found.append(np.quantile(bounds, levels, weights=inside, method="inverted_cdf"))
     return np.unique(np.concatenate(found))
+
+
+def knots_for_counts(knots: np.ndarray, counts: Outcome) -> np.ndarray:
+    """The knots, and more from the last of them to the end of some external counts."""
+    bounds = np.unique([counts.entry, counts.time])
+    found = [*knots]
+    for bound in bounds[bounds > knots[-1]]:
+        if bound >= _COUNTS_RATIO * found[-1] or bound == bounds[-1]:
+            found.append(bound)
+    return np.array(found)
 
 
 def ends_in_plateau(outcome: Outcome) -> bool:

@@ -91,13 +91,13 @@ def find_heaps(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
         large = counts >= max(_HEAP_EVENTS, _HEAP_SHARE * outcome.events)
         chosen = (times == 0) | (large & np.isin(times, telling_ties(exact)))
         return times[chosen], counts[chosen]
-    times, counts = event_counts(outcome)
+    times, counts = event_counts(outcome.unweighted())
     usual = ndimage.median_filter(counts, _NEIGHBOURS, mode="mirror")
     misfit = np.where(counts >= 3 * usual, deviance(counts, usual), 0)
     misfit[times == 0] = np.inf
     worst = np.argsort(-misfit, kind="stable")[:_MOST_HEAPS]
     heaps = np.sort(worst[misfit[worst] > _HEAP_DEVIANCE])
-    return times[heaps], (counts - usual)[heaps]
+    return times[heaps], ((counts - usual) * (event_counts(outcome)[1] / counts))[heaps]
 
 
 def date_events(outcome: Outcome, rows: Rows) -> tuple[Outcome, Rows]:
@@ -107,7 +107,7 @@ def date_events(outcome: Outcome, rows: Rows) -> tuple[Outcome, Rows]:
     taken = np.append(np.flatnonzero(~censored), np.tile(np.flatnonzero(censored), _DATES))
     time = np.concatenate([outcome.time[~censored], *dates])
     weights: np.ndarray = (outcome.weights / np.where(censored, _DATES, 1))[taken]
-    return replace(outcome[taken], time=time, weights=weights), rows[taken]
+    return replace(outcome[taken], time=time, weights=weights, repeats=None), rows[taken]
 
 
 def resolvable(times: np.ndarray, outcome: Outcome) -> np.ndarray:

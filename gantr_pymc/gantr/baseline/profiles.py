@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from scipy.special import ndtri
 
 from gantr_pymc.backend.graphs import Tensor, Variables, as_data
 from gantr_pymc.core.parameters import NON_NEGATIVE, Parameter
@@ -126,7 +127,9 @@ class Baseline(Profile):
     hats : (steps, risks)
     departures : Departures, optional
     future : (points, shapes), optional
-        What each normal coefficient adds to it past follow-up, for each unit of ``spline``.
+        What each normal coefficient adds to it past follow-up, for each unit of its scale.
+    drift : float, optional
+        That scale as a factor which holds with 95% probability. By default it is ``spline``.
     """
 
     knots: np.ndarray
@@ -137,6 +140,7 @@ class Baseline(Profile):
     hats: np.ndarray
     departures: Departures | None = None
     future: np.ndarray | None = None
+    drift: float | None = None
 
     def parameters(self) -> dict[str, Parameter]:
         power = Parameter(Prior("Normal", mu=0, sigma=self.power_scale))
@@ -159,7 +163,10 @@ class Baseline(Profile):
         logs = pt.dot(as_data(self.walk, "profile.walk"), steps)
         logs += variables["spline_power"] * as_data(self.log_time, "profile.log_time")
         if self.future is not None:
-            future = variables["spline_scale"] * variables["spline_future"]
+            stated = self.drift and as_data(np.log(self.drift) / ndtri(0.975), "profile.drift")
+            future = variables["spline_future"] * (
+                stated if self.drift else variables["spline_scale"]
+            )
             logs += pt.dot(as_data(self.future, "profile.future"), future)
         return pt.exp(logs + self.departures.logs(variables) if self.departures else logs)
 

@@ -1,9 +1,12 @@
-"""GANTR's likelihood for interval-censored events.
+"""The likelihood of GANTR's centre, for data to which Proposition 1 does not apply.
 
-Proposition 1 does not hold for those, since the measure cannot be integrated out time by time. But
-ties are what tell of its jumps, and intervals hide them. So this is the model's centre, which it
-becomes as alpha grows: the hazard is sum_i f_i(beta, X) s_i(t), with the same profile s and the
-same effects. Only a large tie of exact times keeps a jump, whose size is a parameter.
+The measure cannot be integrated out time by time if events lie in intervals, if rows have
+fractional weights, or if an event may have another source. So these fit the model that it becomes
+as alpha grows: the hazard is sum_i f_i(beta, X) s_i(t), with the same profile s and the same
+effects. A heap keeps a jump, whose size is a parameter. Any other telling tie of rounded times
+gathers the hazard of the unit before it, so the curve steps there as the data do.
+
+A background hazard h* is added at each event. Its integral is a constant, and is left out.
 """
 
 from collections.abc import Mapping
@@ -16,20 +19,25 @@ import xarray as xr
 
 from gantr_pymc.backend.batches import chunks, run_all
 from gantr_pymc.backend.graphs import OverDraws, Tensor, Variables, as_data
+from gantr_pymc.core.multipliers import training_shifts
 from gantr_pymc.core.parameters import Parameter
-from gantr_pymc.data import Turnbull
+from gantr_pymc.data import Turnbull, event_counts, telling_ties
+from gantr_pymc.gantr.baseline.profiles import Profile
 from gantr_pymc.gantr.likelihood.contract import Likelihood, PathsAt
 from gantr_pymc.gantr.likelihood.process import learned_process
 
 # The prior sd of a heap's log jump around Turnbull's estimate, wide so that the data decide.
 _JUMP_SPREAD = 2.0
 
+#: For each row, the cumulative hazard at its entry and at its lower bound, and the rise from there.
+type Hazards = tuple[Tensor, Tensor, Tensor]
 
-class IntervalLikelihood(Likelihood):
+
+class CentreLikelihood(Likelihood):
     """The product over rows of (S(left) - S(right)) / S(entry), or a density at an exact time."""
 
     def parameters(self, effects: Mapping[str, Parameter]) -> dict[str, Parameter]:
-        median = learned_process(self.sample.outcome, gamma_given=False)["median"]
+        median = learned_process(self.sample.individual.pooled.outcome, gamma_given=False)["median"]
         return {"median": median} | self.structure.profile.parameters()
 
     def reported(self, parameters: Mapping[str, Parameter]) -> tuple[str, ...]:
@@ -56,7 +64,7 @@ class IntervalLikelihood(Likelihood):
         return np.vstack(run_all(lambda part: self._terms(part)[0], parts, "Weighing the draws"))
 
     def describe(self) -> list[str]:
-        return ["With intervals this is the model's smooth centre, in which alpha is infinite."]
+        return ["This is the model's smooth centre, in which alpha is infinite."]
 
     def paths_at(self, draws: xr.Dataset, times: np.ndarray) -> PathsAt:
         (totals, slopes), (step, share) = self._drawn_steps(draws), self._places(times)
@@ -66,10 +74,28 @@ class IntervalLikelihood(Likelihood):
 
     def _places(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each time's step, and how far into it that is. A heap's step has a length of one."""
-        profile = self.structure.profile
+        profile, (opens, ties) = self.structure.profile, self._ties
+        before = np.append(opens, np.inf)[ties.searchsorted(times, "right")]
+        return self._on_steps(np.minimum(times, before), profile)
+
+    @staticmethod
+    def _on_steps(times: np.ndarray, profile: Profile) -> tuple[np.ndarray, np.ndarray]:
         step = profile.cuts.searchsorted(times)
         share = times.clip(0) - np.append(0, profile.cuts)[step]
         return step, np.where(np.isin(times, profile.heaps), 1.0, share)
+
+    @cached_property
+    def _ties(self) -> np.ndarray:
+        """The start and the end of each unit of time that a tie stands for: (2, tie)."""
+        outcome = self.sample.individual.pooled.outcome.unweighted()
+        ties = telling_ties(outcome) if outcome.lower is None else np.empty(0)
+        marks = np.union1d(outcome.origin, event_counts(outcome)[0])
+        if not len(ties := ties[ties > outcome.origin]):
+            return np.empty((2, 0))
+        before = marks[marks.searchsorted(ties) - 1]
+        # Rounding error must not leave a sliver between two units.
+        opens = ties - np.quantile(np.diff(marks), 0.5, method="lower") * (1 + 1e-9)
+        return np.array([np.maximum(before, opens), ties])
 
     def _steps(self, variables: Variables) -> list[Tensor]:
         """mu at the start of each step, and its slope there: both (measure, step, risk)."""
@@ -81,32 +107,58 @@ class IntervalLikelihood(Likelihood):
         if len(profile.heaps):
             level += pt.dot(variables["jump"], as_data(1.0 * at_heaps))
         slopes = values * level[..., None]
-        rises = slopes * as_data(np.append(self._places(profile.cuts)[1], 0))[:, None]
+        rises = slopes * as_data(np.append(self._on_steps(profile.cuts, profile)[1], 0))[:, None]
         return [rises.cumsum(axis=1) - rises, slopes]
+
+    @cached_property
+    def _lower(self) -> np.ndarray:
+        """The last time at which each pooled row had had no event, or its own if that is exact."""
+        outcome, (opens, ties) = self.sample.pooled.outcome, self._ties
+        exact = outcome.event & ~outcome.interval_censored
+        heaped = exact & np.isin(outcome.time, self.structure.profile.heaps)
+        inclusive = heaped | (outcome.interval_censored & (outcome.left == 0))
+        lower = np.where(inclusive, np.nextafter(outcome.left, -np.inf), outcome.left)
+        tied = exact & np.isin(outcome.time, ties)
+        lower[tied] = np.maximum(opens[ties.searchsorted(outcome.time[tied])], outcome.entry[tied])
+        return lower
+
+    @property
+    def _exact(self) -> np.ndarray:
+        return self._lower == self.sample.pooled.outcome.time
 
     def _pointwise(self, variables: Variables) -> Tensor:
         """The log-likelihood of one subject of each pooled row."""
-        (outcome, rows, _), heaps = self.sample.pooled, self.structure.profile.heaps
+        outcome, rows, _ = self.sample.pooled
         totals, slopes = (each.reshape((-1, each.shape[-1])) for each in self._steps(variables))
         first = rows.strata * (self.structure.measures > 1) * (len(self.structure.profile.cuts) + 1)
-        rates = self.training_rates(variables)
+        rates, exact, end = self.plain_rates(variables), self._exact, outcome.end
 
         def cumulative(step: np.ndarray, share: np.ndarray) -> Tensor:
             place = as_data(first + step)
             return (rates * (totals[place] + as_data(share)[:, None] * slopes[place])).sum(axis=1)
 
-        exact = outcome.event & ~outcome.interval_censored
-        heaped = exact & np.isin(outcome.time, heaps)
-        inclusive = heaped | (outcome.interval_censored & (outcome.left == 0))
-        lower = np.where(inclusive, np.nextafter(outcome.left, -np.inf), outcome.left)
-        # Any other exact time needs the hazard itself, which is read off a rise along its step.
-        (step, share), smooth = self._places(outcome.time), ~outcome.interval_censored & ~heaped
-        reached = cumulative(*self._places(lower))
-        rise = pt.maximum(cumulative(step, share + smooth * outcome.end) - reached, 1e-300)
-        likelihood = pt.where(as_data(smooth), rise / as_data(outcome.end), -pt.expm1(-rise))
-        if outcome.entry.any():
-            reached -= cumulative(*self._places(outcome.start))
-        return as_data(outcome.event) * pt.log(likelihood) - reached
+        # An exact time needs the hazard itself, which is read off a rise along its step.
+        (step, share), reached = self._places(outcome.time), cumulative(*self._places(self._lower))
+        rise = pt.maximum(cumulative(step, share + exact * end) - reached, 0)
+        entered = cumulative(*self._places(outcome.start)) if outcome.entry.any() else 0.0
+        entered, reached, rise = self._net(variables, (entered, reached, rise))
+        scale = 1.0 if rows.is_plain else pt.exp(training_shifts(variables, self.sample))
+        rise = pt.maximum(scale * rise + as_data(self._background_rises), 1e-300)
+        likelihood = pt.where(as_data(exact), rise / as_data(end), -pt.expm1(-rise))
+        return as_data(outcome.event) * pt.log(likelihood) - scale * (reached - entered)
+
+    def _net(self, variables: Variables, hazards: Hazards) -> Hazards:
+        """From those of the regression to those of everyone."""
+        return hazards
+
+    @property
+    def _background_rises(self) -> np.ndarray:
+        (outcome, rows, _), table = self.sample.pooled, self.sample.design.background
+        if table is None or rows.demography is None:
+            return np.zeros(len(rows))
+        totals = table.cumulative(rows.demography, np.column_stack([self._lower, outcome.time]))
+        along = table.hazard(rows.demography, outcome.time) * outcome.end
+        return np.where(self._exact, along, totals[:, 1] - totals[:, 0])
 
     @cached_property
     def _drawn_steps(self) -> OverDraws:

@@ -85,12 +85,16 @@ class Likelihood(ABC):
 
     def training_rates(self, variables: Variables) -> Tensor:
         """The pooled rows' f_i(beta, X), with their offsets and random effects: (row, risk)."""
-        rows = self.sample.pooled.rows
-        matrix, strata = as_data(rows.matrix, "rows.matrix"), as_data(rows.strata, "rows.strata")
-        rates = self.structure.regression.rates(variables, matrix, strata, self.sample)
-        if rows.is_plain:
+        rates = self.plain_rates(variables)
+        if self.sample.rows.is_plain:
             return rates
         return (rates.T * pt.exp(training_shifts(variables, self.sample))).T
+
+    def plain_rates(self, variables: Variables) -> Tensor:
+        """The same without them."""
+        rows = self.sample.pooled.rows
+        matrix, strata = as_data(rows.matrix, "rows.matrix"), as_data(rows.strata, "rows.strata")
+        return self.structure.regression.rates(variables, matrix, strata, self.sample)
 
     def log_survival(self, draws: xr.Dataset, rows: Rows, times: np.ndarray) -> np.ndarray:
         """(draws, subject, time)."""

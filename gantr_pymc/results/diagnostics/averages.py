@@ -80,7 +80,7 @@ def _gaps(
     curves: StateCurves, population: Population, risks: np.ndarray, whom: str
 ) -> Iterator[_Gap]:
     assert population.sample is not None
-    sample, outcome = population.sample, join_rows(population.sample.outcome)[0]
+    sample, outcome = population.sample, join_rows(population.sample.outcome)[0].tempered()
     # An estimate that starts with a handful at risk stays off for ever.
     level = min(FEWEST / outcome.weights.sum(), 1)
     start = np.quantile(outcome.entry, level, weights=outcome.weights, method="inverted_cdf")

@@ -16,6 +16,7 @@ from gantr_pymc.plots.misfit import Panel, plot_misfit
 from gantr_pymc.results.diagnostics.advice import NAMES
 from gantr_pymc.results.diagnostics.averages import NAME as GAP
 from gantr_pymc.results.diagnostics.misfit import find_misfits
+from gantr_pymc.results.diagnostics.outside import NAME as CONFLICT
 from gantr_pymc.results.diagnostics.tally import Tally
 
 _MOST_TERMS, _MOST_GROUPS = 4, 5
@@ -68,7 +69,7 @@ class Diagnosis(Displayed):
 
     def of_computation(self) -> Self:
         """Without the checks against the data, which a prior that overrules them must fail."""
-        against = *NAMES.values(), GAP
+        against = *NAMES.values(), GAP, CONFLICT
         return replace(self, checks=tuple(x for x in self.checks if not x.name.startswith(against)))
 
     def table(self) -> pd.DataFrame:

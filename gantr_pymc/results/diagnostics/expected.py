@@ -8,7 +8,7 @@ import xarray as xr
 from gantr_pymc.backend.batches import chunks
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.posterior import Posterior
-from gantr_pymc.data import Outcome, Rows, at_risk_after, distinct_rows
+from gantr_pymc.data import Outcome, Rows, Sample, at_risk_after, distinct_rows
 from gantr_pymc.data.events import event_counts, risk_set_sizes
 
 # Even one draw is no noisier than the counts are, so large data can do with few.
@@ -21,20 +21,22 @@ _EXITS = np.linspace(0, 1, 9)
 _CERTAIN = 1e12
 
 
-def expected_events(posterior: Posterior, ends: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
-    """Positions of training rows, and a subject's observed and expected events: (row, cell).
+def expected_events(
+    posterior: Posterior, ends: np.ndarray, sample: Sample
+) -> Iterator[tuple[np.ndarray, ...]]:
+    """Positions of a sample's rows, and a subject's observed and expected events: (row, cell).
 
     The cells end at ``ends``, and the first is the origin alone. A subject gains the rise in its
     cumulative hazard while at risk, and 1 - exp(-jump) for each jump at which it is at risk. An
     interval-censored event is spread over its interval by its fitted conditional distribution.
     """
-    model, outcome = posterior.model, posterior.model.sample.outcome
+    model, outcome = posterior.model, sample.outcome
     points = _points(outcome, ends)
-    first, kinds = distinct_rows(model.sample.rows)
-    distinct = model.sample.rows[first]
+    first, kinds = distinct_rows(sample.rows)
+    distinct = sample.rows[first]
     count = int(np.clip(_MOST_VALUES // (len(distinct) * len(points)), _FEWEST_DRAWS, _MOST_DRAWS))
     draws = _central_draws(posterior, count)
-    entered, opened, left = _places(model, draws, points)
+    entered, opened, left = _places(model, outcome, draws, points)
     firsts = np.append(0, np.searchsorted(points, ends[:-1], side="right"))
 
     # In order of exit, so that no chunk needs its curves after its last row has left.
@@ -86,7 +88,7 @@ def _spread_event(rises: np.ndarray, jumps: np.ndarray) -> tuple[np.ndarray, np.
 
 def _points(outcome: Outcome, ends: np.ndarray) -> np.ndarray:
     """Where curves are read: the cells' ends, the ties that matter most, and some exit times."""
-    times, events = event_counts(outcome)
+    times, events = event_counts(outcome := outcome.unweighted())
     jumps = events / risk_set_sizes(outcome, times)
     # Taking a jump for a rise would add about half of events * jump to the expected events.
     heaviest = np.argsort(-events * jumps, kind="stable")
@@ -127,12 +129,14 @@ def _steps(
     return rises.clip(0), jumps.clip(0)
 
 
-def _places(model: SurvivalModel, draws: xr.Dataset, points: np.ndarray) -> np.ndarray:
+def _places(
+    model: SurvivalModel, outcome: Outcome, draws: xr.Dataset, points: np.ndarray
+) -> np.ndarray:
     """Each row's entry, lower bound and exit as a fractional position among the points: (3, row).
 
     The fraction is that of a few rows' hazard. Plain time would mislead where the hazard is steep.
     """
-    outcome, (rows, _) = model.sample.outcome, model.sample.probe
+    rows, _ = model.sample.probe
     moments = np.stack([outcome.entry, outcome.left, outcome.time]).clip(points[0], points[-1])
     times = np.unique(np.concatenate([moments.ravel(), points, _just_before(points)]))
     few = draws.isel(sample=slice(_FEWEST_DRAWS))

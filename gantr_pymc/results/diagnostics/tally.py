@@ -83,10 +83,10 @@ def tally_events(posterior: Posterior) -> Tally:
     groupings, ends = find_groupings(sample), _cell_ends(outcome)
     everyone = sparse.csr_array(np.ones((1, len(outcome))))
     members = sparse.vstack([everyone, *(each.members for each in groupings)])
-    members = sparse.csc_array(members.multiply(outcome.weights))
+    members = sparse.csc_array(members.multiply(outcome.tempered().weights))
 
     observed, expected = np.zeros((2, members.shape[0], len(ends)))
-    for rows, *counts in expected_events(posterior, ends):
+    for rows, *counts in expected_events(posterior, ends, sample):
         some = members[:, rows]
         observed += some @ counts[0]
         expected += some @ counts[1]

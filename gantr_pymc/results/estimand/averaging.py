@@ -83,7 +83,7 @@ class Population:
         owner = whole.outcome.owner
         moving = np.count_nonzero(np.isin(owner, owner[rows])) > len(rows)
         # By who is in it, so that a subgroup has one answer however it is asked for.
-        stream = int(whole.outcome.weights[rows] @ whole.pooled.inverse[rows]) % 2**63
+        stream = int(whole.outcome.counts[rows] @ whole.pooled.inverse[rows]) % 2**63
         return replace(part, sample=whole.subset(rows), moving=bool(moving), stream=stream)
 
     @cached_property
@@ -133,7 +133,7 @@ class Population:
             return np.broadcast_to(shares, (len(numbers), len(shares)))
         if (clusters := self._clusters) is None:
             # Kish's effective size, where the user's weights are not counts.
-            weights, counts = self.weights[self.first], self.sample.outcome.weights[self.first]
+            weights, counts = self.weights[self.first], self.sample.outcome.counts[self.first]
             shapes = shares * weights.sum() ** 2 / (weights**2 / counts).sum()
             streams = (np.random.default_rng([at, self.stream]) for at in numbers)
             found = np.array([each.gamma(shapes) for each in streams])

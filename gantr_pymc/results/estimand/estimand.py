@@ -160,6 +160,16 @@ class Estimand(Displayed):
         points = self.points[np.tile(np.arange(len(self.points)), len(self.groups))]
         return table.set_axis(pd.MultiIndex.from_arrays([*levels, points]))
 
+    def to_frame(self) -> pd.DataFrame:
+        """The `draws` as a tidy table, with a row for each ``draw``, group and time.
+
+        Draws with one number belong together, in all the estimands of one fit.
+        """
+        draws = self.draws
+        table = draws.to_dataframe().reset_index()
+        table["draw"] += table.pop("chain") * draws.sizes["draw"]
+        return table
+
     def difference(self, group: Hashable = None, reference: Hashable = None) -> Self:
         """``group`` minus ``reference``, draw by draw.
 

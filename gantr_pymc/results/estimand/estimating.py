@@ -9,6 +9,7 @@ import pandas as pd
 
 from gantr_pymc.backend.batches import chunks
 from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.data.assumptions import Assumptions
 from gantr_pymc.outcomes import kind_of
 from gantr_pymc.outcomes.curves import StateCurves
 from gantr_pymc.results.estimand.estimand import Block, Estimand
@@ -35,6 +36,7 @@ def estimate(
     reduce: Callable[[np.ndarray], np.ndarray],
     given: float | None,
     extrapolate: bool,
+    assumed: Assumptions,
     horizon: float | None = None,
 ) -> Estimand:
     """Reduce each group's curve, in every draw.
@@ -45,7 +47,7 @@ def estimate(
     """
     posterior, sample = curves.posterior, curves.posterior.model.sample
     needed = times if given is None else np.append(times, given)
-    groups, start = find_groups(curves, newdata, needed), given or sample.outcome.origin
+    groups, start = find_groups(curves, newdata, needed, assumed), given or sample.outcome.origin
     first, last = np.full((2, 1), start) if about.spans is None else about.spans
     if not extrapolate:
         sample.follow_up.refuse_outside(groups.spans, first.min(), last.max())

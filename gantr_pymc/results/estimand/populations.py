@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from gantr_pymc.data import Design, Rows, Sample
+from gantr_pymc.data.assumptions import Assumptions
 from gantr_pymc.data.columns import Frame, as_frame, as_numbers, per_row, read_columns, select
 from gantr_pymc.data.labels import as_categories, crossed_names, find_levels
 from gantr_pymc.data.random_effects import ANY_GROUP
@@ -46,21 +47,26 @@ class Groups(NamedTuple):
     grid: NumericGrid | None
 
 
-def find_groups(curves: StateCurves, newdata: Subjects, times: np.ndarray) -> Groups:
+def find_groups(
+    curves: StateCurves, newdata: Subjects, times: np.ndarray, assumed: Assumptions
+) -> Groups:
     """Each row of a data frame, or each average of a standardisation, with its curves."""
     sample = curves.posterior.model.sample
     if not isinstance(newdata, Standardisation):
         rows, frame = sample.read_new(newdata), as_frame(newdata)
         settings = frame.loc[:, frame.columns.isin(sample.design.inputs)]
+        assumed = assumed.resolved(sample, settings)
+        rows = assumed.applied(sample, rows, frame)
         return Groups(
             rows.index.to_flat_index().rename(rows.index.name or "subject"),
-            _new_groups(sample.design, rows),
+            assumed.qualifier + _new_groups(sample.design, rows),
             sample.follow_up.of_rows(rows),
             lambda some, given, reduce: curves.reduced(rows[some], times, given, reduce),
             lambda some: curves.mean(rows[some], times),
             NumericGrid.find(settings, sample.frame) if len(rows) == len(frame) else None,
         )
-    labels, populations, spans = newdata.resolve(sample)
+    assumed = assumed.resolved(sample, newdata.compared(sample))
+    labels, populations, spans = newdata.resolve(sample, assumed)
     averages = cache(lambda: [x for each in populations for x in each.averages(curves, times)])
 
     def reduced(some: np.ndarray, given: bool, reduce: Reduction) -> np.ndarray:
@@ -71,7 +77,8 @@ def find_groups(curves: StateCurves, newdata: Subjects, times: np.ndarray) -> Gr
 
     new = _new_groups(sample.design, *(rows for each in populations for rows in each.variants))
     grid = NumericGrid.find(newdata.table(sample, labels), sample.frame)
-    return Groups(labels, f", {newdata.describe(sample)}{new}", spans, reduced, mean, grid)
+    described = f"{assumed.qualifier}, {newdata.describe(sample)}{new}"
+    return Groups(labels, described, spans, reduced, mean, grid)
 
 
 def _new_groups(design: Design, *parts: Rows) -> str:
@@ -114,7 +121,16 @@ class Standardisation:
             whom += f" (the model has no interaction with {', '.join(alike)})"
         return f"averaged over {whom}"
 
-    def resolve(self, sample: Sample) -> tuple[pd.Index, list[Population], np.ndarray]:
+    def compared(self, sample: Sample) -> pd.DataFrame:
+        """The values of the columns that are set, or else of those that make the groups."""
+        if not self.settings:
+            return sample.frame.filter([self.by] if isinstance(self.by, str) else self.by or [])
+        values = {name: _values(name, given, sample) for name, given in self.settings.items()}
+        return pd.DataFrame({name: pd.Series(each) for name, each in values.items()})
+
+    def resolve(
+        self, sample: Sample, assumed: Assumptions
+    ) -> tuple[pd.Index, list[Population], np.ndarray]:
         """A label for each average, the populations, and each average's follow-up, (2, average)."""
         frame = sample.frame if self.over is None else self.over
         frozen = [name for name in sample.follow_events if name not in self.settings]
@@ -140,7 +156,7 @@ class Standardisation:
             rows = sample.with_first_states(
                 sample.design.encode(used), None if self.over is None else frame
             )
-            variants.append(sample.as_population(rows, values))
+            variants.append(assumed.applied(sample, sample.as_population(rows, values), used))
         names = _labels(combinations) if values else ["All"]
         labels = pd.Index(names, name=", ".join(values) or "group")
         if self.over is None:
@@ -300,7 +316,7 @@ def _values(name: str, given: Sequence[Any] | None, sample: Sample) -> Sequence[
         if len(set(given)) < max(len(given), 1):
             raise ValueError(f"Give one or more different values of {name!r}, not {given}.")
         return given
-    levels = find_levels(read_columns(select(sample.frame, [name]), "")[name])
+    levels = find_levels(read_columns(sample.seen(name).to_frame(), "")[name])
     if len(levels) > _MOST_LEVELS:
         raise ValueError(
             f"{name!r} has {len(levels)} values. Say which to set, "

@@ -124,6 +124,8 @@ def why_not_replicated(sample: Sample) -> str:
         return "Studies with Interval() cannot be simulated, since their visits are not known."
     if kind_of(sample.outcome).scored_by_row:
         return "Studies with States() are simulated by gantr.simulate, one at a time."
+    if sample.sampling:
+        return "Studies with sampling weights cannot be simulated, since their design is not known."
     if sample.is_dynamic:
         return "Studies with recurrent events, gaps or covariates that change are not simulated."
     return ""

@@ -9,7 +9,6 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from gantr_pymc.backend.batches import thin
 from gantr_pymc.data import Outcome, Sample, event_quantiles
 from gantr_pymc.data.labels import find_levels
 from gantr_pymc.guards.limits import refuse_over
@@ -67,12 +66,17 @@ class EffectQuestions(Questions):
         """
         sample, (at, of) = self.model.sample, self._which_hazard(cause)
         part, values = self.model.parts[at], _read_values(sample, covariate, values)
-        reference = _usual_reference(sample, covariate) if reference is None else reference
+        reference = usual_reference(sample, covariate) if reference is None else reference
         span = _read_span(part.sample.outcome, during)
         frame = part.sample.frame[[*sample.design.inputs]]
         picks = np.argsort(part.sample.pooled.inverse, kind="stable")
-        picks = picks.repeat(part.sample.counts[picks])
-        picks, shares = np.unique(picks[thin(len(picks), _SUBJECTS)], return_counts=True)
+        outcome = part.sample.outcome
+        totals = (part.sample.counts * outcome.weights / outcome.counts)[picks].cumsum()
+        size = (
+            min(int(part.sample.counts.sum()), _SUBJECTS) if outcome.repeats is None else _SUBJECTS
+        )
+        picks = picks[totals.searchsorted((np.arange(size) + 0.5) / size * totals[-1])]
+        picks, shares = np.unique(picks, return_counts=True)
         frame = frame.iloc[np.tile(picks, len(values) + 1)].copy()
         frame[covariate] = pd.Series([*values, reference]).repeat(len(picks)).to_numpy()
         rows = replace(sample.design.encode(frame), groups=None, loadings=None)
@@ -98,10 +102,10 @@ def _read_values(sample: Sample, name: str, values: Any) -> list[Any]:
     if name not in sample.design.inputs:
         known = listing(sample.design.inputs, 40) or "it has none"
         raise ValueError(f"{name!r} is not among the model's covariates: {known}.")
-    if values is None and _is_continuous(column := sample.frame[name]):
+    if values is None and _is_continuous(column := sample.seen(name)):
         low, high = column.astype(float).quantile([0.01, 0.99])
         return np.linspace(low, high, _USUAL_VALUES).tolist()
-    values = find_levels(sample.frame[name]) if values is None else values
+    values = find_levels(sample.seen(name)) if values is None else values
     values = list(values) if pd.api.types.is_list_like(values) else [values]
     refuse_over(len(values), _MOST_VALUES, "values", "Give fewer.")
     if len(set(values)) < max(len(values), 1):
@@ -113,9 +117,10 @@ def _is_continuous(column: pd.Series) -> bool:
     return pd.api.types.is_numeric_dtype(column) and column.nunique() > _MOST_LEVELS
 
 
-def _usual_reference(sample: Sample, name: str) -> Any:
+def usual_reference(sample: Sample, name: str) -> Any:
+    """A covariate's median, or its first level."""
     if not _is_continuous(column := sample.frame[name]):
-        return find_levels(column)[0]
+        return find_levels(sample.seen(name))[0]
     values = column.to_numpy(float)
     return float(np.quantile(values, 0.5, weights=sample.counts, method="inverted_cdf"))
 

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from gantr_pymc.data import Outcome, event_quantiles
+from gantr_pymc.data.assumptions import Assumed, Assumptions
 from gantr_pymc.outcomes.curves import Hazards
 from gantr_pymc.outcomes.grids import hazard_spans
 from gantr_pymc.results.estimand.estimand import Estimand
@@ -31,6 +32,7 @@ class HazardQuestions(Questions):
         given: float | None = None,
         entering: Any = None,
         extrapolate: bool = False,
+        **assumed: Unpack[Assumed],
     ) -> Estimand:
         """The hazard, or for recurrent events their rate, per unit of time.
 
@@ -47,7 +49,7 @@ class HazardQuestions(Questions):
             those who are in its first state. By default, all causes together, or the final states.
         given, entering : optional
             With ``States``, the hazard of someone who enters that state at that time.
-        newdata, times, extrapolate
+        newdata, times, extrapolate, **assumed
             As in `survival_at`.
 
         Returns
@@ -65,7 +67,9 @@ class HazardQuestions(Questions):
         times, given = self._read_times(times, given, extrapolate)
         about = About("hazard", "", pd.Index(times, name="time"), np.array([times, times]))
         spans = hazard_spans(self._kind.events_of(at).after(given), times, width)
-        hazards = self._hazards(about, newdata, spans, at, (given, entering), extrapolate)
+        hazards = self._hazards(
+            about, newdata, spans, at, (given, entering), extrapolate, self._assuming(assumed)
+        )
         return replace(hazards, spans=spans)
 
     def hazard_ratio(
@@ -78,6 +82,7 @@ class HazardQuestions(Questions):
         given: float | None = None,
         entering: Any = None,
         extrapolate: bool = False,
+        **assumed: Unpack[Assumed],
     ) -> Estimand:
         """Each group's average hazard in each interval, over that of the reference.
 
@@ -91,7 +96,7 @@ class HazardQuestions(Questions):
             intervals share the first 95% of the events equally, within every group's follow-up.
         reference : label, optional
             By default, the first row or group.
-        newdata, cause, given, entering, extrapolate
+        newdata, cause, given, entering, extrapolate, **assumed
             As in `hazard`.
 
         Returns
@@ -113,7 +118,9 @@ class HazardQuestions(Questions):
             raise ValueError(f"breaks must be two or more times in rising order, not {breaks}.")
         spans = np.array([times[:-1], times[1:]])
         about = About("hazard", "", pd.IntervalIndex.from_breaks(times, name="interval"), spans)
-        hazards = self._hazards(about, newdata, spans, at, (given, entering), extrapolate)
+        hazards = self._hazards(
+            about, newdata, spans, at, (given, entering), extrapolate, self._assuming(assumed)
+        )
         title = re.sub("^(Hazard|Rate of events)", "Hazard ratio in each interval", hazards.title)
         return replace(hazards.ratio(reference=reference), title=title)
 
@@ -125,7 +132,7 @@ class HazardQuestions(Questions):
 
     def _usual_breaks(self, newdata: Subjects, outcome: Outcome) -> np.ndarray:
         curve = self._kind.main_curve(self.posterior)
-        starts, ends = find_groups(curve, newdata, np.empty(0)).spans
+        starts, ends = find_groups(curve, newdata, np.empty(0), Assumptions()).spans
         start, end = max(starts.max(), outcome.origin), ends.min()
         shared = outcome[outcome.event & (start <= outcome.time) & (outcome.time <= end)]
         if not shared.events:
@@ -141,6 +148,7 @@ class HazardQuestions(Questions):
         cause: int | None,
         start: tuple[float | None, Any],
         extrapolate: bool,
+        assumed: Assumptions,
     ) -> Estimand:
         """The average hazard over each of the ``spans``, which are (2, span)."""
         kind, title, widths = self._kind, self._kind.hazard_label, spans[1] - spans[0]
@@ -154,5 +162,5 @@ class HazardQuestions(Questions):
             title = title if cause == kind.main_cause else f"Hazard of {kind.outcome.causes[cause]}"
         curves, about = kind.conditioned(curves, *start), about._replace(title=title)
         return estimate(
-            curves, about, newdata, times, lambda x: rises(x) / widths, None, extrapolate
+            curves, about, newdata, times, lambda x: rises(x) / widths, None, extrapolate, assumed
         )

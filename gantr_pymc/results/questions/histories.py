@@ -1,12 +1,13 @@
 """Incidences of competing causes, counts of recurrent events, and the effects of groups."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gantr_pymc.core.multipliers import effect_names, random_normals
+from gantr_pymc.data.assumptions import Assumed, AssumedOfArea
 from gantr_pymc.data.random_effects import NEW_GROUP
 from gantr_pymc.results.estimand.estimand import Block, Estimand
 from gantr_pymc.results.estimand.estimating import About, estimate, labelled
@@ -26,6 +27,7 @@ class HistoryQuestions(Questions):
         given: float | None = None,
         entering: Any = None,
         extrapolate: bool = False,
+        **assumed: Unpack[Assumed],
     ) -> Estimand:
         """F_k(t), the probability of an event of one of the competing causes by each time.
 
@@ -36,7 +38,7 @@ class HistoryQuestions(Questions):
         ----------
         cause : label
             As the data name it.
-        newdata, times, given, entering, extrapolate
+        newdata, times, given, entering, extrapolate, **assumed
             As in `survival_at`.
 
         Returns
@@ -47,7 +49,16 @@ class HistoryQuestions(Questions):
         curves, own, name = self._kind.reaching(self.posterior, cause)
         curves = self._kind.conditioned(curves, given, entering)
         about = self._at_times("incidence", f"Cumulative incidence of {name}", times, given)
-        return estimate(curves, about, newdata, times, self._any_of(own), given, extrapolate)
+        return estimate(
+            curves,
+            about,
+            newdata,
+            times,
+            self._any_of(own),
+            given,
+            extrapolate,
+            self._assuming(assumed),
+        )
 
     def time_lost(
         self,
@@ -58,6 +69,7 @@ class HistoryQuestions(Questions):
         given: float | None = None,
         entering: Any = None,
         extrapolate: bool = False,
+        **assumed: Unpack[AssumedOfArea],
     ) -> Estimand:
         """The mean time before ``tau`` that is lost to one cause: the integral of its incidence.
 
@@ -67,7 +79,7 @@ class HistoryQuestions(Questions):
         ----------
         cause : label
             As the data name it.
-        newdata, tau, given, entering, extrapolate
+        newdata, tau, given, entering, extrapolate, **assumed
             As in `rmst`.
 
         Returns
@@ -75,11 +87,12 @@ class HistoryQuestions(Questions):
         Estimand
         """
         curves, own, name = self._kind.reaching(self.posterior, cause)
-        span, nodes, weights, given = self._read_area(tau, given, extrapolate)
+        assumptions = self._assuming(assumed, area=True)
+        span, nodes, weights, given = self._read_area(tau, given, extrapolate, assumptions)
         curves = self._kind.conditioned(curves, given, entering)
         title = f"Time lost to {name} from {span[0]:g} to {span[1]:g}"
         about, area = About("time_lost", title, None, span[:, None]), self._any_of(own, weights)
-        return estimate(curves, about, newdata, nodes, area, given, extrapolate)
+        return estimate(curves, about, newdata, nodes, area, given, extrapolate, assumptions)
 
     def mean_count(
         self,
@@ -88,6 +101,7 @@ class HistoryQuestions(Questions):
         *,
         given: float | None = None,
         extrapolate: bool = False,
+        **assumed: Unpack[Assumed],
     ) -> Estimand:
         """The expected number of recurrent events by each time, over subjects like these.
 
@@ -98,7 +112,7 @@ class HistoryQuestions(Questions):
         ----------
         given : float, optional
             Count from this time, among those who are alive then.
-        newdata, times, extrapolate
+        newdata, times, extrapolate, **assumed
             As in `survival_at`.
 
         Returns
@@ -108,7 +122,9 @@ class HistoryQuestions(Questions):
         times, given = self._read_times(times, given, extrapolate)
         about = self._at_times("mean_count", self._kind.curve_label, times, given)
         curves = self._curves("mean_count")
-        return estimate(curves, about, newdata, times, lambda n: n, given, extrapolate)
+        return estimate(
+            curves, about, newdata, times, lambda n: n, given, extrapolate, self._assuming(assumed)
+        )
 
     def group_effects(self, name: str | None = None, *, cause: Hashable = None) -> Estimand:
         """Each training group's random effect: its log hazard ratio to the median of all groups.

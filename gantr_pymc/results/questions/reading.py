@@ -1,7 +1,7 @@
 """What all questions share: the curves that they are put to, and reading their times."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from gantr_pymc.core.model import SurvivalModel
 from gantr_pymc.core.posterior import Posterior
+from gantr_pymc.data.assumptions import Assumed, AssumedOfArea, Assumptions
 from gantr_pymc.outcomes import Kind, kind_of
 from gantr_pymc.outcomes.curves import Reduction, StateCurves
 from gantr_pymc.results.estimand.estimating import About
@@ -20,6 +21,8 @@ class Questions:
     """Draws of a model's curves, from a posterior or a prior."""
 
     posterior: Posterior
+    #: What a scenario assumes in every question, unless that says otherwise.
+    assumed: Assumptions = field(default=Assumptions(), kw_only=True)
 
     @property
     def model(self) -> SurvivalModel:
@@ -35,6 +38,20 @@ class Questions:
     ) -> StateCurves:
         curves = self._kind.curves(self.posterior, name)
         return self._kind.conditioned(curves, given, entering, free_of)
+
+    def _assuming(self, given: Mapping[str, Any], *, area: bool = False) -> Assumptions:
+        known = (AssumedOfArea if area else Assumed).__optional_keys__
+        if unknown := sorted(given.keys() - known):
+            hint = " Only an area, such as rmst, has one." * ("discount" in unknown)
+            raise TypeError(f"This estimand has no keyword {unknown[0]!r}.{hint}")
+        found = replace(self.assumed if area else replace(self.assumed, discount=0), **given)
+        if found.wane is not None and any(
+            x.reset for x in getattr(self.model.hazards, "clocks", ())
+        ):
+            raise ValueError(
+                'wane= goes by the time since the origin, so it needs clock="forward".'
+            )
+        return found
 
     def _which_hazard(self, cause: Hashable) -> tuple[int, str]:
         """The position among the model's parts of one cause's, and words that name it."""
@@ -69,7 +86,7 @@ class Questions:
         return times, given
 
     def _read_area(
-        self, tau: float, given: float | None, extrapolate: bool
+        self, tau: float, given: float | None, extrapolate: bool, assumed: Assumptions
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float | None]:
         """The ends of an integral, its nodes and weights, and ``given``."""
         outcome, given = self.model.sample.outcome, self._read_time("given", given, extrapolate)
@@ -77,8 +94,9 @@ class Questions:
         end = self._read_time("tau", tau, extrapolate)
         if end is None or end <= start:
             raise ValueError(f"tau must be a time after {start:g}, not {tau}.")
-        rule = self._kind.quadrature(start, end, self.model.hazards.smooth)
-        return np.array([start, end]), *rule, given
+        nodes, weights = self._kind.quadrature(start, end, self.model.hazards.smooth)
+        weights = weights * assumed.present_values(self.model.sample, nodes - start)
+        return np.array([start, end]), nodes, weights, given
 
     def _read_time(self, name: str, time: float | None, extrapolate: bool | None) -> float | None:
         if np.ndim(time):  # type: ignore[arg-type]

@@ -1,9 +1,10 @@
 """The chance of being in a state, and the time that is spent there."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from numpy.typing import ArrayLike
 
+from gantr_pymc.data.assumptions import Assumed, AssumedOfArea
 from gantr_pymc.results.estimand.estimand import Estimand
 from gantr_pymc.results.estimand.estimating import About, estimate
 from gantr_pymc.results.estimand.populations import Subjects
@@ -22,6 +23,7 @@ class StateQuestions(Questions):
         given: float | None = None,
         entering: Any = None,
         extrapolate: bool = False,
+        **assumed: Unpack[Assumed],
     ) -> Estimand:
         """P_r(t), the probability of being in a state at each time.
 
@@ -35,7 +37,7 @@ class StateQuestions(Questions):
             Condition on being in no final state at this time.
         entering : label, optional
             Predict for someone who enters this state at the time ``given``.
-        newdata, times, extrapolate
+        newdata, times, extrapolate, **assumed
             As in `survival_at`.
 
         Returns
@@ -46,7 +48,16 @@ class StateQuestions(Questions):
         curves, table = self._curves("occupancy", given, entering), self._kind.outcome.transitions
         states = table.find_states("state", state)
         about = self._at_times("occupancy", f"Occupancy of {table.listed(states)}", times, given)
-        return estimate(curves, about, newdata, times, self._any_of(states), given, extrapolate)
+        return estimate(
+            curves,
+            about,
+            newdata,
+            times,
+            self._any_of(states),
+            given,
+            extrapolate,
+            self._assuming(assumed),
+        )
 
     def time_in_state(
         self,
@@ -57,6 +68,7 @@ class StateQuestions(Questions):
         given: float | None = None,
         entering: Any = None,
         extrapolate: bool = False,
+        **assumed: Unpack[AssumedOfArea],
     ) -> Estimand:
         """The mean time before ``tau`` that is spent in a state: the integral of its occupancy.
 
@@ -66,14 +78,15 @@ class StateQuestions(Questions):
         ----------
         state, given, entering
             As in `occupancy`.
-        newdata, tau, extrapolate
+        newdata, tau, extrapolate, **assumed
             As in `rmst`.
 
         Returns
         -------
         Estimand
         """
-        span, nodes, weights, given = self._read_area(tau, given, extrapolate)
+        assumptions = self._assuming(assumed, area=True)
+        span, nodes, weights, given = self._read_area(tau, given, extrapolate, assumptions)
         curves, table = self._curves("occupancy", given, entering), self._kind.outcome.transitions
         states = table.find_states("state", state)
         title = f"Time in {table.listed(states)} from {span[0]:g} to {span[1]:g}"
@@ -81,4 +94,4 @@ class StateQuestions(Questions):
             About("time_in_state", title, None, span[:, None]),
             self._any_of(states, weights),
         )
-        return estimate(curves, about, newdata, nodes, area, given, extrapolate)
+        return estimate(curves, about, newdata, nodes, area, given, extrapolate, assumptions)

@@ -1,12 +1,13 @@
 """Survival at a time, its restricted mean and its quantiles."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from gantr_pymc.backend.routines import fast_exp
+from gantr_pymc.data.assumptions import Assumed, AssumedOfArea, Assumptions
 from gantr_pymc.outcomes.grids import FARTHEST, crossing_times
 from gantr_pymc.results.estimand.estimand import Estimand
 from gantr_pymc.results.estimand.estimating import About, estimate
@@ -26,6 +27,7 @@ class SurvivalQuestions(Questions):
         entering: Any = None,
         free_of: Any = None,
         extrapolate: bool = False,
+        **assumed: Unpack[Assumed],
     ) -> Estimand:
         """S(t), the probability of surviving past each time.
 
@@ -44,6 +46,13 @@ class SurvivalQuestions(Questions):
             Otherwise only the final states count, which gives overall survival.
         extrapolate : bool
             Whether to accept times outside the follow-up of such rows, where only the prior speaks.
+        net : bool
+            With ``background=``, whether to leave that mortality out. Otherwise all causes count.
+        wane : (float, float), optional
+            Take the treatment's log hazard ratio to zero over this span, for each subject.
+        control : dict, optional
+            What it wanes to, as in ``{"arm": "B"}``. By default, the level of the compared
+            covariate that is 0, or has a name such as control or placebo.
 
         Returns
         -------
@@ -57,7 +66,16 @@ class SurvivalQuestions(Questions):
         times, given = self._read_times(times, given, extrapolate)
         about = self._at_times("survival", "Survival", times, given)
         curves = self._curves("survival", given, entering, free_of)
-        return estimate(curves, about, newdata, times, lambda h: fast_exp(-h), given, extrapolate)
+        return estimate(
+            curves,
+            about,
+            newdata,
+            times,
+            lambda h: fast_exp(-h),
+            given,
+            extrapolate,
+            self._assuming(assumed),
+        )
 
     def rmst(
         self,
@@ -68,6 +86,7 @@ class SurvivalQuestions(Questions):
         entering: Any = None,
         free_of: Any = None,
         extrapolate: bool = False,
+        **assumed: Unpack[AssumedOfArea],
     ) -> Estimand:
         """The restricted mean survival time: the integral of S(t) up to ``tau``.
 
@@ -77,7 +96,11 @@ class SurvivalQuestions(Questions):
         ----------
         tau : float
             Has no default, since it is part of the question.
-        newdata, given, entering, free_of, extrapolate
+        discount : float
+            A yearly rate, such as 0.035, from the start of the area.
+        time_unit : {"years", "months", "weeks", "days"}, optional
+            That of the data, for discounting, unless a life table or the column's name tells it.
+        newdata, given, entering, free_of, extrapolate, **assumed
             As in `survival_at`.
 
         Returns
@@ -90,7 +113,8 @@ class SurvivalQuestions(Questions):
         >>> days.summary()["estimate"].round().to_dict()
         {40: 65.0, 80: 168.0}
         """
-        span, nodes, weights, given = self._read_area(tau, given, extrapolate)
+        assumptions = self._assuming(assumed, area=True)
+        span, nodes, weights, given = self._read_area(tau, given, extrapolate, assumptions)
         title = "Restricted mean survival from {:g} to {:g}".format(*span)
         about = About("rmst", title, None, span[:, None])
 
@@ -105,6 +129,7 @@ class SurvivalQuestions(Questions):
             area,
             given,
             extrapolate,
+            assumptions,
         )
 
     def quantile(
@@ -116,6 +141,7 @@ class SurvivalQuestions(Questions):
         entering: Any = None,
         free_of: Any = None,
         extrapolate: bool = False,
+        **assumed: Unpack[Assumed],
     ) -> Estimand:
         """The first time by which each share of such subjects has had the event.
 
@@ -128,7 +154,7 @@ class SurvivalQuestions(Questions):
             Between 0 and 1. At 0.25, survival has fallen to 0.75.
         extrapolate : bool
             Whether to search past the last follow-up, where only the prior speaks.
-        newdata, given, entering, free_of
+        newdata, given, entering, free_of, **assumed
             As in `survival_at`.
 
         Returns
@@ -140,7 +166,9 @@ class SurvivalQuestions(Questions):
             raise ValueError(f"levels must be between 0 and 1, such as 0.25, not {levels}.")
         points = pd.Index(levels, name="quantile")
         about = About("quantile_time", "Quantiles of survival time", points)
-        return self._quantiles(about, newdata, levels, (given, entering, free_of), extrapolate)
+        return self._quantiles(
+            about, newdata, levels, (given, entering, free_of), extrapolate, self._assuming(assumed)
+        )
 
     def median(
         self,
@@ -150,6 +178,7 @@ class SurvivalQuestions(Questions):
         entering: Any = None,
         free_of: Any = None,
         extrapolate: bool = False,
+        **assumed: Unpack[Assumed],
     ) -> Estimand:
         """The median survival time: `quantile` at one half.
 
@@ -161,7 +190,12 @@ class SurvivalQuestions(Questions):
         """
         about = About("median", "Median survival time")
         return self._quantiles(
-            about, newdata, np.array([0.5]), (given, entering, free_of), extrapolate
+            about,
+            newdata,
+            np.array([0.5]),
+            (given, entering, free_of),
+            extrapolate,
+            self._assuming(assumed),
         )
 
     def _quantiles(
@@ -171,6 +205,7 @@ class SurvivalQuestions(Questions):
         levels: np.ndarray,
         conditions: tuple[float | None, Any, Any],
         extrapolate: bool,
+        assumed: Assumptions,
     ) -> Estimand:
         given, entering, free_of = conditions
         outcome, given = self.model.sample.outcome, self._read_time("given", given, extrapolate)
@@ -182,4 +217,4 @@ class SurvivalQuestions(Questions):
             return np.stack([crossing_times(times, hazards, -np.log1p(-q)) for q in levels], -1)
 
         curves = self._curves("survival", given, entering, free_of)
-        return estimate(curves, about, newdata, times, reduce, given, extrapolate, end)
+        return estimate(curves, about, newdata, times, reduce, given, extrapolate, assumed, end)
