@@ -26,6 +26,7 @@ import gantr_pymc as gantr
 
 FAMILIES = ["GANTR", "BetaStacy", "LDDP", "ErlangMixture", "GPHazard", "LogisticGP"]
 FORMULA = "Surv(days, died) ~ arm + age + stage + marker"
+ASSUMED = {"wane": (1000, 2000), "control": {"arm": "old"}, "discount": 0.035}
 QUIET = {"progressbar": False, "random_seed": 1}
 
 
@@ -66,6 +67,20 @@ def calls(
     yield "quantile, standardised", lambda: fit.quantile(arms, [0.25, 0.5]).summary()
     yield "hazard_ratio", lambda: fit.hazard_ratio(arms).plot()
     yield "plot_survival", lambda: fit.plot_survival("arm")
+    ages = gantr.standardise({"age": range(40, 85, 5)})
+    parts = gantr.standardise("arm", subgroups="stage")
+    yield "effect", lambda: fit.effect("age").plot()
+    yield "survival_at, over ages", lambda: fit.survival_at(ages, 1000).plot()
+    yield "subgroup forest", lambda: fit.hazard_ratio(parts, [0, 1000]).plot()
+    yield (
+        "interaction",
+        lambda: fit.rmst(gantr.standardise("arm", by="stage"), 1000).difference().difference(),
+    )
+    yield "hazard_ratios", lambda: (fit.hazard_ratios(), fit.time_variation())
+    yield "validate", lambda: fit.validate(data).summary()
+    yield "rmst, waning", lambda: fit.rmst(arms, 9000, extrapolate=True, **ASSUMED)
+    yield "forecast", lambda: fit.forecast(recruits=100, accrual=365).time_of(20).summary()
+    yield "pool", lambda: str(gantr.pool([fit] * 5))
     yield "posterior_predictive", fit.posterior_predictive
     yield "plot_predictive", lambda: fit.plot_predictive("arm")
     yield "diagnose", lambda: fit.diagnose().plot()

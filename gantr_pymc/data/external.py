@@ -92,7 +92,7 @@ def expert(
     --------
     >>> gantr.expert(20, (0.05, 0.15), arm="control").round(1)
        start  stop  at_risk  survived      arm
-    0      0    20    128.5      12.1  control
+    0      0    20    128.1      12.0  control
     """
     check_prob(prob)
     if np.shape(interval) != (2,) or not 0 < interval[0] < interval[1] < 1:

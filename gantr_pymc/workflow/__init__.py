@@ -1,4 +1,4 @@
-"""What is done with fits: LOO, validation, comparison, prior sensitivity and the report."""
+"""What is done with fits: LOO, validation, comparison, sensitivity, design and the report."""
 
 from gantr_pymc.workflow.arviz_groups import for_arviz
 from gantr_pymc.workflow.external import Validation, validate
