@@ -4,4 +4,5 @@
 `likelihood` gives Proposition 1 and its gradient, `expectations` gives Corollary 1, and `paths`
 draws from Theorem 1. The one integral with no closed form is a tie's, which `jumps` takes by
 `tie_series` or `tie_quadrature`. `occupancy` and `mean_counts` put several hazards together.
+`centre` has the cumulative hazards of the model without its measure.
 """

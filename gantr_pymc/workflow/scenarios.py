@@ -143,7 +143,7 @@ def run_scenarios(
     # Without a refit of its own, a change of method would pass for the prior's effect.
     alike, tasks, stated = options["method"] == fit.fits[0].method, {}, {}
     refits = dict.fromkeys([BASELINE, *scenarios], Refit(baseline, fit.diagnose()))
-    for name, each in {BASELINE: {}, **scenarios}.items():
+    for name, each in {**scenarios, BASELINE: {}}.items():
         asked, others, words = with_assumed(question, each)
         models = [changed_model(x.model, name, others) if others else x.model for x in fit.fits]
         if not alike or others or not (words or name == BASELINE):
@@ -156,7 +156,7 @@ def run_scenarios(
         raise ValueError(f"The fit's own priors fail with these options. {refits[BASELINE].error}")
     report_problems(refits)
     method = describe_method(options)
-    return ScenarioStudy(refits, {name: Assumptions(x, method) for name, x in stated.items()})
+    return ScenarioStudy(refits, {name: Assumptions(stated[name], method) for name in refits})
 
 
 def with_assumed(question: Any, changes: Mapping[str, Any]) -> tuple[Any, dict[str, Any], str]:

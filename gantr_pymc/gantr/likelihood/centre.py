@@ -23,6 +23,7 @@ from gantr_pymc.core.multipliers import training_shifts
 from gantr_pymc.core.parameters import Parameter
 from gantr_pymc.data import Turnbull, event_counts, telling_ties
 from gantr_pymc.gantr.baseline.profiles import Profile
+from gantr_pymc.gantr.likelihood.centre_op import CumulativeHazards
 from gantr_pymc.gantr.likelihood.contract import Likelihood, PathsAt
 from gantr_pymc.gantr.likelihood.process import learned_process
 
@@ -133,14 +134,15 @@ class CentreLikelihood(Likelihood):
         first = rows.strata * (self.structure.measures > 1) * (len(self.structure.profile.cuts) + 1)
         rates, exact, end = self.plain_rates(variables), self._exact, outcome.end
 
-        def cumulative(step: np.ndarray, share: np.ndarray) -> Tensor:
-            place = as_data(first + step)
-            return (rates * (totals[place] + as_data(share)[:, None] * slopes[place])).sum(axis=1)
-
         # An exact time needs the hazard itself, which is read off a rise along its step.
-        (step, share), reached = self._places(outcome.time), cumulative(*self._places(self._lower))
-        rise = pt.maximum(cumulative(step, share + exact * end) - reached, 0)
-        entered = cumulative(*self._places(outcome.start)) if outcome.entry.any() else 0.0
+        times = np.array([self._lower, outcome.time, outcome.start][: 2 + outcome.entry.any()])
+        step, share = self._places(times)
+        share[1] += exact * end
+        found: Tensor = CumulativeHazards()(
+            rates.T, totals, slopes, as_data(first + step), as_data(share)
+        )
+        # The last may be a sum of nothing, so that one graph serves with and without entry.
+        reached, rise, entered = found[0], pt.maximum(found[1] - found[0], 0), found[2:].sum(axis=0)
         entered, reached, rise = self._net(variables, (entered, reached, rise))
         scale = 1.0 if rows.is_plain else pt.exp(training_shifts(variables, self.sample))
         rise = pt.maximum(scale * rise + as_data(self._background_rises), 1e-300)
