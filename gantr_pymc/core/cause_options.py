@@ -56,7 +56,7 @@ def with_own_terms(whole: Sample, samples: Sequence[Sample], given: Any) -> list
         names = [names] if isinstance(names, str) else [x for x in names if x not in ("", "1")]
         kept = {term for name in names for term in whole.design.find_terms(name)}
         at = whole.outcome.transitions.find(cause)
-        design = whole.design.only(kept, whole.rows.matrix, whole.counts)
+        design = samples[at].design.only(kept, whole.rows.matrix, whole.counts)
         found[at] = _narrowed(samples[at], design)
     return found
 

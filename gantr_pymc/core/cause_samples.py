@@ -81,8 +81,9 @@ def _by_cause(
         (each, staying), place = leaving(tuple(rivals), clock.reset), [*rivals].index(at)
         own, rows = _leaving_early(each[place], staying[place])
         part = sample.subset(rows := outcome.at_risk_of(at)[rows])
-        entered = None if outcome.entered is None else clock.score(outcome.entered[rows])
-        encoded = replace(part.rows, entered=entered, state=None)
+        encoded = replace(clock.rows(part.rows, part.outcome.entered, part.design), state=None)
+        if part.design.background and not table.deaths()[at]:
+            part = replace(part, design=replace(part.design, background=None))
         yield replace(part, outcome=own, rows=encoded, notes=(), resolved={}), rows
 
 

@@ -55,6 +55,14 @@ class Clock(Part):
         entry, time = merge_near_ties(durations.clip(0), tolerance=outcome.tolerance)
         return replace(outcome, entry=entry, time=time, label=f"{outcome.label} in the state")
 
+    def rows(self, rows: Rows, entered: np.ndarray | None, design: Design) -> Rows:
+        """Encoded rows as a transition on this clock reads them, given when they ``entered``."""
+        if entered is None:
+            return rows
+        if self.reset and design.background and rows.demography is not None:
+            rows = replace(rows, demography=design.background.advanced(rows.demography, entered))
+        return replace(rows, entered=self.score(entered))
+
     def describe(self) -> str:
         """A line for printing the model."""
         since = "reset on entering the state" if self.reset else "forward, from the origin"

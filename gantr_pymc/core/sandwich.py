@@ -14,7 +14,6 @@ from gantr_pymc.backend.graphs import batched, building
 from gantr_pymc.core.draws import Draws
 from gantr_pymc.core.group_averages import matrix_root
 from gantr_pymc.core.model import SurvivalModel
-from gantr_pymc.data.subjects import join_rows
 from gantr_pymc.guards.limits import refuse_large
 from gantr_pymc.inference.density import LogDensity
 from gantr_pymc.inference.nuts import with_log_densities
@@ -42,7 +41,7 @@ def with_sandwich(model: SurvivalModel, tree: xr.DataTree) -> xr.DataTree:
     scores, (pooled, _, inverse) = (terms[1:] - terms[0]) / _STEP, model.sample.pooled
     information += scores * pooled.weights @ scores.T
 
-    joined, opening, _ = join_rows(model.sample.outcome, model.sample.rows)
+    joined, opening, _ = model.sample.spells
     own, root = scores[:, inverse[opening]], matrix_root(information)
     own = np.linalg.solve(root, own)
     subjects = np.add.reduceat(

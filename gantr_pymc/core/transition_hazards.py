@@ -99,7 +99,14 @@ class TransitionHazards:
         causes, each = self.cause_logs(draws, rows, times, mean=mean)
         each[self.sample.outcome.transitions.sources > 0] = 0
         logs = mixed_survival(causes, rows, each)
+        logs = logs if rows.demography is None else logs - self.background_hazard(rows, times)
         return logs if log else fast_exp(logs)
+
+    def background_hazard(self, rows: Rows, times: np.ndarray) -> np.ndarray:
+        """That of the death from the first state, which is the same as from any."""
+        table = self.sample.outcome.transitions
+        [at, *_] = np.flatnonzero(table.deaths())[table.sources[table.deaths()].argsort()]
+        return [*self.causes.values()][at].background_hazard(rows, times)
 
     def cause_logs(
         self, draws: xr.Dataset, rows: Rows, times: np.ndarray, *, mean: bool = False

@@ -117,7 +117,7 @@ class LifeTable:
         if self._clock in plain:
             found[:, 1] = as_numbers(plain[self._clock])
         if "year" in plain and (years := plain["year"]).dtype.kind == "M":
-            found[:, 2] = years.dt.year + (years.dt.dayofyear - 1) / (365 + years.dt.is_leap_year)
+            found[:, 2] = years.dt.year + (years.dt.day_of_year - 1) / (365 + years.dt.is_leap_year)
         elif "year" in plain:
             found[:, 2] = as_numbers(plain["year"])
         return found
@@ -139,6 +139,10 @@ class LifeTable:
         mend = "Give the calendar year in four digits, or a date."
         refuse_rows(far, frame.index, "'year' is far outside the life table's", mend)
         return found
+
+    def advanced(self, demography: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """The same rows at their own later times."""
+        return demography + np.outer(times / self._per_year, [0, 1, 1])
 
     def refuse_other_units(self, demography: np.ndarray, outcome: Outcome, index: pd.Index) -> None:
         """Refuse training rows whose times cannot be in `time_unit`."""
@@ -165,7 +169,7 @@ class LifeTable:
 
     def hazard(self, demography: np.ndarray, times: np.ndarray) -> np.ndarray:
         """h* just before each row's own time, per unit of the data's."""
-        group, ages, years = (demography + np.outer(times / self._per_year, [0, 1, 1])).T
+        group, ages, years = self.advanced(demography, times).T
         age, year = self._ages.searchsorted(ages) - 1, self._years.searchsorted(years) - 1
         return self._hazards[group.astype(int), age.clip(0), year.clip(0)] / self._per_year
 

@@ -19,6 +19,7 @@ from gantr_pymc.data.columns import (
     is_text,
     is_unusable,
     keep_rows,
+    read_columns,
     select,
 )
 from gantr_pymc.data.design import Design, learn_design
@@ -184,7 +185,15 @@ def read_new_outcomes(sample: Sample, newdata: Frame) -> Sample:
     kept, outcome, *_ = reader.read(frame, weights, sample.sampling and weights is not None)
     outcome = _in_table(outcome, sample.outcome.transitions)
     rows = replace(design.encode(kept), state=states.states_at_origin(outcome))
-    return replace(sample, frame=kept, outcome=outcome, rows=rows, id=id, outside={})
+    return replace(
+        sample,
+        frame=kept,
+        outcome=outcome,
+        rows=rows,
+        id=id,
+        outside={},
+        sampling=outcome.repeats is not None,
+    )
 
 
 @contextmanager
@@ -211,7 +220,7 @@ def _refuse_clashes(
         )
     if recurrent and additions:
         raise ValueError(f"{next(iter(additions))}= is not supported with recurrent=True.")
-    if formula.kind in ("Causes", "States") and (refused := {*additions} - {"earlier", "power"}):
+    if formula.kind in ("Causes", "States") and (refused := {*additions} & {"external", "cure"}):
         raise ValueError(f"{min(refused)}= takes one kind of event, and not {formula.kind}().")
 
 
@@ -231,6 +240,7 @@ def _read_cure(formula: SurvivalFormula, given: Any) -> SurvivalFormula:
 def _read_earlier(reader: _Reader, own: _Read, frame: pd.DataFrame, weights: Any) -> _Read:
     counted = isinstance(weights, str) and weights in frame and own.outcome.repeats is None
     found = reader.read(frame, weights if counted else None, sampling=False)
+    read_columns(select(found.frame, reader.inputs), 'Fill it in, or pass missing="drop".')
     if found.outcome.unit != own.outcome.unit:
         raise ValueError("Give times of the same type as the data's: timedeltas, or numbers.")
     return found._replace(outcome=_in_table(found.outcome, own.outcome.transitions))

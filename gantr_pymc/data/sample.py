@@ -20,6 +20,7 @@ from gantr_pymc.data.random_effects import ANY_GROUP, GroupTraits, group_traits
 from gantr_pymc.data.rows import Rows, distinct_rows, take_positions
 from gantr_pymc.data.states import count_transitions, read_first_states, refuse_other_starts
 from gantr_pymc.data.subjects import count_once, join_rows, neighbours, whole_follow_up
+from gantr_pymc.data.weights import for_likelihood, stabilised
 
 #: Marks, in a frame's ``attrs``, rows to which a model's weights must not be carried over.
 ONE_SUBJECT_EACH = "unweighted"
@@ -99,7 +100,7 @@ class Sample:
     @cached_property
     def pooled(self) -> Pooled:
         """Identical rows merged: less work, and the same arithmetic in any order of the rows."""
-        outcome, opening, joined = join_rows(self.outcome, self.rows)
+        outcome, opening, joined = self.spells
         others = [each.pooled for each in self.outside.values()]
         outcome = Outcome.stacked([outcome, *(each.outcome for each in others)])
         rows = Rows.stacked([self.rows[opening], *(each.rows for each in others)])
@@ -110,6 +111,18 @@ class Sample:
         )
         outcome = replace(outcome[first], weights=weights, repeats=repeats, subject=None)
         return Pooled(outcome, rows[first], inverse[joined])
+
+    @cached_property
+    def spells(self) -> tuple[Outcome, NDArray[np.intp], NDArray[np.intp]]:
+        """`join_rows` of the sample's own rows, with the weights that the likelihood gives them."""
+        outcome, opening, places = join_rows(self.outcome, self.rows)
+        if self.sampling and outcome.events:
+            outcome = for_likelihood(outcome, self.rows[opening])
+        return outcome, opening, places
+
+    def for_tests(self, outcome: Outcome, rows: Rows) -> Outcome:
+        """Its rows or its pooled ones, with weights that a test may take for counts."""
+        return stabilised(outcome, rows).tempered() if self.sampling else outcome
 
     @cached_property
     def individual(self) -> Sample:

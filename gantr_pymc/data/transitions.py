@@ -69,6 +69,23 @@ class Transitions:
                 return [self.names.index(spelling)]
         return [at for at in range(len(self.names)) if self.states[self.moves[at][1]] == name]
 
+    def deaths(self) -> np.ndarray:
+        """Which transitions background mortality adds to: one from each state that is not final."""
+        named = [at for at in self.final if re.search("death|dead|died", self.states[at], re.I)]
+        dead = named or [*self.final]
+        if len(dead) != 1:
+            raise ValueError(
+                "background= adds to the hazard of death, so one final state must be that, and be "
+                f'called "death". These are {listing(self.states[at] for at in self.final)}.'
+            )
+        found = self.targets == dead[0]
+        if lacking := sorted({*self.sources} - {*self.sources[found]}):
+            raise ValueError(
+                f"background= needs deaths from every state, and {self.states[lacking[0]]!r} has "
+                "none. Merge it with another state."
+            )
+        return found
+
     def find(self, cause: object) -> int:
         """The position of the one transition that a user names."""
         if not self.names:

@@ -4,6 +4,9 @@ Its methods only read their arguments and pass them on. Those that belong to `wo
 layer above, import it as their first statement.
 """
 
+# So that help() can show signatures which name the layer above.
+from __future__ import annotations
+
 import platform
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

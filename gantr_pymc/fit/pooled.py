@@ -177,6 +177,7 @@ def pool(fits: Iterable[Fit]) -> PooledFit:
         "number of subjects": lambda fit: fit.model.sample.outcome.headcount,
         "columns or causes": lambda fit: (fit.model.sample.design.names, *fit.model.causes),
         "additions to the data": lambda fit: tuple(fit.model.sample.needs),
+        "priors": lambda fit: repr(fit.model.priors),
         "method": lambda fit: fit.method,
         "number of draws": lambda fit: fit.posterior.count,
     }

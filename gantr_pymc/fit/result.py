@@ -4,6 +4,9 @@ Methods that belong to the layers above, `workflow` and `storage`, import that p
 first statement.
 """
 
+# So that help() can show signatures which name the layer above.
+from __future__ import annotations
+
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence

@@ -37,6 +37,8 @@ def draw_histories(
     hazards, table = model.hazards, model.sample.outcome.transitions
     parts = [*hazards.split(draw)] if isinstance(hazards, TransitionHazards) else [(model, draw)]
     clocks = hazards.clocks if isinstance(hazards, TransitionHazards) else [Clock()]
+    if rows.demography is not None and any(each.reset for each in clocks):
+        raise ValueError('With background=, histories are simulated only on clock="forward".')
     rows, curves = _completed(model, rows, rng), []
     for part, drawn in parts:
         grid = tracing_times(part.sample.outcome, 0, limit.max(), part.smooth)

@@ -80,7 +80,7 @@ def choose_structure(
     ):
         raise ValueError(f"drift is a factor of one or more, for a learned base, not {drift!r}.")
     (observed, rows, _), design = sample.individual.pooled, sample.design
-    outcome = observed = observed.tempered()
+    outcome = observed = sample.for_tests(observed, rows)
     strata, linear = len(design.strata), regression is None
     # The paper's multiple-sample model spends the risks on the strata, at a cost of their square.
     proportional = not design.names or (base == "homogeneous" and strata > 0)

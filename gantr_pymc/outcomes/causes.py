@@ -1,6 +1,6 @@
 """Competing causes: cumulative incidences, whose model-free estimate is Aalen-Johansen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -12,6 +12,7 @@ from gantr_pymc.backend.routines import fast_exp
 from gantr_pymc.core.group_averages import over_groups
 from gantr_pymc.core.posterior import Posterior
 from gantr_pymc.data import Histories, KaplanMeier, Rows
+from gantr_pymc.outcomes.background import with_background
 from gantr_pymc.outcomes.curves import Hazards, StateCurves, SurvivalCurves
 from gantr_pymc.outcomes.grids import large_ties, sharing_times, within
 from gantr_pymc.outcomes.survival import Kind, in_shape
@@ -35,6 +36,8 @@ class Incidences(StateCurves):
     def values(
         self, draws: xr.Dataset, rows: Rows, times: np.ndarray, mean: bool = False
     ) -> np.ndarray:
+        if rows.demography is not None:
+            return self._of_all_causes(draws, rows, times, mean)
         if not isinstance(rows, Histories):
             return self._shared(draws, rows, times, mean)
         # The causes' ratios change with the covariates, so cells must end where those do.
@@ -52,6 +55,16 @@ class Incidences(StateCurves):
 
     def width(self, times: np.ndarray, changes: tuple = ()) -> int:
         return self.posterior.transitions.width(len(self._cells(times, changes)[0]) + len(times))
+
+    def _of_all_causes(
+        self, draws: xr.Dataset, rows: Rows, times: np.ndarray, mean: bool
+    ) -> np.ndarray:
+        hazards, fine = self.posterior.transitions, np.union1d(self._cells(times, ())[0], times)
+        found = self.values(draws, replace(rows, demography=None), fine, mean)
+        start = 0.0, np.eye(self.states)[0]
+        found[:, :, 1:] = with_background(hazards, rows, fine, found[:, :, 1:], start)
+        found[:, :, 0] *= np.exp(-hazards.background_hazard(rows, fine))
+        return found[..., fine.searchsorted(times)]
 
     def _shared(
         self, draws: xr.Dataset, rows: Rows, times: np.ndarray, mean: bool, changes: tuple = ()
@@ -111,6 +124,10 @@ class CauseHazards(StateCurves):
         hazards, ties = self.posterior.transitions, self._ties
         needed = np.r_[*self.spans, ties, np.nextafter(ties, 0)]
         _, logs = hazards.cause_logs(draws, rows, needed, mean=mean)
+        if rows.demography is not None:
+            logs[hazards.sample.outcome.transitions.deaths()] -= hazards.background_hazard(
+                rows, needed
+            )
         start, end, at, before = np.split(logs, np.cumsum([*map(len, self.spans), len(ties)]), -1)
         jumps = np.maximum(before - at, _TINY)
         moved = hazards.ties.shares(jumps) * jumps.sum(axis=0) - jumps

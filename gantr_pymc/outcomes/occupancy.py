@@ -13,6 +13,7 @@ from gantr_pymc.data import Histories, Rows
 from gantr_pymc.data.states import AS_OTHERS
 from gantr_pymc.data.transitions import Transitions
 from gantr_pymc.kernel.occupancy import expected_moves
+from gantr_pymc.outcomes.background import with_background
 from gantr_pymc.outcomes.curves import StateCurves, since
 from gantr_pymc.outcomes.grids import ends_tie
 from gantr_pymc.outcomes.stepping import Stepping
@@ -69,6 +70,12 @@ class Occupancies(StateCurves):
         if isinstance(rows, Histories):
             raise ValueError(CHANGING)
         asked, order = np.unique(np.maximum(times, self._start), return_inverse=True)
+        if rows.demography is not None:
+            asked, wanted = (
+                np.union1d(asked, self._stepping.grid[: self._steps_to(asked) - 1]),
+                asked,
+            )
+            order = asked.searchsorted(wanted)[order]
         steps, points, scores = self._stepping.plan(asked)
         causes, logs = self.posterior.transitions.cause_logs(draws, rows, points, mean=mean)
         logs[np.isin(self._table.sources, self.absorbing)] = 0
@@ -87,6 +94,9 @@ class Occupancies(StateCurves):
             moves[:, own] = solve(some)
             for averaged, average in over_groups(causes, rows[own], some, solve):
                 moves[:, own[averaged]] = average
+            if rows.demography is not None:
+                net = moves[:, own], (self._start, initial), self.absorbing
+                moves[:, own] = with_background(self.posterior.transitions, rows[own], asked, *net)
             if self._mixed:
                 found[:, own, 1 + len(logs) :] = initial[:, None]
         return self.after_pooling(found)[..., order]

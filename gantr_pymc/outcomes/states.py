@@ -128,7 +128,7 @@ class MultiState(CompetingCauses):
                 continue
             entered = np.asarray(test.outcome.entered)[own]
             grid = within(stepping_times(part.sample.outcome, 0), np.array([0, times[-1]]))
-            some = replace(rows[own], entered=clock.score(entered))
+            some = clock.rows(rows[own], entered, test.design)
             means = posterior.at_least(100).mean_of(partial(survival, at, grid), some, len(grid))
             began = np.nan_to_num(entered)[:, None] * clock.reset
             totals = -np.log(means.clip(1e-300))

@@ -27,6 +27,7 @@ from gantr_pymc.outcomes.grids import FARTHEST
 from gantr_pymc.plots.display import Displayed, Shown
 from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.enrolment import Enrolment
+from gantr_pymc.results.estimand.populations import warn_of_products
 from gantr_pymc.workflow.refits import attempt, run_refits, tabulate
 
 #: From the fit of a trial to whether it succeeded, or to that under each of several rules.
@@ -182,6 +183,7 @@ def probability_of_success(
     if follow_up is None and events is None:
         raise ValueError("Say when the trial is analysed: give follow_up=, events= or both.")
     values = sample.seen(read_choice("treatment", treatment, *design.formula.covariates))
+    warn_of_products(sample, [treatment])
     control, many = control_level(values), outcome.causes or outcome.recurrent
     follow_up = FARTHEST * outcome.end if follow_up is None else follow_up
     plan = _Plan(

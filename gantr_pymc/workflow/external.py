@@ -25,7 +25,15 @@ _LEVEL = 0.1
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Validation(Predictions):
-    """A fit's curves for new subjects, and their scores. `Fit.validate` makes one."""
+    """A fit's curves for new subjects, and their scores. `Fit.validate` makes one.
+
+    Attributes
+    ----------
+    unweighted : bool
+        Whether the fit has sampling weights, and the new data have no column of them.
+    """
+
+    unweighted: bool = False
 
     def summary(self) -> pd.DataFrame:
         """Each score and its standard error. Lower is better for ``brier``, else higher.
@@ -44,7 +52,14 @@ class Validation(Predictions):
     def describe(self) -> str:
         """The subjects and times, in a line."""
         outcome = self.outcome.unweighted()
-        return f"Validation on {outcome.headcount} subjects, {outcome.events} events, {self._span}"
+        kind = (
+            "unweighted "
+            if self.unweighted
+            else ""
+            if self.outcome.repeats is None
+            else "weighted "
+        )
+        return f"Validation on {outcome.headcount} {kind}subjects, {outcome.events} events, {self._span}"
 
     @property
     def note(self) -> str:
@@ -77,7 +92,9 @@ def validate(
     curves = np.mean([kind.predictions(*pair, grid) for pair in pairs], axis=0)[own]
     coords = {"subject": scored.rows.labels, "time": grid}
     survival = xr.DataArray(curves[:, 0], coords, list(coords), name="survival")
-    found = Validation(survival, scored.outcome, by_row=by_row)
+    found = Validation(
+        survival, scored.outcome, trained.sampling and not test.sampling, by_row=by_row
+    )
     if causes := list(test.outcome.causes):
         dims = ("subject", "cause", "time")
         incidence = xr.DataArray(curves[:, 1:], coords | {"cause": causes}, dims, "incidence")

@@ -152,7 +152,7 @@ def _to_refit(name: str, candidate: Any, options: dict[str, Any]) -> tuple[Any, 
     if not (is_predictor or isinstance(candidate, SurvivalModel)):
         raise ValueError(
             f"{name!r} must be a model such as GANTR(formula, data), a fit, or a function "
-            f"predict(training, test, times), not {candidate!r}."
+            f"predict(training, test, times), not a {type(candidate).__name__}."
         )
     return candidate, options
 

@@ -118,3 +118,10 @@ def test_a_printed_fit_leads_with_hazard_ratios_that_are_cox_s():
     ratio = fit.effect("age", [1], reference=0).summary()["estimate"].item()
     assert abs(np.log(ratio) - cox.coef_[1]) < errors[1]
     assert repr(fit).index("hazard ratio") < repr(fit).index("log_alpha")
+
+
+def test_a_product_that_was_made_by_hand_is_noticed(veteran):
+    data = veteran.assign(square=veteran["karno"] ** 2)
+    fit = gantr.GANTR("Surv(time, event) ~ karno + square", data).fit("map", random_seed=1)
+    with pytest.warns(UserWarning, match="'square' is karno times karno"):
+        fit.effect("karno")

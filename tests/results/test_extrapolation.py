@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import integrate
+from scipy import integrate, linalg
 
 import gantr_pymc as gantr
 
@@ -116,9 +116,9 @@ def test_a_sure_expert_decides_the_late_curve():
 
 @pytest.mark.parametrize("drift", [1, 3])
 def test_drift_is_the_factor_that_holds_over_one_doubling(drift):
-    fit = gantr.GANTR(FORMULA, TRIAL, drift=drift).fit("map", draws=4000, **QUIET)
+    fit = gantr.GANTR(FORMULA, TRIAL, background=POPULATION, drift=drift).fit(**QUIET)
     end = TRIAL["time"].max()
-    hazards = fit.hazard(ROWS[1:], [2.4 * end, 4.8 * end], extrapolate=True).draws
+    hazards = fit.hazard(ROWS[1:], [2.4 * end, 4.8 * end], net=True, extrapolate=True).draws
     # The steps that hold those times have their middles at 2.4 and 6 lengths of follow-up.
     doublings = np.hypot(2 - np.log2(2.4), np.log2(6) - 2)
     moved = np.log(hazards[..., 1] / hazards[..., 0])
@@ -173,3 +173,59 @@ def test_the_cured_share_is_the_plateau():
 def test_short_follow_up_cannot_tell_the_cured_share():
     with pytest.warns(gantr.FitWarning, match="too short to tell"):
         cured_study(end=0.8).fit("map", **QUIET)
+
+
+def illness_and_death(count, background):
+    """Constant hazards: 0.3 to relapse, 0.05 to death, and 0.4 after a relapse, all in excess."""
+    rng = np.random.default_rng(0)
+    relapse, death, later = rng.exponential(size=(3, count)) / [
+        [0.3],
+        [0.05 + background],
+        [0.4 + background],
+    ]
+    first = pd.DataFrame({"id": range(count), "start": 0.0, "stop": np.minimum(relapse, death)})
+    first["state"] = np.where(relapse < death, "relapse", "death")
+    second = first.assign(start=relapse, stop=relapse + later, state="death")[relapse < death]
+    rows = pd.concat([first, second]).query("start < 6")
+    return rows.assign(
+        state=rows["state"].where(rows["stop"] < 6, "censored"), stop=rows["stop"].clip(upper=6)
+    )
+
+
+@pytest.mark.parametrize("clock", ["forward", "reset"])
+def test_background_mortality_acts_in_every_state(clock):
+    formula = "States(start, stop, state, censored='censored') ~ 1"
+    background = pd.DataFrame({"time": [0], "hazard": [0.15]})
+    model = gantr.GANTR(
+        formula, illness_and_death(1500, 0.15), id="id", background=background, clock=clock
+    )
+    fit, everyone = model.fit("map", draws=400, **QUIET), gantr.standardise()
+    assert fit.diagnose().passed
+    for net, extra in (True, 0), (False, 0.15):
+        rates = np.array([[-0.35 - extra, 0.3], [0, -0.4 - extra]])
+        reached = 0.3 / (0.35 + extra) * -np.expm1(3 * rates[0, 0])
+        for found, truth in (
+            (fit.survival_at(everyone, 3, net=net), linalg.expm(3 * rates)[0].sum()),
+            (fit.occupancy(everyone, 3, state="relapse", net=net), linalg.expm(3 * rates)[0, 1]),
+            (fit.cumulative_incidence(everyone, 3, cause="relapse", net=net), reached),
+            (fit.hazard(everyone, 2, cause="relapse -> death", net=net), 0.4 + extra),
+        ):
+            assert (
+                abs(found.summary()["estimate"].item() - truth) < 3 * found.summary()["sd"].item()
+            )
+    lifetime = fit.life_expectancy(everyone).summary()
+    assert (
+        abs(lifetime["estimate"].item() + np.linalg.inv(rates)[0].sum()) < 3 * lifetime["sd"].item()
+    )
+
+
+def test_background_mortality_adds_to_the_cause_called_death():
+    data = illness_and_death(1500, 0.15).query("start == 0")
+    background = pd.DataFrame({"time": [0], "hazard": [0.15]})
+    model = gantr.GANTR("Causes(stop, state, censored='censored') ~ 1", data, background=background)
+    fit, row = model.fit("map", draws=400, **QUIET), data[:1]
+    each = [fit.cumulative_incidence(row, 3, cause=x).draws for x in ("death", "relapse")]
+    np.testing.assert_allclose(sum(each) + fit.survival_at(row, 3).draws, 1)
+    assert abs(each[0].mean() - 0.4 * -np.expm1(-1.5)) < 3 * each[0].std()
+    whole, net = (fit.hazard(row, 2, cause="death", net=x).draws for x in (False, True))
+    np.testing.assert_allclose(whole - net, 0.15)

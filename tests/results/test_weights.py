@@ -147,3 +147,23 @@ def test_earlier_patients_who_fared_otherwise_fail_a_check(gbsg):
 def test_refusals(gbsg, family, terms, options, message):
     with pytest.raises(ValueError, match=message):
         family(FORMULA + terms, gbsg, **options)
+
+
+@pytest.mark.parametrize("terms", ["arm * minority", "arm * minority + age"])
+def test_an_oversampled_group_keeps_its_own_curve(terms):
+    rng, arm, minority = np.random.default_rng(0), np.arange(1500) % 2, np.arange(1500) // 750
+    death = np.where(arm & minority, 8 * rng.weibull(3, 1500), rng.exponential(8, 1500))
+    data = pd.DataFrame({"time": death.clip(max=10), "event": death < 10, "arm": arm})
+    data = data.assign(minority=minority, w=20 - 19 * minority, age=rng.normal(size=1500))
+    fit = gantr.GANTR(f"Surv(time, event) ~ {terms}", data, sampling_weights="w").fit(
+        "map", **QUIET
+    )
+    found = fit.survival_at(data[-1:].assign(age=0), [2, 4]).summary()
+    own = data.query("arm == 1 and minority == 1")  # whose weights are equal
+    plain = gantr.kaplan_meier(own["time"], own["event"])([2, 4])
+    assert (abs(found["estimate"] - plain) < 2 * np.sqrt(plain * (1 - plain) / 375)).all()
+    whole = fit.survival_at(gantr.standardise(), 2).summary()
+    assert (
+        abs(whole["estimate"].item() - (41 * np.exp(-1 / 4) + plain[0]) / 42)
+        < 3 * whole["sd"].item()
+    )

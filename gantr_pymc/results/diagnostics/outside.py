@@ -50,14 +50,18 @@ def _conflicts(posterior: Posterior, outside: Sample, whom: str) -> Iterator[tup
     overlap = cells[ends[cells] <= own.end]
     for run in [*cells[:, None], *([overlap] if len(overlap) else [])]:
         (observed, expected), (seen, due) = theirs[:, run].sum(axis=1), ours[:, run].sum(axis=1)
-        # On the scale of roots, which keeps the tails of small counts normal.
-        gap, variance = 2 * np.sqrt(observed / expected) - 2, 1 / expected + _SLACK**2
+        gap, variance = _excess(observed, expected), 1 / expected + _SLACK**2
         when = f"From {own.label} {ends[max(run[0] - 1, 0)]:.5g} to {ends[run[-1]]:.5g}"
         words = f"{when}, {whom} have {observed:.0f} events where the fit expects {expected:.0f}"
         yield abs(gap) / np.sqrt(variance), f"{words}."
         if due > 1:
-            size = abs(gap - 2 * np.sqrt(seen / due) + 2) / np.sqrt(variance + 1 / due)
+            size = abs(gap - _excess(seen, due)) / np.sqrt(variance + 1 / due)
             yield size, f"{words}, and the study has {seen:.0f} where it expects {due:.0f}."
+
+
+def _excess(observed: float, expected: float) -> float:
+    """About the log of their ratio, on Anscombe's scale, on which small counts are near normal."""
+    return 2 * (np.sqrt(observed + 3 / 8) - np.sqrt(expected + 1 / 8)) / np.sqrt(expected)
 
 
 def _totals(posterior: Posterior, sample: Sample, ends: np.ndarray) -> np.ndarray:

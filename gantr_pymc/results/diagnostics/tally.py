@@ -83,7 +83,7 @@ def tally_events(posterior: Posterior) -> Tally:
     groupings, ends = find_groupings(sample), _cell_ends(outcome)
     everyone = sparse.csr_array(np.ones((1, len(outcome))))
     members = sparse.vstack([everyone, *(each.members for each in groupings)])
-    members = sparse.csc_array(members.multiply(outcome.tempered().weights))
+    members = sparse.csc_array(members.multiply(sample.for_tests(outcome, sample.rows).weights))
 
     observed, expected = np.zeros((2, members.shape[0], len(ends)))
     for rows, *counts in expected_events(posterior, ends, sample):

@@ -52,7 +52,7 @@ def expected_curves(model: SurvivalModel, by: str | None, times: np.ndarray) -> 
     sample, found = model.sample, []
     for rows in training_groups(sample, by).values() if sample.design.background else ():
         some = rows[thin(len(rows), _EXPECTED_ROWS)]
-        totals = model.background_hazard(sample.rows[some], times)
+        totals = model.hazards.background_hazard(sample.rows[some], times)
         found.append(np.average(np.exp(totals[:, :1] - totals), 0, sample.outcome.weights[some]))
     return np.reshape(found, (-1, len(times)))
 

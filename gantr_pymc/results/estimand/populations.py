@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from gantr_pymc.backend.batches import thin
 from gantr_pymc.data import Design, Rows, Sample
 from gantr_pymc.data.assumptions import Assumptions
 from gantr_pymc.data.columns import Frame, as_frame, as_numbers, per_row, read_columns, select
@@ -18,7 +19,7 @@ from gantr_pymc.data.labels import as_categories, crossed_names, find_levels
 from gantr_pymc.data.random_effects import ANY_GROUP
 from gantr_pymc.data.subject_checks import refuse_uneven_weights
 from gantr_pymc.guards.limits import MAX_ROWS, refuse_over
-from gantr_pymc.guards.messages import listing, refuse_rows
+from gantr_pymc.guards.messages import listing, refuse_rows, warn
 from gantr_pymc.outcomes.curves import Reduction, StateCurves
 from gantr_pymc.results.estimand.averaging import Population
 from gantr_pymc.results.estimand.contrasts import SUBGROUP
@@ -26,6 +27,8 @@ from gantr_pymc.results.estimand.numeric_grids import NumericGrid
 
 # More levels than this suggest a continuous column. The cap on settings guards time and memory.
 _MOST_LEVELS, _MOST_SETTINGS = 20, 10_000
+# So many rows are enough to tell that one column is the product of two others.
+_ROWS_COMPARED = 200
 
 #: A column, or several to cross.
 type By = str | Sequence[str]
@@ -139,6 +142,7 @@ class Standardisation:
                 f"{listing(frozen)} changes at a subject's own events, and could not follow them "
                 "here. For a population, fit a model without it. Or else set its value too."
             )
+        warn_of_products(sample, self.settings)
         weights = self._read_weights(frame, sample)
         if self.over is not None:
             first = sample.first_rows(self.over)
@@ -270,6 +274,22 @@ def standardise(
         for name, values in (setting or {}).items()
     }
     return Standardisation(dict(settings), over, by, weights, subgroups)
+
+
+def warn_of_products(sample: Sample, names: Collection[str]) -> None:
+    """Warn of a covariate that was made by multiplying one of these, and will not follow it."""
+    numbers = sample.frame[[*sample.design.formula.covariates]].select_dtypes(["number", "bool"])
+    numbers = numbers.iloc[thin(len(numbers), _ROWS_COMPARED)].astype(float)
+    for name in numbers.columns.intersection([*names]):
+        products = numbers.mul(numbers[name], axis=0)
+        for made in numbers.columns.difference([*names]):
+            alike = np.isclose(products.drop(columns=made), numbers[[made]]).all(axis=0)
+            if alike.any() and numbers[made].any():
+                other = numbers.columns.drop(made)[alike.argmax()]
+                warn(
+                    f"{made!r} is {name} times {other}, but stays as it is while {name} is set. "
+                    f"Write I({name} * {other}) in the formula in its place."
+                )
 
 
 def by_label(by: By) -> str:

@@ -16,6 +16,7 @@ from gantr_pymc.guards.messages import listing
 from gantr_pymc.results.estimand.estimand import Block, Estimand
 from gantr_pymc.results.estimand.estimating import About, labelled
 from gantr_pymc.results.estimand.numeric_grids import NumericGrid
+from gantr_pymc.results.estimand.populations import warn_of_products
 from gantr_pymc.results.questions.reading import Questions
 
 # Subjects' ratios differ only through interactions and changes in time, so a sample serves.
@@ -67,6 +68,7 @@ class EffectQuestions(Questions):
         sample, (at, of) = self.model.sample, self._which_hazard(cause)
         part, values = self.model.parts[at], _read_values(sample, covariate, values)
         reference = usual_reference(sample, covariate) if reference is None else reference
+        warn_of_products(sample, [covariate])
         span = _read_span(part.sample.outcome, during)
         frame = part.sample.frame[[*sample.design.inputs]]
         picks = np.argsort(part.sample.pooled.inverse, kind="stable")
@@ -90,6 +92,7 @@ class EffectQuestions(Questions):
         with np.errstate(all="ignore"):
             logs = self.posterior.by_draws(log_hazards, len(rows) // 8, 2)
             ratios = np.exp(logs[:, :-1] - logs[:, -1:])[..., None]
+        ratios[:, [each == reference for each in values]] = 1
         shown = f"{reference:g}" if isinstance(reference, float) else reference
         title = f"Hazard ratio{of} against {covariate} = {shown}, from {span[0]:g} to {span[1]:g}"
         groups, source = pd.Index(values, name=covariate), Block(ratios, ratios, None).take

@@ -111,4 +111,7 @@ class LifetimeQuestions(Questions):
                 f"{name} needs background mortality to end every life. Give the model a "
                 "background= whose last hazard is above zero, and leave out net=. Or use rmst."
             )
+        transitions = sample.outcome.transitions
+        if len(transitions.final) > 1 or (transitions.names and name == "life_years_lost"):
+            raise ValueError(f"{name} does not take these causes or states. Use time_in_state.")
         return table.lifetime
