@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from real_data import FOLDER
+from real_data import WITH_FOLDS, load
 
 import gantr_pymc as gantr
 
@@ -44,12 +44,10 @@ def cut_short() -> pd.DataFrame:
 
     Follow-up is taken to end when ten are left at risk, since Kaplan-Meier is noise after that.
     """
-    sets = {path.stem: pd.read_csv(path) for path in sorted(FOLDER.glob("*.csv"))}
+    sets = {name: load(name)[1] for name in WITH_FOLDS}
     sets |= {name: gantr.datasets.load(name) for name in ("cetuximab", "rats")}
     rows = {}
     for name, data in sets.items():
-        if "entry" in data:
-            continue
         end = data["time"].nlargest(10).min()
         early = data.assign(
             time=data["time"].clip(upper=end / 3), event=data["event"] * (data["time"] <= end / 3)

@@ -8,8 +8,8 @@ import nbformat
 from nbclient import NotebookClient
 
 FOLDER = Path(__file__).parents[1] / "notebooks"
-# Every notebook sets SAMPLING in its first code cell.
-SHORT_CHAINS = '\nSAMPLING |= {"chains": 2, "tune": 100, "draws": 100}'
+# A notebook that runs chains sets SAMPLING in its first code cell.
+SHORT_CHAINS = '\nSAMPLING = vars().get("SAMPLING", {}) | {"chains": 2, "tune": 100, "draws": 100}'
 
 
 def main() -> None:

@@ -52,14 +52,9 @@ class Validation(Predictions):
     def describe(self) -> str:
         """The subjects and times, in a line."""
         outcome = self.outcome.unweighted()
-        kind = (
-            "unweighted "
-            if self.unweighted
-            else ""
-            if self.outcome.repeats is None
-            else "weighted "
-        )
-        return f"Validation on {outcome.headcount} {kind}subjects, {outcome.events} events, {self._span}"
+        kind = "unweighted " * self.unweighted + "weighted " * (self.outcome.repeats is not None)
+        subjects = f"{outcome.headcount} {kind}subjects"
+        return f"Validation on {subjects}, {outcome.events} events, {self._span}"
 
     @property
     def note(self) -> str:
