@@ -45,15 +45,17 @@ def cut_short() -> pd.DataFrame:
     Follow-up is taken to end when ten are left at risk, since Kaplan-Meier is noise after that.
     """
     sets = {name: load(name)[1] for name in WITH_FOLDS}
-    sets |= {name: gantr.datasets.load(name) for name in ("cetuximab", "rats")}
+    sets["cetuximab"] = gantr.datasets.load("cetuximab")
+    sets["transplant"] = gantr.datasets.load("transplant").eval("event = status != 'censored'")
+    myeloid = gantr.datasets.load("myeloid_relapse").eval("time = stop").groupby("id")
+    sets["myeloid, death"] = myeloid.last().eval("event = state == 'death'")
+    sets["myeloid, any event"] = myeloid.first().eval("event = state != 'censored'")
     rows = {}
     for name, data in sets.items():
         end = data["time"].nlargest(10).min()
         early = data.assign(
             time=data["time"].clip(upper=end / 3), event=data["event"] * (data["time"] <= end / 3)
         )
-        if early["event"].sum() < 10:
-            continue
         fit = gantr.GANTR("Surv(time, event) ~ 1", early).fit(**QUIET)
         found = fit.survival_at(gantr.standardise(), [2 * end / 3, end], extrapolate=True).summary()
         found["seen"] = gantr.kaplan_meier(data["time"], data["event"])([2 * end / 3, end])

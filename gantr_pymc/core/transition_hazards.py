@@ -167,7 +167,8 @@ class TransitionHazards:
         outcome = self.sample.outcome
         word = "Transition" if self.sample.design.formula.kind == "States" else "Cause"
         for at, (name, part) in enumerate(self.causes.items()):
-            lines.append(f"{word} {name}: {part.sample.outcome.events} events")
+            lines.append(f"{word} {name}: {part.sample.outcome.unweighted().events} events")
+            lines += ["  Background mortality adds to it"] * bool(part.sample.design.background)
             if outcome.entered is not None and outcome.entered[self.rows[at]].any():
                 lines.append(f"  {self.clocks[at].describe()}")
             lines += [f"  {each}" for each in part.describe()]

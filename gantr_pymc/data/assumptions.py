@@ -12,7 +12,6 @@ from gantr_pymc.data.histories import Histories
 from gantr_pymc.data.labels import find_levels
 from gantr_pymc.data.rows import Rows
 from gantr_pymc.data.sample import Sample
-from gantr_pymc.data.times import per_year
 from gantr_pymc.guards.messages import listing
 
 # The effect falls in so many equal steps.
@@ -114,15 +113,11 @@ class Assumptions:
             words += ", waning to {} from {:g} to {:g}".format(control, *self.wane)
         return words + f", discounted at {100 * self.discount:g}% a year" * bool(self.discount)
 
-    def year(self, sample: Sample) -> float:
-        """A year in the unit of the data."""
-        return per_year(self.time_unit or sample.time_unit)
-
     def present_values(self, sample: Sample, delays: np.ndarray) -> np.ndarray:
         """What a moment is worth that lies so far ahead: (1 + discount)^-years."""
         if not 0 <= self.discount < 1:
             raise ValueError(f"discount is a yearly rate, such as 0.035, not {self.discount!r}.")
-        years = delays / self.year(sample) if self.discount else 0
+        years = delays / sample.year(self.time_unit) if self.discount else 0
         return (1 + self.discount) ** -np.broadcast_to(years, delays.shape)
 
 

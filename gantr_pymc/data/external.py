@@ -96,7 +96,7 @@ def expert(
     """
     check_prob(prob)
     if np.shape(interval) != (2,) or not 0 < interval[0] < interval[1] < 1:
-        raise ValueError(f"interval must be two rising probabilities, not {interval}.")
+        raise ValueError(f"interval must rise, from above 0 to below 1, not {interval}.")
     tails, ends = (1 + np.array([-prob, prob])) / 2, logit(interval)
     # On the log odds scale a Beta is nearly normal, with variance 1 / a + 1 / b.
     variance = (np.ptp(ends) / np.ptp(stats.norm.ppf(tails))) ** 2

@@ -18,6 +18,8 @@ _RATES = ("hazard", "probability")
 OLDEST = 125
 # Over so many years from a table's own, a year is more likely a slip than a real one.
 _FARTHEST_YEAR = 60
+# A table that ends younger, or so many years before follow-up does, gets a note.
+_OLD, _LATE_YEARS = 85, 20
 # No country's yearly hazard at 80 is below this, and with Gompertz's slope none at 50 to 80.
 _LEAST_AT_80, _GOMPERTZ_SLOPE = 0.012, 0.1
 # Above this, a yearly hazard is more likely a rate per 1,000. It also stands for certain death.
@@ -73,6 +75,11 @@ class LifeTable:
         if name == "probability":
             values = -np.log1p(-np.minimum(values, -np.expm1(-_MOST_HAZARD)))
         ages = as_numbers(self.table[self._clock]).to_numpy()
+        if name == "probability" and np.diff(np.unique(ages)).max(initial=0) > 1:
+            raise ValueError(
+                "In a table of age bands, a probability may be for one year or for the whole band. "
+                "Give its yearly death rate, mx, as 'hazard' instead."
+            )
         if self._clock == "age":
             refuse_rows(ages > OLDEST, index, f"'age' is over {OLDEST}", "Give it in years.")
             age = ages[ages <= 80].max(initial=0)
@@ -159,6 +166,21 @@ class LifeTable:
             f"With times in {self.time_unit}, a subject lives past {OLDEST}",
             "Correct time_unit=. If the times are ages, then 'age' at time zero is 0.",
         )
+
+    def notes(self, demography: np.ndarray, outcome: Outcome) -> tuple[str, ...]:
+        """Where the rule that the nearest row holds is likely to mislead."""
+        found, year = [], np.median(self.advanced(demography, outcome.time)[:, 2])
+        if self._clock == "age" and self._ages[-1] < _OLD:
+            found.append(
+                f"The life table ends at age {self._ages[-1]:g}, whose hazard then holds for ever. "
+                "That overstates survival in old age."
+            )
+        if year > self._years[-1] + _LATE_YEARS:
+            found.append(
+                f"Follow-up typically ends in {year:.0f}, long after the life table does. 'year' "
+                "must be that at time zero, which is the birth if the times are ages."
+            )
+        return tuple(found)
 
     def cumulative(self, demography: np.ndarray, times: np.ndarray) -> np.ndarray:
         """H*(t) from time zero, (row, time), at the same times for all or at (row, time)."""

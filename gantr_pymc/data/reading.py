@@ -283,6 +283,7 @@ def _learn(
         demography = np.asarray(own.demography)
         background.refuse_other_units(demography, part.outcome, own.index)
         subject_checks.refuse_changing_demography(demography, part.outcome, own.index)
+    notes += background.notes(split[0].demography, parts[0].outcome) if background else ()
     return design, split, notes
 
 

@@ -20,6 +20,7 @@ from gantr_pymc.data.random_effects import ANY_GROUP, GroupTraits, group_traits
 from gantr_pymc.data.rows import Rows, distinct_rows, take_positions
 from gantr_pymc.data.states import count_transitions, read_first_states, refuse_other_starts
 from gantr_pymc.data.subjects import count_once, join_rows, neighbours, whole_follow_up
+from gantr_pymc.data.times import per_year
 from gantr_pymc.data.weights import for_likelihood, stabilised
 
 #: Marks, in a frame's ``attrs``, rows to which a model's weights must not be carried over.
@@ -135,11 +136,13 @@ class Sample:
         frames = [self.frame, self.additions.get("earlier")]
         return pd.concat([select(each, [name])[name] for each in frames if each is not None])
 
-    @property
-    def time_unit(self) -> str | None:
-        """The unit of the times, if anything tells it."""
-        background = self.design.background
-        return (background and background.time_unit) or self.outcome.time_unit
+    def year(self, stated: str | None) -> float:
+        """A year in the unit of the times, which a user may state unless something else does."""
+        table = self.design.background
+        known = (table.time_unit if table else None) or self.outcome.time_unit
+        if stated and known not in (None, stated):
+            raise ValueError(f"The data's times are in {known}, and not {stated}. Omit time_unit=.")
+        return per_year(stated or known)
 
     @cached_property
     def counts(self) -> NDArray[np.int64]:

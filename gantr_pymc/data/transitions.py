@@ -12,6 +12,14 @@ from gantr_pymc.guards.limits import MAX_TRANSITIONS
 from gantr_pymc.guards.messages import listing, suggestion
 
 ARROW = " -> "
+# In order of preference, the names of the state in which the general population's deaths end.
+_BACKGROUND_DEATH = (
+    "(?=.*other).*(death|dead|died)",
+    "^(death|dead|died)$",
+    "other",
+    "dea[td]|died",
+    "",
+)
 ONE_KIND = (
     "This model has one kind of event. For competing causes, write its left side as "
     'Causes(time, status, censored="code").'
@@ -71,12 +79,15 @@ class Transitions:
 
     def deaths(self) -> np.ndarray:
         """Which transitions background mortality adds to: one from each state that is not final."""
-        named = [at for at in self.final if re.search("death|dead|died", self.states[at], re.I)]
-        dead = named or [*self.final]
-        if len(dead) != 1:
+        matches = (
+            [at for at in self.final if re.search(pattern, self.states[at], re.IGNORECASE)]
+            for pattern in _BACKGROUND_DEATH
+        )
+        if len(dead := next(filter(None, matches), [])) != 1:
             raise ValueError(
-                "background= adds to the hazard of death, so one final state must be that, and be "
-                f'called "death". These are {listing(self.states[at] for at in self.final)}.'
+                "background= adds to one final state's hazard, and cannot tell which of "
+                f"{listing(self.states[at] for at in self.final)}. Name the one in which the "
+                'general population\'s deaths would be counted "death" or "other death".'
             )
         found = self.targets == dead[0]
         if lacking := sorted({*self.sources} - {*self.sources[found]}):

@@ -81,7 +81,7 @@ class GANTR(SurvivalModel):
         The time at which each latent risk peaks. By default they are placed as the knots are.
     drift : float, optional
         How far the hazard may move after the data end. Each time that the time since the origin
-        doubles, it is 95% sure to stay within this factor of where it was. The default is 2.7.
+        doubles, it is 95% sure to stay within this factor of its trend. The default is 2.7.
     nodes : int, optional
         Score nodes in each component, a power of two. By default a fit starts with few, and takes
         more if its check of their error asks for that.
@@ -321,6 +321,8 @@ class GANTR(SurvivalModel):
             learn = 'Use base="learned", with no recipe=, in place of the homogeneous measure.'
             return Remedies(learn, learn, learn)
         level, baseline = Remedies.level, "Give knots= with more of them around that time."
+        if self.sample.design.background:
+            level = "It cannot fall below the life table's. Check that table, and its unit."
         if self.knots is not None:
             baseline = "Leave out knots=, or add some around that time."
         if "alpha" in self.reported:

@@ -31,6 +31,8 @@ _MOST_RISKS, _MOST_KNOTS = 20, 500
 # From this many events on, so many windows to begin with.
 _SIZES = ((0, 5), (100, 6), (2000, 7))
 _UNORDERED_RISKS = 3
+# A plateau over less of the follow-up than this is taken for a lull, and is not extrapolated.
+_LONG_PLATEAU = 0.2
 _NAMES = {
     1: ("all",),
     2: ("early", "late"),
@@ -143,6 +145,8 @@ def choose_structure(
     # A cured share is the plateau, and counts say what follows the last event.
     open_ended = not design.cure and bends.times[-1] <= observed.end
     own["plateau"] = knots is not None or (open_ended and ends_in_plateau(outcome))
+    flat = (end - bends.times[-1]) / (end - observed.origin) if knots is None else 1
+    own["lasting"] = own["plateau"] and flat > _LONG_PLATEAU
     own["power"] = 0 if knots is not None else pilot_power(bins, pilot.exposure.sum(axis=0))
     profile = lay_steps(bends, cox.windows, heaps, (observed.origin, end), measures=measures, **own)
     profile = replace(profile, drift=drift)

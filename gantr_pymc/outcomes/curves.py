@@ -121,10 +121,13 @@ class SurvivalCurves(StateCurves):
         return since(-self.posterior.model.hazards.survival(draws, rows, times, log=True), given)
 
 
+@dataclass(frozen=True, eq=False)
 class LostLife(StateCurves):
-    """S(t), and then its gap below the general population's curve, which is the reading."""
+    """S(t), and its reading: the gap below a life table's curve for those alive at ``start``."""
 
     shares_fall = False
+
+    start: float
 
     @property
     def states(self) -> int:
@@ -133,12 +136,14 @@ class LostLife(StateCurves):
     def values(
         self, draws: xr.Dataset, rows: Rows, times: np.ndarray, mean: bool = False
     ) -> np.ndarray:
-        model = self.posterior.model
-        alive = model.survival(draws, rows, times, mean=mean)
-        return np.stack([alive, np.exp(-model.background_hazard(rows, times)) - alive], axis=2)
+        model, points = self.posterior.model, np.append(times, self.start)
+        alive = model.survival(draws, rows, points, mean=mean)
+        expected = np.exp(-since(model.background_hazard(rows, points), given=True))
+        gap = (alive[..., -1:] * expected - alive[..., :-1]) * (times > self.start)
+        return np.stack([alive[..., :-1], gap], axis=2)
 
     def reading(self, values: np.ndarray, given: bool) -> np.ndarray:
-        return values[..., 1:, :]
+        return values[..., 1:, :-1] / values[..., :1, -1:] if given else values[..., 1:, :]
 
 
 class Hazards(NamedTuple):

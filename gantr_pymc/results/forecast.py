@@ -16,7 +16,7 @@ from gantr_pymc.data import Sample
 from gantr_pymc.data.columns import per_row
 from gantr_pymc.data.times import per_year
 from gantr_pymc.guards.limits import MAX_ROWS, read_count, refuse_large
-from gantr_pymc.guards.messages import refuse_rows
+from gantr_pymc.guards.messages import listing, refuse_rows
 from gantr_pymc.outcomes.grids import FARTHEST
 from gantr_pymc.plots.display import Displayed, Shown
 from gantr_pymc.results.enrolment import Enrolment
@@ -46,7 +46,7 @@ class Forecast(Displayed):
         """The number of further events by each time since the cut, or by each date."""
         given = pd.Index(np.atleast_1d(times))
         if given.inferred_type in ("string", "date", "datetime", "datetime64"):
-            times = (pd.to_datetime(given) - self._origin) / self._unit
+            times = (_read_dates(given) - self._origin) / self._unit
         times = self._sample.outcome.query(times, extrapolate=True)
         counts = np.array([each.searchsorted(times, "right") for each in self.waits], float)[
             :, None
@@ -84,7 +84,7 @@ class Forecast(Displayed):
 
     @property
     def _unit(self) -> pd.Timedelta:
-        return pd.Timedelta(days=per_year("days") / per_year(self._time_unit))
+        return pd.Timedelta(days=per_year("days") / self._sample.year(self._time_unit))
 
     def _estimand(
         self, name: str, title: str, groups: pd.Index, points: Any, low: Any, high: Any
@@ -136,8 +136,16 @@ def make_forecast(
     waits[:, len(followed) :] += enrolment.entries(rng, len(waits))
     whom = f"from {len(followed):,} subjects who are still followed"
     whom += f" and {recruits:,} recruits" if recruits else ""
-    cut = None if cut is None else pd.Timestamp(cut)
-    return Forecast(np.sort(waits), whole, whom, cut, unit or whole.time_unit)
+    cut = None if cut is None else _read_dates([cut])[0]
+    return Forecast(np.sort(waits), whole, whom, cut, unit)
+
+
+def _read_dates(given: Any) -> pd.DatetimeIndex:
+    """Text must have the year first, since 01/06/2027 could be in January or in June."""
+    dates = pd.to_datetime(pd.Index(given, dtype=object), format="ISO8601", errors="coerce")
+    if dates.hasnans:
+        raise ValueError(f'Give dates, or text such as "2027-06-01", not {listing(given)}.')
+    return dates.tz_localize(None)
 
 
 def _read_ongoing(sample: Sample, ongoing: str | ArrayLike | None) -> np.ndarray:

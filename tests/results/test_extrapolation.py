@@ -1,11 +1,14 @@
 """Background mortality, outside counts, cure, waning and discounting."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import integrate, linalg
 
 import gantr_pymc as gantr
+from gantr_pymc.data.transitions import Transitions
 
 QUIET = {"random_seed": 1, "progressbar": False}
 FORMULA, ARMS = "Surv(time, event) ~ arm", gantr.standardise("arm")
@@ -114,15 +117,27 @@ def test_a_sure_expert_decides_the_late_curve():
     assert [*found[["lower", "upper"]].iloc[0]] == pytest.approx([0.19, 0.21], abs=0.003)
 
 
-@pytest.mark.parametrize("drift", [1, 3])
-def test_drift_is_the_factor_that_holds_over_one_doubling(drift):
-    fit = gantr.GANTR(FORMULA, TRIAL, background=POPULATION, drift=drift).fit(**QUIET)
-    end = TRIAL["time"].max()
-    hazards = fit.hazard(ROWS[1:], [2.4 * end, 4.8 * end], net=True, extrapolate=True).draws
-    # The steps that hold those times have their middles at 2.4 and 6 lengths of follow-up.
-    doublings = np.hypot(2 - np.log2(2.4), np.log2(6) - 2)
-    moved = np.log(hazards[..., 1] / hazards[..., 0])
-    assert moved.std() == pytest.approx(np.log(drift) / 1.96 * doublings, abs=0.04)
+def test_drift_is_the_factor_that_holds_over_one_doubling():
+    def variance(drift):
+        fit = gantr.GANTR(FORMULA, TRIAL, background=POPULATION, drift=drift).fit(**QUIET)
+        times = TRIAL["time"].max() * np.array([2.4, 6])  # the middles of two steps
+        hazards = fit.hazard(ROWS[1:], times, net=True, extrapolate=True).draws
+        return np.log(hazards[..., 1] / hazards[..., 0]).var().item()
+
+    doublings = (2 - np.log2(2.4)) ** 2 + (np.log2(6) - 2) ** 2
+    expected = (np.log(10) / 1.96) ** 2 * doublings
+    assert variance(10) - variance(1) == pytest.approx(expected, rel=0.12)  # four standard errors
+
+
+@pytest.mark.parametrize("shape", [0.5, 2])
+def test_a_hazard_goes_on_with_its_trend(shape):
+    death = (-np.log((np.arange(3000) + 0.5) / 3000)) ** (1 / shape)
+    data = pd.DataFrame({"time": death.clip(max=0.6), "event": death < 0.6})
+    fit = gantr.GANTR("Surv(time, event) ~ 1", data).fit("map", **QUIET)
+    found = fit.survival_at(data[:1], 1.2, extrapolate=True).summary()["estimate"].item()
+    assert found == pytest.approx(
+        np.exp(-(1.2**shape)), abs=0.015
+    )  # a level hazard is 0.02 to 0.1 off
 
 
 def pohar_perme(data, table, until):
@@ -229,3 +244,36 @@ def test_background_mortality_adds_to_the_cause_called_death():
     assert abs(each[0].mean() - 0.4 * -np.expm1(-1.5)) < 3 * each[0].std()
     whole, net = (fit.hazard(row, 2, cause="death", net=x).draws for x in (False, True))
     np.testing.assert_allclose(whole - net, 0.15)
+
+
+def test_a_large_populations_lifetime_is_the_mean_of_its_members():
+    rng, table = (
+        np.random.default_rng(0),
+        gantr.datasets.load("us_life_table").query("year == 2000"),
+    )
+    table = gantr.LifeTable(table.drop(columns="year"), time_unit="years")
+    data = pd.DataFrame(
+        {"age": rng.uniform(45, 85, 3000), "sex": "male", "arm": np.arange(3000) % 2}
+    )
+    death = rng.exponential(8, 3000)
+    data = data.assign(time=death.clip(max=5), event=death < 5)
+    fit = gantr.GANTR(FORMULA, data, background=table).fit("map", **QUIET)
+    for ask in fit.life_expectancy, partial(fit.life_years_lost, given=2):
+        whole = ask(gantr.standardise(over=data)).draws
+        weights = fit.survival_at(data, 0 if ask == fit.life_expectancy else 2).draws[..., 0]
+        members = (ask(data).draws * weights).sum("group") / weights.sum("group")
+        assert abs(whole[..., 0] - members).max() < 0.1 * members.std()
+    with pytest.raises(ValueError, match="are in years"):
+        fit.life_expectancy(data[:1], discount=0.035, time_unit="days")
+
+
+@pytest.mark.parametrize(
+    ("causes", "chosen"),
+    [
+        (("died of cancer", "other causes"), 1),
+        (("Other death", "death"), 0),
+        (("other", "dead"), 1),
+    ],
+)
+def test_the_populations_deaths_go_to_the_other_causes(causes, chosen):
+    assert Transitions.competing(causes).deaths().tolist() == [at == chosen for at in range(2)]

@@ -95,6 +95,7 @@ def test_further_events_are_a_sum_of_independent_chances(fit):
     [
         ({"recruits": 5}, "go together"),
         ({"dropout": 5}, "is a hazard"),
+        ({"cut": "01/06/2027"}, "2027-06-01"),
         ({"ongoing": "arm"}, "flag"),
     ],
 )

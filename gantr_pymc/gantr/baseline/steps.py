@@ -21,8 +21,10 @@ _POWER_HEADROOM = 1.5
 _STEPS_IN_ALL, _SHAPES_IN_ALL = 6000, 240
 # The scale of one risk's part in a heap, against that of its bends.
 _HEAP_SHARE = 6.0
-# Past follow-up the log hazard is a random walk for so many doublings of time, on these steps.
-_DOUBLINGS, _FUTURE_CUTS = 3, np.array([1.25, 1.6, 2, 2.8, 4, 8])
+# Past follow-up the log hazard is a random walk on these steps. Over each doubling of time it also
+# keeps this share of its slope in log time, which is taken over the last two thirds of the events'.
+_FUTURE_CUTS, _FADING = np.array([1.25, 1.6, 2, 2.8, 4, 8]), np.array([1, 0.5, 0.25])
+_RECENT = 3
 
 
 def lay_steps(
@@ -32,6 +34,7 @@ def lay_steps(
     span: tuple[float, float],
     *,
     plateau: bool,
+    lasting: bool,
     power: float,
     measures: int = 1,
     curves: int = 1,
@@ -39,15 +42,19 @@ def lay_steps(
 ) -> Baseline:
     """The profile with these bends, for a follow-up over ``span``.
 
-    With ``plateau``, time after the last knot has a level of its own. ``power`` is a pilot's power
-    of time. Several ``curves`` take the other fields of `Departures`.
+    With ``plateau``, time after the last knot has a level of its own. Unless that is ``lasting``,
+    the hazard comes half way back past follow-up. ``power`` is a pilot's power of time. Several
+    ``curves`` take the other fields of `Departures`.
     """
     origin, end = span
     cuts = _cuts(knots.times, windows.peaks, heaps, origin, _STEPS_IN_ALL // measures)
     cuts = np.union1d(cuts, np.append(end, origin + (end - origin) * _FUTURE_CUTS))
     middles = np.append((np.append(0, cuts[:-1]) + cuts) / 2, np.inf)
     doublings = np.log2(np.maximum((middles - origin) / (end - origin), 1))
+    future = (doublings[:, None] - np.arange(len(_FADING))).clip(0, 1)
     ended = knots.with_jumps([knots.times[-1]]) if plateau else knots
+    before = middles if lasting else np.where(middles > end, knots.times[-1], middles)
+    hats = (ended.hats(middles) + ended.hats(before)) / 2
     at_heaps = np.append(cuts, np.inf)[:, None] == heaps
     smooth, own = ~at_heaps.any(axis=1, keepdims=True), None
     if curves > 1:
@@ -56,20 +63,31 @@ def lay_steps(
             shapes = np.hstack([shapes, _HEAP_SHARE * at_heaps])
         own = Departures(shapes=shapes, **departures)  # type: ignore[arg-type]
     walk = ended.walk()
+    walk -= walk[: len(knots.times)].mean(axis=0)
+    # A plateau has no trend to go on with.
+    onward = np.log(2) * (not lasting) * future @ _FADING
     return Baseline(
         cuts,
         heaps,
         knots=knots.times,
         windows=windows.peaks,
-        walk=smooth * ended.hats(middles) @ (walk - walk[: len(knots.times)].mean(axis=0)),
-        log_time=smooth[:, 0] * knots.log_time(middles),
+        walk=smooth * hats @ walk + np.outer(onward, _last_slope(knots) @ walk[: len(knots.times)]),
+        log_time=smooth[:, 0] * knots.log_time(middles) + onward,
         power_scale=max(
             _POWER_REACH / max(float(knots.logs.std()), 0.01), _POWER_HEADROOM * abs(power)
         ),
         hats=windows.hats(middles),
         departures=own,
-        future=(doublings[:, None] - np.arange(_DOUBLINGS)).clip(0, 1),
+        future=future,
     )
+
+
+def _last_slope(knots: Bends) -> np.ndarray:
+    """Weights on the knots' values that give the recent slope in log time, without any jumps."""
+    spans = np.diff(knots.logs)
+    recent = np.diff(knots.logs.clip(knots.logs[-1] - np.log(_RECENT)))
+    shares = np.divide(recent, spans, out=np.zeros_like(spans), where=spans > 0)
+    return shares @ np.diff(np.eye(len(knots.times)), axis=0) / np.log(_RECENT)
 
 
 def _cuts(

@@ -26,6 +26,8 @@ _WEIGHING = 25
 _POOLS, _COMPONENTS = (1024, 4096), (48, 96, 192, 384, 768)
 # Draws to fit the weights, draws to validate them, and spans of time. More are safer and slower.
 _MATCHED_DRAWS, _CHECKED_DRAWS, _TIMES = 72, 24, 8
+# Further times past follow-up, and the rows whose curves place those.
+_LATER, _TRACED = 32, 64
 # Caps on the errors that enter the eigendecomposition, and on the values compared in each draw.
 _FEATURES, _MOST_WATCHED = 900, 97
 
@@ -52,7 +54,7 @@ def condense(
         return first, shares
 
     draws = posterior.thinned(count)
-    times = np.unique(np.quantile(times, np.linspace(0, 1, _TIMES + 1), method="nearest"))
+    times = _telling_times(state_curves, variants[0][first[thin(len(first), _TRACED)]], times)
 
     def curves(positions: np.ndarray) -> np.ndarray:
         """(draw, every value of a row's curves, row)."""
@@ -97,6 +99,21 @@ def condense(
         if len(first) <= size:
             break
     return best
+
+
+def _telling_times(state_curves: StateCurves, rows: Rows, times: np.ndarray) -> np.ndarray:
+    """A few of the times, spread over them all and, past follow-up, over the curves' changes.
+
+    There a few times may hold most of an area, and old age parts curves that were alike.
+    """
+    posterior, times = state_curves.posterior, np.unique(times)
+    found = np.quantile(times, np.linspace(0, 1, _TIMES + 1), method="nearest")
+    if len(later := times[times > posterior.model.sample.outcome.end]):
+        # By their roots, so that the long tail of the youngest has times too.
+        roots = np.sqrt(np.abs(state_curves.values(posterior.thinned(4), rows, later)))
+        moved = np.abs(np.diff(roots, prepend=roots[..., :1])).sum(axis=(0, 1, 2)).cumsum()
+        found = np.append(found, later[moved.searchsorted(np.linspace(0, moved[-1], _LATER))])
+    return np.unique(found)
 
 
 def _matches(errors: np.ndarray, most: int) -> Iterator[np.ndarray]:

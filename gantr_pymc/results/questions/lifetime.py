@@ -49,6 +49,7 @@ class LifetimeQuestions(Questions):
         newdata: Subjects,
         tau: float | None = None,
         *,
+        given: float | None = None,
         extrapolate: bool = False,
         **assumed: Unpack[AssumedOfArea],
     ) -> Estimand:
@@ -58,7 +59,7 @@ class LifetimeQuestions(Questions):
         ----------
         tau : float, optional
             Where the area ends, in the data's unit. By default it is over a lifetime.
-        newdata, extrapolate, **assumed
+        newdata, given, extrapolate, **assumed
             As in `rmst`.
 
         Returns
@@ -68,12 +69,12 @@ class LifetimeQuestions(Questions):
         assumptions = self._assuming(assumed, area=True)
         lifetime = self._lifetime("life_years_lost", assumptions.net)
         extrapolate, end = extrapolate or tau is None, lifetime if tau is None else tau
-        span, nodes, weights, _ = self._read_area(end, None, extrapolate, assumptions)
+        span, nodes, weights, given = self._read_area(end, given, extrapolate, assumptions)
         title = "Life-years lost " + ("over a lifetime" if tau is None else f"by {span[1]:g}")
         about = About("life_years_lost", title, None, span[:, None])
-        area = self._any_of([0], weights / assumptions.year(self.model.sample))
-        curves = LostLife(self.posterior)
-        return estimate(curves, about, newdata, nodes, area, None, extrapolate, assumptions)
+        area = self._any_of([0], weights / self.model.sample.year(assumptions.time_unit))
+        curves = LostLife(self.posterior, span[0])
+        return estimate(curves, about, newdata, nodes, area, given, extrapolate, assumptions)
 
     def cured_share(
         self, newdata: Subjects, *, given: float | None = None, **assumed: Unpack[Assumed]
