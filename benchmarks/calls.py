@@ -124,8 +124,9 @@ def measure(call: Callable) -> dict[str, float]:
 def analyse(family: str, n: int, options: dict, skipped: list[str]) -> pd.DataFrame:
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:
-        for _, call in calls(family, cohort(150), {"draws": 100, "tune": 30}, Path(folder)):
-            call()
+        for name, call in calls(family, cohort(150), {"draws": 100, "tune": 30}, Path(folder)):
+            if not any(word in name for word in skipped):
+                call()
         found = {
             name: measure(call)
             for name, call in calls(family, cohort(n), options, Path(folder))

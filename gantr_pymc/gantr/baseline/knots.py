@@ -34,8 +34,8 @@ _EM_ROUNDS = 30
 _MOST_POWER = 20
 # A span needs more interval bounds than this to be split. With fewer, knots would follow noise.
 _FEWEST_BOUNDS = 200
-# Among external counts, each knot is at least this many times as late as the one before.
-_COUNTS_RATIO = 1.4
+# Among external counts, a knot comes this many times as late as the last, or after so many deaths.
+_COUNTS_RATIO, _COUNTS_DEATHS = 1.4, 40
 
 
 def place_knots(bins: Bins, exposure: np.ndarray) -> np.ndarray:
@@ -99,7 +99,8 @@ def knots_for_counts(knots: np.ndarray, counts: Outcome) -> np.ndarray:
     bounds = np.unique([counts.entry, counts.time])
     found = [*knots]
     for bound in bounds[bounds > knots[-1]]:
-        if bound >= _COUNTS_RATIO * found[-1] or bound == bounds[-1]:
+        deaths = counts[(found[-1] < counts.time) & (counts.time <= bound)].events
+        if bound >= _COUNTS_RATIO * found[-1] or deaths >= _COUNTS_DEATHS or bound == bounds[-1]:
             found.append(bound)
     return np.array(found)
 
