@@ -51,18 +51,26 @@ class Waning(Rows):
         self, curves: Callable[[Rows, np.ndarray], np.ndarray], times: np.ndarray
     ) -> np.ndarray:
         """log S, (draws, row, time), from the ``curves`` that give it for plain rows."""
-        edges = np.linspace(*self.span, _STEPS + 1)
-        kept = np.r_[1, 1 - (np.arange(_STEPS) + 0.5) / _STEPS, 0]
-        points, cell = np.append(edges, times), np.r_[: len(edges), edges.searchsorted(times)]
+        edges, (asked, order) = (
+            np.linspace(*self.span, _STEPS + 1),
+            np.unique(times, return_inverse=True),
+        )
+        before, during, after = np.split(asked, asked.searchsorted(self.span, "right"))
+        points, steps = np.append(edges, during), np.r_[:_STEPS, edges.searchsorted(during) - 1]
         treated = Rows(**{k: x for k, x in vars(self).items() if k not in ("control", "span")})
-        rises = []
-        for rows in treated, self.control:
-            totals = np.minimum(-curves(rows, points), 1e100)
-            opening = np.insert(totals[..., : len(edges)], 0, 0, axis=-1)
-            rises.append(np.maximum(totals - opening[..., cell], 0))
-        waned = rises[0] ** kept[cell] * rises[1] ** (1 - kept[cell])
-        before = np.insert(waned[..., : len(edges)].cumsum(axis=-1), 0, 0, axis=-1)
-        return -(before[..., cell] + waned)[..., len(edges) :]
+        own, other = (
+            np.maximum(curves(rows, np.append(points, more)), -1e100)
+            for rows, more in ((treated, before), (self.control, after))
+        )
+        # Each whole step's rise, and then the rise to each time from the start of its step.
+        rises = [np.maximum(x[..., steps] - x[..., 1 : len(points)], 1e-300) for x in (own, other)]
+        waned = rises[0] * (rises[1] / rises[0]) ** ((steps + 0.5) / _STEPS)
+        reached = own[..., :1] - np.insert(waned[..., :_STEPS].cumsum(axis=-1), 0, 0, axis=-1)
+        within = reached[..., steps[_STEPS:]] - waned[..., _STEPS:]
+        later = other[..., len(points) :] + (reached[..., -1:] - other[..., [_STEPS]])
+        return np.concatenate([own[..., len(points) :], within, later], axis=-1).take(
+            order, axis=-1
+        )
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ from gantr_pymc.results.estimand.condensing import condense
 _FEWEST_GROUPS = 10
 # Past so many values of curves, some of a cohort's members stand for all in most of the draws.
 _LITTLE_WORK, _FEWEST_MEMBERS, _FULL_DRAWS = 5_000_000, 250, 8
+# The most bootstrap weights that are kept for reuse.
+_MOST_KEPT = 10_000_000
 
 
 class Average(NamedTuple):
@@ -99,7 +101,16 @@ class Population:
             variants = [rows[self.first] for rows in self.variants]
             weights, clustered = self.weights[self.first], self._clusters is not None
             kept, shares = condense(curves, variants, weights, times, exact=clustered)
-            return [self._mean_curve(curves, rows, kept, shares, times) for rows in variants]
+            # The variants share their weights, which take as long to draw as a few times' curves.
+            few = len(variants) > 1 and len(kept) * curves.posterior.count <= _MOST_KEPT
+            known: dict[bytes, np.ndarray] = {}
+
+            def weigh(draws: xr.Dataset) -> np.ndarray:
+                if (found := known.get(key := draws["sample"].to_numpy().tobytes())) is None:
+                    found = self._bootstrap(draws, kept, shares)
+                return known.setdefault(key, found) if few else found
+
+            return [_mean_curve(curves, rows[kept], shares, weigh, times) for rows in variants]
         cohorts = (Cohort(curves, self.sample, rows, self.changes, times) for rows in self.variants)
         return [self._cohort_curve(each) for each in cohorts]
 
@@ -145,28 +156,6 @@ class Population:
             found = found[:, clusters[members]] * shares + 1e-300
         return found / found.sum(axis=1, keepdims=True)
 
-    def _mean_curve(
-        self,
-        curves: StateCurves,
-        rows: Rows,
-        kept: np.ndarray,
-        shares: np.ndarray,
-        times: np.ndarray,
-    ) -> Average:
-        rows, width = rows[kept], curves.width(times)
-
-        def work(draws: xr.Dataset) -> Any:
-            weights = self._bootstrap(draws, kept, shares)
-            parts = chunks(len(rows), draws.sizes["sample"] * width)
-            values = partial(curves.values, draws, times=times)
-            return sum(_weighted(weights[:, at], values(rows[at])) for at in parts)
-
-        def at_mode() -> Any:
-            parts = chunks(len(rows), len(times))
-            return sum(_weighted(shares[at], curves.mean(rows[at], times)) for at in parts)
-
-        return Average(lambda: curves.posterior.by_draws(work, len(rows), width), at_mode)
-
     def _cohort_curve(self, cohort: Cohort) -> Average:
         weights, width = self.weights[self.first], cohort.curves.width(cohort.points)
         posterior = cohort.curves.posterior
@@ -197,6 +186,27 @@ class Population:
 
         mode = cast(xr.Dataset, posterior.peak)
         return Average(in_draws, lambda: cohort.chain(of_all(mode, mean=True))[0])
+
+
+def _mean_curve(
+    curves: StateCurves,
+    rows: Rows,
+    shares: np.ndarray,
+    weigh: Callable[[xr.Dataset], np.ndarray],
+    times: np.ndarray,
+) -> Average:
+    width = curves.width(times)
+
+    def work(draws: xr.Dataset) -> Any:
+        weights, parts = weigh(draws), chunks(len(rows), draws.sizes["sample"] * width)
+        values = partial(curves.values, draws, times=times)
+        return sum(_weighted(weights[:, at], values(rows[at])) for at in parts)
+
+    def at_mode() -> Any:
+        parts = chunks(len(rows), len(times))
+        return sum(_weighted(shares[at], curves.mean(rows[at], times)) for at in parts)
+
+    return Average(lambda: curves.posterior.by_draws(work, len(rows), width), at_mode)
 
 
 def _weighted(weights: np.ndarray, curves: np.ndarray) -> np.ndarray:

@@ -18,9 +18,9 @@ from gantr_pymc.outcomes.curves import StateCurves
 TOLERANCE = 0.02
 # As a last resort, one draw may be off by so many times that. A far tail's draw often is.
 _ONE_DRAW = 5.0
-# Rows times draws times times. Up to this many take a third of a second, and are all used.
+# Rows times draws times times times variants. Up to this many take a second, and are all used.
 _LITTLE_WORK = 250_000_000
-# Drawing a row's weight in the bootstrap costs as much as so many times.
+# A row's rates and its weight in the bootstrap cost as much as so many times.
 _WEIGHING = 25
 # Rows to choose from, and how many of their curves' principal components are matched.
 _POOLS, _COMPONENTS = (1024, 4096), (48, 96, 192, 384, 768)
@@ -49,7 +49,7 @@ def condense(
     posterior, (first, inverse) = state_curves.posterior, distinct_rows(*variants)
     shares = np.bincount(inverse, weights) / weights.sum()
     count = _MATCHED_DRAWS + _CHECKED_DRAWS
-    work = len(first) * posterior.count * (state_curves.cost(times) + _WEIGHING)
+    work = len(first) * posterior.count * (state_curves.cost(times) + _WEIGHING) * len(variants)
     if exact or work <= _LITTLE_WORK or posterior.count < 2 * count:
         return first, shares
 

@@ -86,20 +86,23 @@ def event_times(
     picks = thin(posterior.count, draws)
     thresholds = rng.exponential(size=(len(picks), len(outcome)))
 
-    def study(at: int) -> np.ndarray:
-        draw, found = posterior.draws.isel(sample=[picks[at]]), np.empty(len(outcome))
-        for part in chunks(len(outcome), 4 * len(times)):
-            logs = posterior.model.hazards.survival(draw, subjects.rows[part], times, log=True)[0]
-            hazards, entry = np.minimum(-logs, 1e100), outcome.start[part]
-            levels = hazards_at(times, hazards, entry) + thresholds[at, part]
+    def studies(some: slice) -> np.ndarray:
+        draws, found = posterior.draws.isel(sample=picks[some]), np.empty(thresholds[some].shape)
+        for part in chunks(len(outcome), 2 * len(times) * len(found)):
+            logs = posterior.model.hazards.survival(draws, subjects.rows[part], times, log=True)
+            hazards = np.minimum(-logs, 1e100).reshape(-1, len(times))
+            entry = np.tile(outcome.start[part], len(found))
+            levels = hazards_at(times, hazards, entry) + thresholds[some, part].ravel()
             reached = crossing_times(times, hazards, levels)
             # The few who outlive the search go on at a nominal rate, to keep every time finite.
             late = times[-1] + span * (levels - hazards[:, -1])
             earliest = np.maximum(np.nextafter(entry, np.inf), 0)
-            found[part] = np.maximum(np.where(np.isinf(reached), late, reached), earliest)
+            drawn = np.maximum(np.where(np.isinf(reached), late, reached), earliest)
+            found[:, part] = drawn.reshape(len(found), -1)
         return found
 
-    return np.array(run_all(study, range(len(picks)), "Simulating studies"))
+    parts = chunks(len(picks), 2 * len(times) * len(outcome))
+    return np.vstack(run_all(studies, parts, "Simulating studies"))
 
 
 def _censoring_times(outcome: Outcome, rng: np.random.Generator) -> np.ndarray:

@@ -20,7 +20,7 @@ from gantr_pymc.results.estimand.populations import warn_of_products
 from gantr_pymc.results.questions.reading import Questions
 
 # Subjects' ratios differ only through interactions and changes in time, so a sample serves.
-_SUBJECTS = 200
+_SUBJECTS, _WITH_INTERACTION = 64, 200
 _USUAL_VALUES, _MOST_LEVELS, _MOST_VALUES = 41, 8, 1000
 
 
@@ -74,9 +74,9 @@ class EffectQuestions(Questions):
         picks = np.argsort(part.sample.pooled.inverse, kind="stable")
         outcome = part.sample.outcome
         totals = (part.sample.counts * outcome.weights / outcome.counts)[picks].cumsum()
-        size = (
-            min(int(part.sample.counts.sum()), _SUBJECTS) if outcome.repeats is None else _SUBJECTS
-        )
+        crossed = any(covariate in each and len(each) > 1 for each in sample.design.reads.values())
+        size = _WITH_INTERACTION if crossed else _SUBJECTS
+        size = min(int(part.sample.counts.sum()), size) if outcome.repeats is None else size
         picks = picks[totals.searchsorted((np.arange(size) + 0.5) / size * totals[-1])]
         picks, shares = np.unique(picks, return_counts=True)
         frame = frame.iloc[np.tile(picks, len(values) + 1)].copy()
