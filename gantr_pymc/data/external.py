@@ -32,8 +32,10 @@ def read_counts(sample: Sample, counts: Frame) -> Sample:
     if clashes := [name for name in COLUMNS if name in design.inputs]:
         raise ValueError(f"The counts have a column {clashes[0]!r}. Rename that covariate.")
     plain = read_columns(select(frame, COLUMNS), "Fill it in, or leave the row out.")
+    if not len(plain):
+        raise ValueError("The counts have no rows.")
+    *_, at_risk, survived = (as_numbers(plain[name]).to_numpy() for name in COLUMNS)
     start, stop = (sample.outcome.query(plain[x], extrapolate=True) for x in COLUMNS[:2])
-    at_risk, survived = (as_numbers(plain[name]).to_numpy() for name in COLUMNS[2:])
     far = sample.outcome.end * _FARTHEST
     for faulty, fault, mend in (
         (stop <= start, "'stop' is not after 'start'", "Each row is a span of time."),
