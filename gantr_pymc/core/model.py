@@ -17,9 +17,9 @@ from gantr_pymc.backend.graphs import OverDraws, building
 from gantr_pymc.core.hazard import HazardModel
 from gantr_pymc.core.transition_hazards import TransitionHazards
 from gantr_pymc.data import Sample, read_sample
+from gantr_pymc.data.additions import ADDITIONS
 from gantr_pymc.data.columns import Frame
 from gantr_pymc.data.life_tables import LifeTable
-from gantr_pymc.data.reading import ADDITIONS
 from gantr_pymc.data.states import count_transitions
 from gantr_pymc.guards.limits import Seed
 from gantr_pymc.guards.messages import warn

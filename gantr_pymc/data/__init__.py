@@ -4,8 +4,8 @@
 `Rows`, and the `Design` that encodes new rows in the same way. `response` reads the left side, with
 `subjects`, `states` and a table of `transitions`, and `writing` is its inverse. `from_wide` makes
 rows of states. `kaplan_meier`, `aalen_johansen` and `turnbull` are the model-free estimates, and
-`follow_up` says how long such rows as a given one were followed. `weights`, `external` and
-`life_tables` read what is added to the rows, and `assumptions` is what a question may assume.
+`follow_up` says how long such rows as a given one were followed. `weights`, `additions`, `external`
+and `life_tables` read what is added to the rows, and `assumptions` is what a question may assume.
 """
 
 from gantr_pymc.data.coding import Coding

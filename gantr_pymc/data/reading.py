@@ -1,10 +1,7 @@
 """Reading a formula and a data frame into everything that a model needs."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from numbers import Real
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
@@ -12,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from gantr_pymc.data import response, states, subject_checks
+from gantr_pymc.data.additions import about, read_additions, read_cure
 from gantr_pymc.data.columns import (
     Frame,
     as_frame,
@@ -28,7 +26,6 @@ from gantr_pymc.data.formula import slips
 from gantr_pymc.data.formula.parsing import SurvivalFormula, parse_flag, parse_formula
 from gantr_pymc.data.identifiability import check_within_strata, prior_notes, refuse_copied_times
 from gantr_pymc.data.labels import refuse_strays
-from gantr_pymc.data.life_tables import read_background
 from gantr_pymc.data.outcome import Outcome
 from gantr_pymc.data.rows import Rows
 from gantr_pymc.data.sample import Sample
@@ -36,9 +33,6 @@ from gantr_pymc.data.subjects import count_once
 from gantr_pymc.data.transitions import RECURRENCE, Transitions
 from gantr_pymc.data.weights import discounted, read_weights, with_sampling_weights
 from gantr_pymc.guards.messages import listing, warn
-
-#: The arguments that add to what the rows and the formula say.
-ADDITIONS = ("earlier", "power", "external", "background", "cure")
 
 
 class _Read(NamedTuple):
@@ -107,7 +101,7 @@ def read_sample(
     Parameters
     ----------
     formula, id, recurrent, terminal, **additions
-        As for `GANTR`. The last are those in `ADDITIONS`.
+        As for `GANTR`. The last are those in `additions.ADDITIONS`.
     frame : DataFrame
         Never changed. Wholly empty rows are ignored.
     weights, sampling_weights : str or array_like, optional
@@ -139,19 +133,15 @@ def read_sample(
         slips.refuse_lost_terms(formula, frame)
         slips.refuse_outcome_as_covariate(parsed)
     subject_checks.refuse_clashes(parsed, id, recurrent)
-    given = ((name, additions.get(name)) for name in ADDITIONS)
-    additions = {name: x for name, x in given if x is not None and x is not False}
-    _refuse_clashes(parsed, recurrent, sampling, additions)
-    cure = _read_cure(parsed, additions["cure"]) if "cure" in additions else None
-    if "background" in additions:
-        additions["background"] = read_background(additions["background"])
+    additions = read_additions(additions, parsed, recurrent, sampling)
+    cure = read_cure(parsed, additions["cure"]) if "cure" in additions else None
     background = additions.get("background")
     inputs = tuple(dict.fromkeys(k for x in (parsed, cure, background) if x for k in x.inputs))
 
     reader = _Reader(parsed, inputs, missing, id, recurrent, wary=not saved)
     parts = [own := reader.read(frame, weights, sampling)]
     if "earlier" in additions:
-        with _about("earlier"):
+        with about("earlier"):
             parts.append(_read_earlier(reader, own, as_frame(additions["earlier"]), weights))
     design, rows, notes = _learn(reader, parts, cure, background)
 
@@ -169,7 +159,7 @@ def read_sample(
             )
     if "external" in additions:
         additions["external"] = as_frame(additions["external"]).copy()
-        with _about("external"):
+        with about("external"):
             outside["external"] = read_counts(sample, additions["external"])
     return replace(sample, sampling=sampling, additions=additions, outside=outside)
 
@@ -194,47 +184,6 @@ def read_new_outcomes(sample: Sample, newdata: Frame) -> Sample:
         outside={},
         sampling=outcome.repeats is not None,
     )
-
-
-@contextmanager
-def _about(argument: str) -> Iterator[None]:
-    """Say which frame an error is about."""
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"In {argument}=: {error}") from error
-
-
-def _refuse_clashes(
-    formula: SurvivalFormula, recurrent: bool, sampling: bool, additions: Mapping[str, Any]
-) -> None:
-    power = additions.get("power")
-    if ("earlier" in additions) != (power is not None):
-        raise ValueError("earlier= and power= go together: the rows, and what each counts for.")
-    if power is not None and not (isinstance(power, Real) and 0 <= float(power) <= 1):
-        raise ValueError(f"power must be a number from 0 to 1, not {power!r}.")
-    if sampling and (recurrent or formula.random_effects):
-        raise ValueError(
-            "sampling_weights= is not supported with random effects or recurrent=True, whose "
-            "variance it would bias. Put the groups in strata(), or model the first event."
-        )
-    if recurrent and additions:
-        raise ValueError(f"{next(iter(additions))}= is not supported with recurrent=True.")
-    if formula.kind in ("Causes", "States") and (refused := {*additions} & {"external", "cure"}):
-        raise ValueError(f"{min(refused)}= takes one kind of event, and not {formula.kind}().")
-
-
-def _read_cure(formula: SurvivalFormula, given: Any) -> SurvivalFormula:
-    """The terms of the cured share, as the formula's own left side would have them."""
-    if given is not True and not isinstance(given, str):
-        raise ValueError(f'cure must be True, or terms such as "~ arm", not {given!r}.')
-    with _about("cure"):
-        terms = parse_formula(f"Surv(t, e) ~ {1 if given is True else given.rpartition('~')[2]}")
-        if terms.strata or terms.offsets or terms.random_effects:
-            raise ValueError("Give plain terms, with no strata, offset or random effect.")
-        cure = replace(formula, strata=(), offsets=(), random_effects=(), random_slopes=())
-        slips.refuse_outcome_as_covariate(cure := replace(cure, terms=terms.terms))
-    return cure
 
 
 def _read_earlier(reader: _Reader, own: _Read, frame: pd.DataFrame, weights: Any) -> _Read:

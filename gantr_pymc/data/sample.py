@@ -70,7 +70,7 @@ class Sample:
     sampling : bool
         Whether the weights are sampling weights.
     additions : dict
-        The model's arguments among `reading.ADDITIONS`.
+        The model's arguments among `additions.ADDITIONS`.
     outside : dict of str to Sample
         The rows of ``earlier`` and ``external``. They are in the likelihood, and in no population.
     imposed : dict

@@ -17,7 +17,7 @@ from gantr_pymc.core.multipliers import multiplier_parameters
 from gantr_pymc.core.parameters import Parameter, coefficients
 from gantr_pymc.core.priors import format_numbers
 from gantr_pymc.data import Rows
-from gantr_pymc.data.reading import ADDITIONS
+from gantr_pymc.data.additions import ADDITIONS
 from gantr_pymc.gantr.likelihood.centre import CentreLikelihood
 from gantr_pymc.gantr.likelihood.contract import Likelihood
 from gantr_pymc.gantr.likelihood.cure import CureLikelihood

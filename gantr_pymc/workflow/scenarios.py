@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gantr_pymc.core.model import LAYOUT, SurvivalModel
+from gantr_pymc.data.additions import ADDITIONS
 from gantr_pymc.data.assumptions import AssumedOfArea
-from gantr_pymc.data.reading import ADDITIONS
 from gantr_pymc.fit.pooled import pool
 from gantr_pymc.fit.result import Result
 from gantr_pymc.plots.display import Displayed, Shown
