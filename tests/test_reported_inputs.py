@@ -168,10 +168,14 @@ def test_by_with_two_columns_works_or_is_a_value_error():
 
 def test_a_plot_does_not_advise_a_keyword_that_it_lacks():
     fit = fitted("Surv(time, event) ~ arm + age", trial())
-    for plot in (fit.plot_survival, fit.plot_predictive):
-        for limit in ("until", "given"):
-            with pytest.raises(ValueError, match=r"Ask for times in that range\.$"):
-                plot(**{limit: 40})
+    # Only the end of plot_survival can be extrapolated.
+    for plot, limit in (
+        (fit.plot_survival, "given"),
+        (fit.plot_predictive, "given"),
+        (fit.plot_predictive, "until"),
+    ):
+        with pytest.raises(ValueError, match=r"Ask for times in that range\.$"):
+            plot(**{limit: 40})
     with pytest.raises(ValueError, match=r"Ask for times in that range\.$"):
         gantr.cross_validate(fit, times=[40])
 
