@@ -20,6 +20,7 @@ from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.estimand import Estimand
 from gantr_pymc.results.estimand.intervals import interval
 from gantr_pymc.results.estimand.pooling import (
+    interpolate,
     missing_information,
     pool_curves,
     pool_draws,
@@ -153,7 +154,7 @@ def _at_times(coefficient: Coefficient, times: np.ndarray) -> np.ndarray:
     _, average, by_time, own = coefficient
     if not len(own):
         return average[:, None] + 0 * times
-    return by_time @ np.array([np.interp(times, own, each) for each in np.eye(len(own))])
+    return interpolate(times, own, by_time)
 
 
 def pool(fits: Iterable[Fit]) -> PooledFit:

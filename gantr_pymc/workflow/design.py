@@ -58,7 +58,7 @@ class Assurance(Displayed):
     def summary(self) -> pd.DataFrame:
         """For each rule, the ``probability`` of success and its Monte Carlo standard error."""
         count, successes = len(self.decisions), self.decisions.sum()
-        # With Agresti and Coull's added trials, so that no run of luck has an error of zero.
+        # By Laplace's rule of succession, so that no run of luck has an error of zero.
         rough = (successes + 1) / (count + 2)
         error = np.sqrt(rough * (1 - rough) / count)
         return pd.DataFrame({"probability": successes / count, "mcse": error})

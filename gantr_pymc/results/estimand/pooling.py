@@ -66,20 +66,18 @@ def _pooled_block(
     return Block(np.where(bounded, low, high) if bounded.any() else high, high, mode)
 
 
+def interpolate(times: np.ndarray, own: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """From (..., own) at one fit's times to (..., times) at another's, linearly."""
+    place = np.interp(times, own, np.arange(len(own)))
+    left, right = values[..., np.floor(place).astype(int)], values[..., np.ceil(place).astype(int)]
+    return left + place % 1 * (right - left)
+
+
 def pool_curves(parts: Sequence[GroupCurve], prob: float, simultaneous: bool) -> GroupCurve:
     """One group's curves as one, at the first fit's times and over its model-free estimate."""
     first = parts[0]
-
-    def at_times(part: GroupCurve, values: np.ndarray) -> np.ndarray:
-        place = np.interp(first.times, part.times, np.arange(len(part.times)))
-        left, right = (
-            values[..., np.floor(place).astype(int)],
-            values[..., np.ceil(place).astype(int)],
-        )
-        return left + place % 1 * (right - left)
-
     count = min(len(each.draws) for each in parts)
-    draws = pool_draws([at_times(each, each.draws[:count]) for each in parts])
-    mean = np.mean([at_times(each, each.mean) for each in parts], axis=0)
+    draws = pool_draws([interpolate(first.times, each.times, each.draws[:count]) for each in parts])
+    mean = np.mean([interpolate(first.times, each.times, each.mean) for each in parts], axis=0)
     lower, upper = holding(mean, *limits(draws, draws, prob, simultaneous))
     return replace(first, mean=mean, lower=lower, upper=upper, draws=draws)
