@@ -20,6 +20,7 @@ from gantr_pymc.guards.messages import listing, refuse_rows
 from gantr_pymc.outcomes.grids import FARTHEST
 from gantr_pymc.plots.display import Displayed, Shown
 from gantr_pymc.results.enrolment import Enrolment
+from gantr_pymc.results.estimand.cohorts import systematic_picks
 from gantr_pymc.results.estimand.estimand import Block, Estimand
 from gantr_pymc.results.estimand.replicates import event_times, why_not_replicated
 
@@ -120,10 +121,7 @@ def make_forecast(
 
     # The recruits are like the subjects so far: a systematic sample along their covariates.
     order = np.lexsort(sample.rows.identity().T[::-1])
-    totals = sample.outcome.counts[order].cumsum()
-    joining = order[
-        totals.searchsorted((np.arange(recruits) + 0.5) / max(recruits, 1) * totals[-1])
-    ]
+    joining = order[systematic_picks(sample.outcome.counts[order], recruits)]
     subjects = sample.subset(np.append(followed, joining))
     lived = np.append(sample.outcome.time[followed], sample.outcome.entry[joining])
     subjects = replace(subjects, outcome=replace(subjects.outcome, entry=lived))

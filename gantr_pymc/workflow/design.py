@@ -27,6 +27,7 @@ from gantr_pymc.outcomes.grids import FARTHEST
 from gantr_pymc.plots.display import Displayed, Shown
 from gantr_pymc.results.diagnostics import Diagnosis
 from gantr_pymc.results.enrolment import Enrolment
+from gantr_pymc.results.estimand.cohorts import systematic_picks
 from gantr_pymc.results.estimand.populations import warn_of_products
 from gantr_pymc.workflow.refits import attempt, run_refits, tabulate
 
@@ -229,10 +230,10 @@ def _allocate(values: pd.Series, shares: Mapping[Any, float] | None, size: int) 
     """An arm for each subject, in numbers as near to the shares as can be."""
     levels = find_levels(values)
     shares = dict.fromkeys(levels, 1) if shares is None else shares
-    places, totals = find_labels(shares, levels), np.cumsum([*shares.values()])
+    places = find_labels(shares, levels)
     if (places < 0).any() or not 2 <= len(shares) <= min(size / 2, 20) or min(shares.values()) <= 0:
         raise ValueError(f"Give allocation= a share for each of a few values of {values.name!r}.")
-    own = places[totals.searchsorted((np.arange(size) + 0.5) / size * totals[-1])]
+    own = places[systematic_picks(np.array([*shares.values()]), size)]
     return pd.Series([levels[at] for at in own], dtype=values.dtype)
 
 

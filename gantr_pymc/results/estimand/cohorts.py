@@ -67,8 +67,7 @@ class Cohort:
         last = self._order[self._firsts + self._counts - 1]
         epochs = self._ends.searchsorted(self._outcome.entry[first])
         order = np.lexsort([self._outcome.time[last], distinct_rows(self._rows[first])[1], epochs])
-        steps = (np.arange(count) + 0.5) / count * weights.sum()
-        chosen = order[weights[order].cumsum().searchsorted(steps)]
+        chosen = order[systematic_picks(weights[order], count)]
         members, copies = np.unique(chosen, return_counts=True)
         return members, copies.astype(float)
 
@@ -208,3 +207,9 @@ def _epoch_ends(outcome: Outcome, changing: bool) -> np.ndarray:
         ends += [event_quantiles(outcome, _LEVELS)] if outcome.events else []
     found = np.unique(np.concatenate(ends))
     return found[found < outcome.end]
+
+
+def systematic_picks(weights: np.ndarray, count: int) -> np.ndarray:
+    """So many places, at even steps through the running total of the weights."""
+    totals = weights.cumsum()
+    return totals.searchsorted((np.arange(count) + 0.5) / max(count, 1) * totals[-1])

@@ -13,6 +13,7 @@ from gantr_pymc.data import Outcome, Sample, event_quantiles
 from gantr_pymc.data.labels import find_levels
 from gantr_pymc.guards.limits import refuse_over
 from gantr_pymc.guards.messages import listing
+from gantr_pymc.results.estimand.cohorts import systematic_picks
 from gantr_pymc.results.estimand.estimand import Block, Estimand
 from gantr_pymc.results.estimand.estimating import About, labelled
 from gantr_pymc.results.estimand.numeric_grids import NumericGrid
@@ -73,11 +74,11 @@ class EffectQuestions(Questions):
         frame = part.sample.frame[[*sample.design.inputs]]
         picks = np.argsort(part.sample.pooled.inverse, kind="stable")
         outcome = part.sample.outcome
-        totals = (part.sample.counts * outcome.weights / outcome.counts)[picks].cumsum()
+        weights = (part.sample.counts * outcome.weights / outcome.counts)[picks]
         crossed = any(covariate in each and len(each) > 1 for each in sample.design.reads.values())
         size = _WITH_INTERACTION if crossed else _SUBJECTS
         size = min(int(part.sample.counts.sum()), size) if outcome.repeats is None else size
-        picks = picks[totals.searchsorted((np.arange(size) + 0.5) / size * totals[-1])]
+        picks = picks[systematic_picks(weights, size)]
         picks, shares = np.unique(picks, return_counts=True)
         frame = frame.iloc[np.tile(picks, len(values) + 1)].copy()
         frame[covariate] = pd.Series([*values, reference]).repeat(len(picks)).to_numpy()
